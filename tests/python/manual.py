@@ -1,0 +1,28 @@
+"""The README and the pages under docs/, and the fenced blocks in them."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
+
+
+class Block(NamedTuple):
+    place: str
+    language: str
+    text: str
+
+
+def blocks():
+    for page in PAGES:
+        text = page.read_text()
+        for found in FENCED.finditer(text):
+            indent, language, body = found.groups()
+            line = text.count("\n", 0, found.start()) + 1
+            yield Block(f"{page.name}:{line}", language, re.sub(f"(?m)^{indent}", "", body))
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
