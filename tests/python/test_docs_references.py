@@ -1,0 +1,91 @@
+"""The manual's links lead somewhere, and it leaves out no page, setting or public name."""
+
+import re
+
+import pytest
+from abi_list import from_text
+from make_abi import LIST
+from manual import PAGES, ROOT, prose
+
+LINKING_PAGES = [*PAGES, ROOT / "examples/README.md", ROOT / "tests/data/traces/README.md"]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+PUBLIC = from_text(LIST.read_text())
+# Only Dask, cuda.core, DLPack's consumers and pickle use these.
+PROTOCOL_NAMES = {
+    *("setup", "teardown", "deallocate", "is_device_accessible"),
+    *("dl_device", "max_version", "load_buffer"),
+}
+VARIABLE = re.compile(r"PYKERNELS_[A-Z_]*[A-Z]\b")
+
+
+def links(page):
+    """The file and the anchor of each relative link."""
+    for target in re.findall(r"\]\(([^):\s]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"\]\(.*?\)|[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def public(section):
+    return [name for where, name in PUBLIC if where.startswith(section)]
+
+
+def unmentioned(words, text):
+    assert words
+    return sorted(word for word in words if not re.search(rf"(?<![\w-]){word}(?![\w-])", text))
+
+
+def variables_in_the_source():
+    sources = [*ROOT.glob("csrc/**/*.cpp"), *ROOT.glob("pykernels/**/*.py")]
+    named = set(VARIABLE.findall("".join(path.read_text() for path in sources)))
+    # The default pools put theirs together from a space and an ending.
+    endings = re.findall(r'"(_[A-Z]+)"', (ROOT / "csrc/pool/defaults.cpp").read_text())
+    spaces = "DEVICE", "PINNED", "PAGEABLE"
+    return named | {f"PYKERNELS_{space}{ending}" for space in spaces for ending in endings}
+
+
+@pytest.mark.parametrize("page", LINKING_PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_a_file_and_a_heading(page):
+    broken = [
+        f"{path}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_links_every_page():
+    readme, *others = PAGES
+    assert set(others) - {path for path, _ in links(readme)} == set()
+
+
+def test_the_settings_page_has_the_variables_of_the_source_and_no_others():
+    assert set(VARIABLE.findall(prose(ROOT / "docs/settings.md"))) == variables_in_the_source()
+
+
+def test_the_building_page_has_every_target_and_option():
+    (targets,) = re.findall(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.M)
+    commands = {f"make {target}" for target in targets.split() if target not in ("all", "venv")}
+    options = set(VARIABLE.findall((ROOT / "CMakeLists.txt").read_text()))
+    assert unmentioned(commands | options, prose(ROOT / "docs/building.md")) == []
+
+
+def test_every_public_python_name_and_parameter_is_mentioned():
+    entries = [name for name in public("import") if " derives " not in name]
+    words = {word for name in entries for word in re.findall(r"\b[A-Za-z]\w*", name)}
+    assert unmentioned(words - PROTOCOL_NAMES, MANUAL) == []
+
+
+def test_every_command_and_option_is_mentioned():
+    words = {word for name in public("command line") for word in name.split() if word.islower()}
+    assert unmentioned(words, MANUAL) == []
+
+
+def test_every_c_function_is_mentioned():
+    names = [name.split() for name in public("pykernels")]
+    functions = {name.removesuffix("Raw") for kind, name in names if kind == "function"}
+    assert unmentioned(functions, MANUAL) == []
