@@ -1,9 +1,10 @@
 # The drop-in libraries: each folder of csrc/adapters is one, over the public API alone.
 
-# pykernels_add_adapter(name DESCRIPTION text EXPORTS pattern...)
+# pykernels_add_adapter(name [DESCRIPTION text] EXPORTS pattern...)
 #
 # Builds and installs libpykernels_NAME.so, the target pykernels::NAME and pykernels-NAME.pc.
-# `pykernels config` finds an adapter by that last file.
+# `pykernels config` finds an adapter by that last file. One with no DESCRIPTION is private to the
+# package, and gets only the library.
 function(pykernels_add_adapter name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" DESCRIPTION EXPORTS)
   set(target pykernels_${name})
@@ -24,6 +25,10 @@ function(pykernels_add_adapter name)
     LINKER:--no-as-needed
     # An adapter may hold the only handle of a pool.
     LINKER:-z,nodelete)
+  if(NOT arg_DESCRIPTION)
+    install(TARGETS ${target} LIBRARY DESTINATION lib)
+    return()
+  endif()
   install(TARGETS ${target} EXPORT pykernels LIBRARY DESTINATION lib)
 
   configure_file(cmake/adapter.pc.in pykernels-${name}.pc @ONLY)
@@ -36,6 +41,4 @@ pykernels_add_adapter(cp2k
 pykernels_add_adapter(cudalight
   DESCRIPTION "CudaLight's memory manager, served by pykernels"
   EXPORTS "_[A-Y]*") # not _Z, which starts the names of C++
-pykernels_add_adapter(torch
-  DESCRIPTION "PyTorch's pluggable CUDA allocator, served by pykernels"
-  EXPORTS "pk_torch_*")
+pykernels_add_adapter(torch EXPORTS "pk_torch_*")

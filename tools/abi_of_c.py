@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from abi_list import Entries
 from pycparser import CParser, c_ast, c_generator
 
-PRIVATE_LIBRARIES = {"libpykernels_bench.so"}
+PRIVATE_LIBRARIES = {"libpykernels_bench.so", "libpykernels_torch.so"}
 
 
 class Fact(NamedTuple):
