@@ -32,13 +32,17 @@ SIM_SIGNATURES = {
     "end_capture": (INT, POINTER),
     "replay": (INT, POINTER),
     "destroy_graph": (INT, POINTER),
+    "reset": (INT, INT),
     "fail_call": (None, ctypes.c_uint64, INT, INT),
     "count": (ctypes.c_uint64, INT),
     "take_violation": (ctypes.c_char_p,),
 }
+SIM_COPIES = 2
 SIM_STREAMS = 4
 SIM_DEVICE_BYTES = 6
+SIM_PINNED_BYTES = 7
 SIM_BLOCKED_THREADS = 10
+SIM_KERNELS = 14
 
 # Far longer than the few calls between a delay and the check that it is there for.
 DELAY_MICROSECONDS = 30_000
@@ -117,6 +121,9 @@ class Sim(Machine):
 
     def stall(self, stream):
         assert self.controls.pk_sim_stall(stream) != 0
+
+    def reset(self):
+        assert self.controls.pk_sim_reset(0) == 0
 
     @contextmanager
     def failing(self):

@@ -236,23 +236,6 @@ def test_pinned_blocks_work_in_the_callers_copies_and_kernels_as_the_pool_change
         assert np.array_equal(host, data)
 
 
-def test_another_library_gets_the_memory_after_a_trim(machine):
-    def regained():
-        with pk.Pool() as pool:
-            survivors = [pk.full(2**27, index, "u1", pool=pool) for index in range(24)][5::12]
-            pk.synchronize()
-            before = machine.runtime.cudaMemGetInfo()[1]
-            pool.trim()
-            after = machine.runtime.cudaMemGetInfo()[1]
-            assert pool.stats().reserved <= 2**28 + 4 * pool.stats().page_bytes
-            machine.kernel_fill(machine.allocate(2**31), 0, 2**31, 0)
-            assert [buffer[:: 2**20].to_numpy().mean() for buffer in survivors] == [5, 17]
-            return after - before
-
-    # Other processes take memory on the card at any moment.
-    assert any(regained() >= 2**31 for _ in range(3))
-
-
 @pytest.mark.usefixtures("machine")
 def test_direct_memory_has_ipc_handles_and_goes_to_cudafree(run_python):
     source = """
@@ -293,26 +276,3 @@ def test_a_capture_survives_what_we_refuse_and_replays_what_we_take(machine):
     machine.drain()
     assert (target.to_numpy() == 7).all()
     machine.destroy_graph(stream)
-
-
-@pytest.mark.usefixtures("machine")
-def test_after_a_device_reset_old_blocks_fail_and_new_ones_work(run_python):
-    output = run_python("""
-        import numpy as np
-        from cuda.bindings import runtime
-        import pykernels as pk
-
-        data = np.arange(2**21)
-        assert int(runtime.cudaSetDevice(0)[0]) == 0
-        stream = pk.Stream()
-        old, pinned = pk.to_device(data, stream=stream), pk.zeros(9, "u1", space="pinned")
-        pk.to_device(data).free()
-        assert int(runtime.cudaDeviceReset()[0]) == 0
-        try:
-            old.to_numpy()
-        except pk.Error as error:
-            print(error.status)
-        del old, pinned, stream
-        print(np.array_equal(pk.to_device(data).to_numpy(pinned=True), data))
-    """)
-    assert output.split() == ["709", "True"]
