@@ -1,8 +1,7 @@
-"""Import, fork and exit, each in an interpreter of its own."""
+"""Import, fork and settings, each in an interpreter of its own."""
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -61,27 +60,56 @@ def test_a_forked_child_drops_what_it_inherited_and_the_parent_exits_silently(ru
     assert output.split() == (["42"] if pk.backend() == "cpu" else ["3", "True"])
 
 
-def test_exit_with_live_pools_and_pending_work_is_silent(run_python):
-    output = run_python(f"""
-        import sys
+@pytest.mark.backend("cuda", "sim")
+def test_a_forked_child_can_ask_about_everything_and_gets_no_cached_gpu_memory(run_python):
+    output = run_python("""
+        import os, sys
+        import numpy as np
         import pykernels as pk
 
-        stream, closed = pk.Stream(), pk.Pool()
-        pools = [pk.Pool(space, initial="4 MiB") for space in ("device", "pinned", "pageable")]
-        buffers = [pk.zeros(2**22, "u1", pool=pool, stream=stream) for pool in [*pools, closed]]
-        if pk.backend() == "cuda":
-            sys.path.append({str(Path(__file__).parent)!r})
-            from kernels import Kernels
-            assert pk.lib._SetDevice(0) == 0
-            Kernels().spin(buffers[1].pointer, 0.2, stream.handle)
-        for pool in (pools[0], closed):
-            pk.copy(pk.empty(2**22, "u1", pool=pool, stream=stream), buffers[0], stream=stream)
-        closed.close()
-        buffers[1].lock()
-        buffers.append(buffers)
-        print(len(pools[0].blocks()))
+        stream, workspace, pinned = pk.Stream(), pk.Workspace(4096, 4096), pk.default_pool("pinned")
+        buffers = [pk.full(64, 7, "u1", space=space) for space in ("device", "pinned") * 2][:2]
+        transfer = pk.copy_async(*buffers, stream=stream)
+        batches = pk.prefetch([np.ones(2)] * 9)
+        next(batches)
+        pool = pk.default_pool()
+        with workspace:
+            if os.fork() == 0:
+                assert [buffer.device for buffer in buffers] == [0, None]
+                assert pool.stats().live_blocks == len(pool.blocks())
+                repr([buffers, stream, workspace, pool, transfer])
+                for options in ({}, {"space": "pinned"}, {"pool": pool}, {"pool": pinned}):
+                    try:
+                        pk.empty(64, "u1", **options)
+                    except pk.Error as error:
+                        print(error.status, "fork" in str(error))
+                del buffers, transfer, batches, stream
+                sys.stdout.flush()
+                os._exit(0)
+        assert os.wait()[1] == 0
+        assert all((buffer.to_numpy() == 7).all() for buffer in buffers)
+        assert len(list(batches)) == 8
     """)
-    assert output.split() == ["1"]
+    assert output.split() == ["3", "True"] * 4
+
+
+@pytest.mark.gpu
+def test_the_error_names_the_fork_when_it_was_another_library_that_started_cuda(run_python):
+    output = run_python("""
+        import ctypes, os
+        import pykernels as pk
+
+        assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        if os.fork() == 0:
+            assert pk.full(4, 7, space="pageable").to_numpy().tolist() == [7] * 4
+            try:
+                pk.empty(1, "u1")
+            except pk.Error as error:
+                print(error.status, "fork" in str(error), flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)
+    assert output.split() == ["3", "True"]
 
 
 def test_a_forked_child_can_close_inherited_pools_and_use_a_pageable_one(run_python):
