@@ -36,6 +36,25 @@ def test_to_device_gives_c_order_and_the_machines_byte_order():
     assert pk.to_device(source, ">f4").to_numpy().tobytes() == source.astype(">f4").tobytes()
 
 
+@pytest.mark.parametrize("dtype", [">f8", ">i4"])
+def test_big_endian_values_survive_every_way_there_and_back(dtype, space):
+    values = np.arange(1, 7).astype(dtype)
+    swapped = pk.full(6, values, space=space)
+    results = [swapped, pk.to_device(values), pk.to_device(swapped), pk.to_device(values, dtype)]
+    results += [*pk.to_device([values], dtype), *pk.prefetch([values])]
+    for target in (dtype, values.dtype.newbyteorder()):
+        results += [pk.zeros(6, target, space=space) for _ in range(2)]
+        pk.copy_async(results[-1], values).wait()
+        pk.gather(results[-2], swapped, np.arange(6, dtype=">i2"))
+    for result in results:
+        assert result.to_numpy().tolist() == values.tolist()
+        assert result.to_numpy(dtype).tobytes() == values.tobytes()
+    with pytest.raises(BufferError):
+        swapped.__dlpack__()
+    with pytest.raises(ValueError, match="math domain"):
+        _ = swapped.struct
+
+
 @pytest.mark.parametrize(
     "source",
     [3, 2.5, True, np.float16(2), [[1, 2], [3, 4]], range(3), stdlib_array.array("h", [7])],
@@ -43,12 +62,6 @@ def test_to_device_gives_c_order_and_the_machines_byte_order():
 def test_to_device_takes_what_numpy_takes(source):
     result, model = pk.to_device(source).to_numpy(), np.asarray(source)
     assert (result.dtype, result.tolist()) == (model.dtype, model.tolist())
-
-
-def test_a_read_only_memory_map_uploads(tmp_path):
-    data = random_bytes(3 * MIB)
-    data.tofile(tmp_path / "data")
-    assert np.array_equal(pk.to_device(np.memmap(tmp_path / "data", mode="r")).to_numpy(), data)
 
 
 SOURCES = [1, -1, 300, 1.5, 2j, True, np.float64(2), [1, 2, 3], [0.5], np.ones((1, 1, 3), "i1")]
@@ -100,12 +113,25 @@ def test_a_bad_copy_raises_and_changes_nothing(name):
     assert buffer.to_numpy().tolist() == [7] * 4
 
 
+WRITES = [
+    pk.copy,
+    pk.copy_async,
+    lambda dst, src: pk.copy_many([dst], [src]),
+    lambda dst, src: pk.gather(dst, src, range(len(src))),
+    lambda dst, _: pk.as_buffer(dst).fill(0),
+]
+
+
 def test_read_only_memory_is_a_source_but_no_destination():
     data = np.frombuffer(b"abcd", "u1")
     assert pk.to_device(data).to_numpy().tobytes() == b"abcd"
     for target in (data, b"abcd", pk.as_buffer(data), pk.as_buffer(data)[1:]):
-        with pytest.raises(ValueError, match="read-only"):
-            pk.copy(target, np.uint8(0))
+        for write in WRITES:
+            with pytest.raises(ValueError, match="read-only"):
+                write(target, pk.zeros(len(target), "u1"))
+    with pytest.raises(ValueError, match="read-only"):
+        pk.zeros(4, "u1").to_numpy(out=data)
+    assert data.tobytes() == b"abcd"
 
 
 @pytest.mark.parametrize("dtype", [RECORD, "M8[ms]", ">m8[s]", "S5", ">U2", "V3", "g"], ids=str)

@@ -1,6 +1,7 @@
 """We take other libraries' arrays without a copy, and after their pending work."""
 
 import array as stdlib_array
+import pickle
 import weakref
 from types import SimpleNamespace
 
@@ -144,6 +145,42 @@ def test_a_copy_follows_the_producer(own_stream, producer, machine):
     write_late(machine, array.pointer, 7, COUNT, array.stream)
     pk.copy(result, array, stream=pk.Stream() if own_stream else None)
     assert (result == 7).all()
+
+
+def gathered(array):
+    result = np.zeros(COUNT, "u1")
+    pk.gather(result, array, range(COUNT), stream=pk.Stream())
+    return result
+
+
+def copied_asynchronously(array):
+    result = np.zeros(COUNT, "u1")
+    pk.copy_async(result, array, stream=pk.Stream()).wait()
+    return result
+
+
+READS = {
+    "batch": lambda array: pk.to_device([array], stream=pk.Stream())[0].to_numpy(),
+    "gather": gathered,
+    "copy_async": copied_asynchronously,
+    "prefetch": lambda array: next(pk.prefetch([array])).to_numpy(),
+    "pickle": lambda array: pickle.loads(pickle.dumps(pk.as_buffer(array))).to_numpy(),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_every_other_read_follows_the_producer_too(read, producer, machine):
+    array = producer()
+    write_late(machine, array.pointer, 7, COUNT, array.stream)
+    assert (READS[read](array) == 7).all()
+
+
+def test_a_write_follows_the_producer(producer, machine):
+    array = producer()
+    write_late(machine, array.pointer, 7, COUNT, array.stream)
+    pk.copy(array, np.full(COUNT, 9, "u1"), stream=pk.Stream())
+    machine.drain()
+    assert (pk.as_buffer(array).to_numpy() == 9).all()
 
 
 def test_a_wrapped_array_is_followed_again_at_each_copy(producer, machine):
