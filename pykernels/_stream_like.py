@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
-from ._errors import InvalidTypeError
+from ._errors import InvalidTypeError, InvalidValueError
 
 
 class CudaStream(Protocol):
@@ -46,7 +46,9 @@ def foreign_handle(stream: Any) -> int:
     # Arrays, events and allocations also have a `ptr` or a `handle`.
     if any("stream" in kind.__name__.lower() for kind in type(stream).__mro__):
         handle = getattr(stream, "ptr", getattr(stream, "handle", stream))
-        handle = getattr(handle, "value", handle)  # Numba's may be a ctypes pointer
+        if handle is None:
+            raise InvalidValueError("The stream has no handle; it may have been closed.")
+        handle = getattr(handle, "value", handle)  # Numba's may be a ctypes pointer, and null
         if handle is None or hasattr(handle, "__int__"):
             return int(handle or 0)
     elif isinstance(stream, Integral) and not isinstance(stream, bool):

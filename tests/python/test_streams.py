@@ -51,11 +51,23 @@ def test_a_closed_stream_raises_and_never_falls_back_to_the_default_one():
         lambda: pk.empty(1, "u1", stream=stream),
         lambda: buffer.fill(0, stream=stream),
         lambda: buffer.record_stream(stream),
+        lambda: buffer.to_numpy(stream=stream),
+        lambda: buffer.__dlpack__(stream=stream),
+        lambda: pk.copy_many([], [], stream=stream),
+        lambda: pk.copy_async(buffer, 0, stream=stream),
+        lambda: pk.copy_async(buffer, 3).wait(stream),
+        lambda: pk.prefetch([], stream=stream),
     ]
     for use in uses:
         with pytest.raises(ValueError, match="closed"):
             use()
     assert buffer.to_numpy().tolist() == [3] * 4
+
+
+def test_a_foreign_stream_that_has_lost_its_handle_is_not_the_default_one():
+    pk.empty(1, "u1", stream=STREAM_KINDS["numba"](0))
+    with pytest.raises(ValueError, match="closed"):
+        pk.empty(1, "u1", stream=library_stream(handle=None))
 
 
 @pytest.mark.parametrize("bad", [-1, 2**64, 1.0, True, "0", np.zeros(1, int), library_stream()])
