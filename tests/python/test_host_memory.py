@@ -103,6 +103,8 @@ def test_memory_that_is_already_pinned_goes_up_in_one_transfer(upload, machine):
 def test_pinned_blocks_recycle_past_one_that_a_stalled_stream_holds(machine):
     nbytes, stalled, busy = 4096, pk.Stream(), pk.Stream()
     pool, witness = pk.Pool("pinned"), pk.zeros(nbytes, "u1")
+    # Pinning may wait for the device, so there is room beforehand.
+    [pk.empty(MIB // 2, "u1", pool=pool) for _ in range(16)].clear()
     with pk.full(nbytes, 7, "u1", pool=pool, stream=stalled) as pending:
         pointer, reserved = pending.pointer, pool.stats().reserved
         pk.synchronize()
