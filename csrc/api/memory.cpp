@@ -20,6 +20,11 @@ void* allocate(pk_pool* pool, size_t bytes, pk_stream stream, bool only_if_ready
                               : allocate_block(pool, bytes, stream, only_if_ready);
 }
 
+// Its address may be another allocation's by now, so it must not be passed on to a consumer.
+void refuse_if_lost(const Hold& block) {
+  if (block.space() == PK_DEVICE && block.pool().ordered()) block.context()->require_alive();
+}
+
 void follow_foreign(Span span, pk_stream stream) {
   const Uses pending = pending_foreign_work(span, nullptr);
   if (stream == PK_STREAM_ANY || pending.empty()) return pending.wait();
@@ -57,8 +62,11 @@ PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {
     if (pointer == nullptr) return;
     const Hold block = required_block(pointer);
     if (block.space() == PK_PAGEABLE) return;
-    if (stream == PK_STREAM_UNKNOWN) return block.record_anywhere();
-    block.record(find_stream_or_legacy(stream, block.device()));
+    if (stream != PK_STREAM_UNKNOWN) {
+      return block.record(find_stream_or_legacy(stream, block.device()));
+    }
+    refuse_if_lost(block);
+    block.record_anywhere();
   });
 }
 
@@ -69,6 +77,7 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
     await_background(span, {});
     if (!block) return follow_foreign(span, stream);
     if (block.space() == PK_PAGEABLE) return;
+    refuse_if_lost(block);
     if (stream == PK_STREAM_ANY) return block.pending(nullptr).wait();
     const StreamRef follower = find_stream(stream, block.device());
     block.pending(follower.get()).precede(*follower);

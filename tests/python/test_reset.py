@@ -47,3 +47,14 @@ def test_after_a_reset_old_blocks_fail_and_no_cache_gives_a_stale_one(run):
         del old, stream
         print(round_trips(), pk.to_device(pinned).to_numpy().tolist() == [7] * 9)
     """) == ["709", "709", "True", "True"]
+
+
+def test_a_block_that_was_lost_in_a_reset_is_not_exported(run):
+    output = run("""
+        old, pinned = pk.zeros(8, "u1"), pk.full(8, 7, "u1", space="pinned")
+        Sim().reset()
+        print(status_of(old.__dlpack__), status_of(lambda: old.__dlpack__(stream=-1)))
+        print(status_of(lambda: old.__cuda_array_interface__), status_of(lambda: old.struct))
+        assert np.asarray(pinned).tolist() == [7] * 8
+    """)
+    assert output == ["709"] * 4
