@@ -23,6 +23,19 @@ constexpr std::array<size_t, 2> kFirstReservation = {4 * GiB, 64 * GiB};
 // A request this large first asks what is available, rather than drain the device and then fail.
 constexpr size_t kCheckedFrom = 1 * GiB;
 
+// A registration of its own would lock 4 MiB for each block of 2.1 MiB. So once a pool holds enough
+// that the spare room is a small share, such a block's registration has room for more of its size.
+size_t pinned_segment_bytes(size_t size, size_t reserved, size_t room) {
+  constexpr size_t kReservedPerSpare = 8;
+  // Rounding this much up wastes 3%, and one survivor keeps all of it.
+  constexpr size_t kMostSpare = 64 * MiB;
+  const size_t least = round_up(size, kHugePage);
+  if (least % size <= least / 100 * kSlackPercent) return least;
+  const size_t spare = std::min(reserved / kReservedPerSpare, kMostSpare);
+  const size_t shared = round_up(size + spare / size * size, kHugePage);
+  return shared <= room ? shared : least;
+}
+
 void* acquire_segment(const Pool::Setup& setup, Context* context, size_t size,
                       const Pool::Request* request) {
   const pk_space space = setup.space;
@@ -268,8 +281,12 @@ bool Pool::forget(uintptr_t address) {
 }
 
 void* Pool::grow_segment(Arena& arena, size_t size, const Request* request) {
-  const size_t segment = direct() ? size : round_up(size, kHugePage);
-  if (const Guard guard(lock_); segment > room()) return nullptr;
+  size_t segment = direct() ? size : round_up(size, kHugePage);
+  {
+    const Guard guard(lock_);
+    if (segment > room()) return nullptr;
+    if (space() == PK_PINNED && !direct()) segment = pinned_segment_bytes(size, reserved_, room());
+  }
   // Memory at the address of a block that was lost in a reset is set aside until there is other.
   const auto undo = [&](void* base) { free_segment(setup_, arena.context, base, segment); };
   std::vector<std::unique_ptr<void, decltype(undo)>> taken;

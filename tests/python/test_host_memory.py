@@ -46,6 +46,12 @@ def test_pinning_takes_what_was_asked_for_and_no_power_of_two(pinned_pool):
         assert resident_bytes() - start <= 1.02 * asked + NOISE
 
 
+@pytest.mark.parametrize("nbytes", [700_000, MIB + 4096, 2 * MIB + 4096])
+def test_many_pinned_blocks_of_an_awkward_size_share_registrations(nbytes, pinned_pool):
+    buffers = [pk.empty(nbytes, "u1", pool=pinned_pool) for _ in range(512 * MIB // nbytes)]
+    assert pinned_pool.stats().reserved <= 1.25 * len(buffers) * nbytes
+
+
 def test_a_trim_returns_pinned_pieces_to_the_system(pinned_pool):
     start, piece = resident_bytes(), scaled(4 * GIB, 128 * MIB) // 64
     buffers = [pk.zeros(piece, "u1", pool=pinned_pool) for _ in range(64)]
