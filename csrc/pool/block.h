@@ -55,6 +55,7 @@ struct alignas(kCacheLine) Block {
   State state = State::gap;
   bool freed = false;
   bool borrowed = false;  // it stands for foreign memory that is lent to a workspace; fixed
+  bool stranded = false;  // freed for any stream, with no memory for the notes to say so
   uint32_t holds = 0;
   // Its neighbours in the same extent.
   Block* below = nullptr;
@@ -80,9 +81,11 @@ struct alignas(kCacheLine) Block {
   std::byte* base() const { return pointer_to(address); }
   // For a live block: whether an earlier owner's work may be pending in its home stream.
   bool inherits_work() const;
-  // A free that cannot fail, for a block with notes.
+  // A free that cannot fail.
   void free_for_anywhere() noexcept {
     freed = true;
+    stranded = !notes;
+    if (stranded) return;
     notes->uses.clear();
     notes->used_anywhere = true;
   }

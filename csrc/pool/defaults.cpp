@@ -97,16 +97,18 @@ void set_default_pool(pk_pool& handle) {
   if (handle.members.front()->setup().kind == PK_POOL_DRY) {
     fail(PK_ERROR_INVALID_VALUE, "A dry pool has no memory, so it cannot be a default pool.");
   }
+  // All that can fail comes first, so that no device changes its pool alone.
+  std::vector<pk_pool*> singles(handle.members.size(), &handle);
+  for (size_t i = 0; singles.size() > 1 && i < singles.size(); ++i) {
+    singles[i] = &new_handle();
+    singles[i]->members = {handle.members[i]};
+    singles[i]->devices = {handle.members[i]->device()};
+  }
   const Guard guard(immortal<Making>().lock);
   handle.permanent = true;
-  for (Pool* pool : handle.members) {
-    pk_pool* single = &handle;
-    if (handle.members.size() > 1) {
-      single = &new_handle();
-      single->members = {pool};
-      single->devices = {pool->device()};
-      single->permanent = true;
-    }
+  for (pk_pool* single : singles) {
+    const Pool* pool = single->members.front();
+    single->permanent = true;
     default_slot(pool->space(), pool->device()) = single;
     any_device_default = any_device_default || pool->space() == PK_DEVICE;
   }

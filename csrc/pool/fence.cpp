@@ -24,11 +24,12 @@ class SpareEvents {
       }
     }
     EventHandle event = context.create_event();
-    const Guard guard(lock_);
-    Shelf& shelf = shelves_.at(context.device());
-    if (shelf.context != &context) shelf = {&context, {}, 0};
-    // Room for every event there is, so that giving one back cannot fail.
-    if (++shelf.created > shelf.events.capacity()) shelf.events.reserve(2 * shelf.created);
+    try {
+      make_room(context);
+    } catch (...) {
+      context.destroy_event(event);
+      throw;
+    }
     return event;
   }
 
@@ -44,6 +45,15 @@ class SpareEvents {
     std::vector<EventHandle> events;
     size_t created = 0;
   };
+
+  // There is room for every event, so that giving one back cannot fail.
+  void make_room(Context& context) {
+    const Guard guard(lock_);
+    Shelf& shelf = shelves_.at(context.device());
+    if (shelf.context != &context) shelf = {&context, {}, 0};
+    if (shelf.created == shelf.events.capacity()) shelf.events.reserve(2 * shelf.created + 2);
+    ++shelf.created;
+  }
 
   Lock lock_;
   std::array<Shelf, kMaxDevices> shelves_;

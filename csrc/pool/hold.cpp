@@ -169,8 +169,7 @@ void Hold::free_regardless(Stream* stream) const noexcept {
     free(stream != nullptr && context()->alive() ? stream->shared_from_this() : nullptr);
   } catch (const std::exception&) {
     const Guard guard(pool().lock_);
-    if (!block_->notes) block_->notes.reset(new (std::nothrow) Notes);
-    if (block_->notes && !block_->freed) block_->free_for_anywhere();
+    if (!block_->freed) block_->free_for_anywhere();
   }
 }
 

@@ -11,8 +11,9 @@ void Limbo::add(BlockQueue& blocks) {
   while (!blocks.empty()) {
     Block* block = blocks.pop();
     block->epoch = ++unfenced_so_far_;
-    const Notes& notes = *block->notes;
-    (notes.used_anywhere ? unfenced_ : (notes.postponed ? postponed_ : arrivals_)).push(block);
+    const Notes* notes = block->notes.get();
+    const bool anywhere = notes == nullptr || notes->used_anywhere;
+    (anywhere ? unfenced_ : (notes->postponed ? postponed_ : arrivals_)).push(block);
   }
 }
 
@@ -35,7 +36,8 @@ void Limbo::fence_unknown_users(bool even_postponed) {
   }
   const Guard guard(lock_);
   while (!unfenced_.empty() && unfenced_.front()->epoch <= covered) {
-    for (const auto& [stream, fence] : fences) unfenced_.front()->notes->uses.settle(stream, fence);
+    Uses& uses = unfenced_.front()->need_notes().uses;
+    for (const auto& [stream, fence] : fences) uses.settle(stream, fence);
     arrivals_.push(unfenced_.pop());
   }
 }

@@ -12,6 +12,7 @@ namespace pk {
 // still waits for, so a stalled stream costs one query however many blocks it holds.
 class Limbo {
  public:
+  // A block without notes may be in use anywhere.
   void add(BlockQueue& blocks);
 
   // Gives the blocks that may be in use anywhere a fence over every context.

@@ -212,7 +212,9 @@ void Pool::release_unheld(Block* block) noexcept {
     return block->notes->cut_from->release(block);
   if (block->borrowed) return disown(block);
   end_life(block);
-  if (block->notes && block->notes->pending()) {
+  const bool stranded = std::exchange(block->stranded, false);
+  if (stranded) block->notes.reset();
+  if (stranded || (block->notes && block->notes->pending())) {
     block->state = Block::State::waiting;
     released_.push(block);
     ++waiting_;

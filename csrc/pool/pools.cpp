@@ -77,6 +77,7 @@ Pool& add_pool(const Pool::Setup& setup, const Pool::Tuning& tuning) {
   auto pool = std::make_unique<Pool>(setup, tuning);
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
+  pools.present.reserve(pools.present.size() + 1);
   Pool& added = *pools.owned.emplace_back(std::move(pool));
   pools.present.push_back(&added);
   return added;
