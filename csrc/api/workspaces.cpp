@@ -61,10 +61,7 @@ PK_EXPORT pk_status pk_workspace_enter(pk_workspace* workspace) {
 
 PK_EXPORT pk_status pk_workspace_leave(pk_workspace* workspace) {
   const pk_status status = guarded([&] {
-    try {
-      await_copies_on_lent_memory(required(workspace, "workspace"));
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their holds then show
-    }
+    await_copies_on_lent_memory(required(workspace, "workspace"));
     workspace->leave();
   });
   prune_attachments();

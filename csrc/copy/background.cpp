@@ -32,6 +32,7 @@ struct BackgroundCopy {
   std::unique_ptr<Batch> batch;
   std::vector<Fence> after;
   BackgroundRef blocker;  // an earlier copy that it conflicts with, as last found
+  uint64_t number = 0;    // rises along the queue
   bool unblocked = false;
   bool running = false;
 
@@ -81,26 +82,23 @@ class Queue {
       const Guard guard(lock_);
       forget_parent();
       copies_.push_back(copy);
+      copy->number = ++added_;
       ++unfinished;
       ++waiting_;
       find_runner();
       alone = runners_ == 0;
-      if (!std::exchange(watches_exit_, true)) std::atexit(finish_all);
+      if (!watches_exit_) watches_exit_ = std::atexit(finish_all) == 0;
     }
     work_.ring();
     if (alone) serve(copy.get());
   }
 
+  // It needs no memory, so that neither the end of a scope nor the exit can fail to wait.
   template <class Predicate>
   void await(Predicate wanted) {
-    std::vector<BackgroundRef> found;
-    {
-      const Guard guard(lock_);
-      forget_parent();
-      found.assign(copies_.begin(), copies_.end());
-    }
-    for (const BackgroundRef& copy : found) {
-      if (!copy->ended && wanted(*copy)) wait(*copy);
+    for (uint64_t before = UINT64_MAX; const BackgroundRef copy = newest(before, wanted);) {
+      wait(*copy);
+      before = copy->number;
     }
   }
 
@@ -115,10 +113,17 @@ class Queue {
 
  private:
   static void finish_all() {
-    try {
-      immortal<Queue>().await([](const BackgroundCopy&) { return true; });
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the exit goes on
-    }
+    immortal<Queue>().await([](const BackgroundCopy&) { return true; });
+  }
+
+  template <class Predicate>
+  BackgroundRef newest(uint64_t before, Predicate wanted) {
+    const Guard guard(lock_);
+    forget_parent();
+    const auto found = std::find_if(
+        copies_.rbegin(), copies_.rend(),
+        [&](const BackgroundRef& copy) { return copy->number < before && wanted(*copy); });
+    return found != copies_.rend() ? *found : nullptr;
   }
 
   // The child does not make these copies: their destination may be memory shared with the parent.
@@ -197,12 +202,13 @@ class Queue {
         run(place, guard, until == nullptr);
         nap = kFirstNap;
       } else if (stalled && (until != nullptr || !watched_)) {
-        watched_ = true;
+        // A caller may leave at any time, so no runner must count on it to watch.
+        if (until == nullptr) watched_ = true;
         guard.unlock();
         work_.nap(seen, nap);
         nap = std::min(2 * nap, kLongestNap);
         guard.lock();
-        watched_ = false;
+        if (until == nullptr) watched_ = false;
       } else {
         guard.unlock();
         work_.wait(seen, 50us);
@@ -246,6 +252,7 @@ class Queue {
   Bell work_;
   Bell ends_;
   std::list<BackgroundRef> copies_;  // that have not ended, oldest first
+  uint64_t added_ = 0;
   size_t waiting_ = 0;
   size_t runners_ = 0;
   size_t busy_ = 0;

@@ -74,7 +74,8 @@ class Order {
     try {
       steps();
     } catch (...) {
-      if (!capturing_) wait_for_stream();
+      // Unlike wait_for_stream, this needs no host memory.
+      if (stream_ && !capturing_) context().synchronize_stream(handle());
       throw;
     }
   }

@@ -15,12 +15,12 @@ struct Copy {
   Footprint footprint;
   Fence fence;
 
-  // A failure is for its transfer to report.
+  // A failure is for its transfer to report, and does not show that the work is over.
   bool ended() {
     try {
       return fence.expire();
     } catch (const Error&) {
-      return true;
+      return false;
     }
   }
 };

@@ -17,10 +17,7 @@ Scratch::~Scratch() {
     space_ == PK_PINNED ? Hold(data_).free(stream_.shared_from_this())
                         : free_block(data_, stream_.handle());
   } catch (const std::exception&) {
-    try {
-      free_block(data_, PK_STREAM_UNKNOWN);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): this one needs no device
-    }
+    Hold(data_).free_regardless(&stream_);
   }
 }
 
