@@ -195,6 +195,10 @@ void pk_sim_fail_call(uint64_t nth, int code, int for_good) {
   status_of([&](Machine& m) { m.fault = {nth ? m.counts.calls + nth : 0, code, for_good != 0}; });
 }
 
+void pk_sim_die_at_call(uint64_t nth, int code) {
+  status_of([&](Machine& m) { m.fault = {m.counts.calls + nth, code, true, true}; });
+}
+
 void pk_sim_set_old_driver(int old) {
   status_of([&](Machine& m) { m.old_driver = old != 0; });
 }

@@ -56,6 +56,10 @@ void Machine::admit_call() {
   if (fault.call == 0 || counts.calls < fault.call) return;
   if (counts.calls > fault.call && !fault.for_good) return;
   ++counts.failures;
+  if (fault.fatal) {
+    scheduler.run_all();
+    wake_waiters();
+  }
   fail(fault.code, "The simulated driver failed with error %d, as the test asked.", fault.code);
 }
 
@@ -64,6 +68,7 @@ void Machine::wait_for(Ticket ticket) {
     ++counts.blocked_threads;
     released_.wait(mutex_);
     --counts.blocked_threads;
+    if (fault.fatal && fault.call != 0 && counts.calls >= fault.call) admit_call();
   }
 }
 

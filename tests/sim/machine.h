@@ -31,11 +31,13 @@ class Machine {
     uint64_t call = 0;  // as `counts.calls` numbers them; 0 for none
     pk_status code = PK_SUCCESS;
     bool for_good = false;
+    bool fatal = false;  // it also ends the queued work and the waits
   };
 
   // Runs body(machine) under the lock, starting the machine if need be.
   template <class Body>
   static auto enter(Body body) {
+    const Inside inside;
     Machine& machine = instance();
     const std::lock_guard lock(machine.mutex_);
     try {
@@ -72,6 +74,8 @@ class Machine {
   // True in a child forked after the machine started. Another thread may have held the lock then,
   // so `enter` throws there without touching it.
   static bool forked() noexcept;
+  // Whether this thread is in `enter`, where what it allocates is not the library's.
+  static bool entered() noexcept { return Inside::depth != 0; }
   // The calling thread's.
   static int& current_device() noexcept;
 
@@ -107,6 +111,12 @@ class Machine {
   std::deque<std::string> violations;
 
  private:
+  struct Inside {
+    Inside() { ++depth; }
+    ~Inside() { --depth; }
+    static constinit inline thread_local int depth = 0;
+  };
+
   explicit Machine(int device_count);
   static Machine& instance();
 

@@ -78,6 +78,9 @@ int pk_sim_reset(int device);
 /* The library's nth fallible backend call from now (1: the next) fails with `code` and does
  * nothing; with `for_good`, so do all after it. An `nth` of 0 ends the failures. */
 void pk_sim_fail_call(uint64_t nth, int code, int for_good);
+/* As a failure for good, but after a fault in a kernel: from that call on no work is pending, and
+ * threads that wait for a stall get the error too. pk_sim_fail_call ends it. */
+void pk_sim_die_at_call(uint64_t nth, int code);
 
 /* An old driver cannot record a whole context's work in one event. */
 void pk_sim_set_old_driver(int old);

@@ -1,0 +1,120 @@
+// Threads that wait in the library when the device dies, or when no thread can be started.
+#include <atomic>
+#include <deque>
+
+#include "array_support.h"
+#include "copy/slots.h"
+#include "host_faults.h"
+#include "pool_support.h"
+
+namespace pk::test {
+namespace {
+
+// Runs each waiter on a thread, and kills the device once `all_wait`. Each must get its error.
+void check_all_are_woken(const std::vector<std::function<pk_status()>>& waiters,
+                         const std::function<bool()>& all_wait) {
+  const int count = static_cast<int>(waiters.size());
+  run_threads(count + 1, [&](int thread) {
+    if (thread < count) {
+      const Note note("waiter ", thread);
+      return CHECK_STATUS(kDriverError, waiters[thread]());
+    }
+    await(all_wait);
+    pk_sim_die_at_call(1, kDriverError);
+    CHECK_STATUS(kDriverError, pk_synchronize(0));
+  });
+  pk_sim_fail_call(0, 0, 0);
+}
+
+TEST(a_dead_device_wakes_those_who_wait_for_streams_transfers_and_memory) {
+  need_sim();
+  const OwnStream stream;
+  const OwnPool full({.limit = kSmallPage});
+  const Array dst(Memory::device, {kUInt8, {kSmall}});
+  const Array src(Memory::pinned, {kUInt8, {kSmall}});
+  const Stall stall(stream);
+  OwnTransfer transfer;
+  CHECK_OK(copy_async(dst, src, stream, transfer.out()));
+  CHECK_OK(allocation_status(full, kSmallPage, stream));
+  const std::vector<std::function<pk_status()>> waiters = {
+      [&] { return transfer.wait(); },
+      [&] { return pk_stream_synchronize(stream); },
+      [&] { return pk_follow(dst.block(), kSmall, PK_STREAM_ANY); },
+      [&] { return copy(src, dst, stream); },
+      [&] { return allocation_status(full, kSmallPage, PK_STREAM_ANY); },
+      [&] { return pk_pool_trim(full); }};
+  check_all_are_woken(waiters,
+                      [&] { return pk_sim_count(PK_SIM_BLOCKED_THREADS) == waiters.size(); });
+  CHECK_OK(allocation_status(full, kSmallPage, PK_STREAM_ANY));
+}
+
+TEST(a_dead_device_wakes_those_who_wait_for_a_chain_of_background_copies) {
+  need_sim();
+  const OwnStream stream;
+  const OwnPool full({.limit = kSmallPage});
+  constexpr int64_t kCount = kSmall;
+  const Bytes data = random_bytes(kCount);
+  const pk_view dst = byte_view(full.allocate(kSmallPage), kCount);
+  const pk_view src = byte_view(data.data(), kCount);
+  const Stall stall(stream);
+  std::deque<OwnTransfer> transfers(6);
+  std::atomic<size_t> begun = 0;
+  std::vector<std::function<pk_status()>> waiters;
+  for (OwnTransfer& transfer : transfers) {
+    CHECK_OK(pk_copy_async(&dst, &src, stream, transfer.out()));
+    waiters.emplace_back([&] { return ++begun, transfer.wait(); });
+  }
+  waiters.emplace_back([&] { return ++begun, copy_views(dst.data, src.data, kCount, nullptr); });
+  waiters.emplace_back([&] { return ++begun, allocation_status(full, kSmallPage, nullptr); });
+  check_all_are_woken(waiters, [&] { return begun == waiters.size(); });
+}
+
+TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
+  need_sim();
+  in_fresh_process({kFourThreads}, [] {
+    constexpr size_t kEverySlot = 16 * kMiB;
+    constexpr size_t kLatecomers = 3;
+    uint8_t* device = allocate(PK_DEVICE, kEverySlot);
+    const auto download = [&](size_t bytes) {
+      const auto host = std::make_unique_for_overwrite<uint8_t[]>(bytes);
+      return pk_memcpy(host.get(), device, bytes, nullptr);
+    };
+    // The first private stream gets the handle of this one.
+    pk_stream first = ForeignStream();
+    CHECK_OK(download(kLarge));
+    const Stall stall(first);
+    const uint64_t copies = pk_sim_count(PK_SIM_COPIES);
+    std::vector<std::function<pk_status()>> waiters(kLatecomers, [&] {
+      await([&] { return pk_sim_count(PK_SIM_COPIES) >= copies + kSlotCount; });
+      return download(kLarge);
+    });
+    waiters.emplace_back([&] { return download(kEverySlot); });
+    check_all_are_woken(waiters, [&] { return pk_sim_count(PK_SIM_STREAMS) == waiters.size(); });
+    CHECK_OK(download(kEverySlot));
+  });
+}
+
+TEST(threads_copy_in_the_background_when_few_threads_or_none_can_start) {
+  for (const uint64_t first_refused : {1, 2}) {
+    in_fresh_process({kFourThreads}, [&] {
+      refuse(Resource::threads, first_refused, true);
+      run_threads(3, [](int thread) {
+        const OwnStream stream;
+        const Form form{record(thread == 0 ? kLarge : kSmall), {}};
+        const Array src(Memory::heap, form);
+        const Array middle(Memory::device, form);
+        const Array dst(Memory::heap, form);
+        OwnTransfer transfer;
+        CHECK_OK(copy_async(middle, src, stream));
+        CHECK_OK(copy_async(dst, middle, stream, transfer.out()));
+        CHECK_OK(transfer.wait());
+        dst.expect(src);
+        dst.check();
+      });
+      CHECK(refusals_of(Resource::threads) != 0);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace pk::test
