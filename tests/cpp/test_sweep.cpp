@@ -97,6 +97,7 @@ SWEEP(streams_are_made_ordered_awaited_and_dropped) {
 }
 
 SWEEP(flat_calls_on_structs) {
+  const Buffer keeps_the_pool_warm(Memory::pinned, kSmall);
   sweep([] {
     const Bytes data = random_bytes(kSmall);
     Bytes back(kSmall);
@@ -125,6 +126,7 @@ SWEEP(flat_calls_on_structs) {
 }
 
 SWEEP(flat_calls_on_plain_arguments) {
+  const Buffer keeps_the_pool_warm(Memory::pinned, kSmall);
   sweep([] {
     constexpr int32_t kSpace = MemorySpace_Device;
     constexpr int32_t kDomain = MathDomain_UnsignedChar;
@@ -196,21 +198,20 @@ TEST(the_first_workspace) {
   });
 }
 
-// It starts a runner, the workers and the staging slots.
+// It starts a runner, which starts the workers.
 TEST(the_first_background_copy) {
-  constexpr int64_t kStaged = 2 * kMiB;
-  const Bytes data = random_bytes(kStaged);
+  constexpr int64_t kThreaded = 2 * kMiB;
+  const Bytes data = random_bytes(kThreaded);
   sweep_first_use({kFourThreads}, [&] {
-    void* device = pk_sim_alloc_device(0, kStaged);
-    const pk_view dst = byte_view(device, kStaged);
-    const pk_view src = byte_view(data.data(), kStaged);
+    Bytes copied(kThreaded);
+    const pk_view dst = byte_view(copied.data(), kThreaded);
+    const pk_view src = byte_view(data.data(), kThreaded);
     attempt([&] {
       OwnTransfer transfer;
-      if (const auto status = CALL(pk_copy_async, &dst, &src, nullptr, transfer.out()))
-        return status;
-      return CALL(pk_transfer_wait, transfer, PK_STREAM_ANY);
+      const pk_status status = CALL(pk_copy_async, &dst, &src, nullptr, transfer.out());
+      return status != PK_SUCCESS ? status : CALL(pk_transfer_wait, transfer, PK_STREAM_ANY);
     });
-    CHECK_BYTES(peek(device, kStaged), data);
+    CHECK_BYTES(copied, data);
   });
 }
 

@@ -217,6 +217,7 @@ SWEEP(queued_copies_on_foreign_memory_are_followed_and_awaited) {
     TRY(pk_transfer_wait, second, other);
     CHECK_EQ(pk_sim_stream_synchronize(other), 0);
     CHECK_BYTES(peek(views[2].data, kSmall), expected);
+    CHECK_OK(pk_follow(memory, kSmall, other));  // it forgets both, so every run starts alike
   });
   CHECK_EQ(pk_sim_free(memory), 0);
 }

@@ -168,7 +168,10 @@ SWEEP(a_block_used_on_several_streams_is_not_reissued_early) {
   sweep_frees(own, foreign, own);
   sweep_frees(foreign, foreign, foreign);
   sweep_frees(foreign, own, PK_STREAM_HOME);
-  sweep_frees(nullptr, PK_STREAM_UNKNOWN, PK_STREAM_ANY);
+  for (const int old_driver : {1, 0}) {
+    pk_sim_set_old_driver(old_driver);
+    sweep_frees(nullptr, PK_STREAM_UNKNOWN, PK_STREAM_ANY);
+  }
 }
 
 SWEEP(blocks_are_held_locked_tagged_listed_and_followed) {

@@ -82,6 +82,25 @@ SWEEP(a_scope_on_the_callers_memory_outwaits_its_background_copy) {
   });
 }
 
+SWEEP(a_scope_that_ends_during_a_capture_leaves_its_spill_to_the_graph) {
+  const OwnWorkspace workspace(workspace_options(kArena, 0));
+  const OwnStream own;
+  const ForeignStream foreign;
+  for (pk_stream stream : std::array<pk_stream, 2>{own, foreign}) {
+    sweep([&] {
+      CHECK_OK(pk_workspace_enter(workspace));
+      queue_fill(workspace.allocate(PK_DEVICE, kSmall, stream), kSmall, stream);
+      capture(stream, [&] {
+        queue_fill(try_allocating(workspace, PK_DEVICE, kSmall, stream), kSmall, stream);
+        TRY(pk_workspace_leave, workspace);
+      });
+      trim_pools();
+      replay(stream);
+      CHECK_EQ(pk_sim_destroy_graph(stream), 0);
+    });
+  }
+}
+
 SWEEP(a_workspace_is_keyed_expanded_cloned_and_attached) {
   uint64_t key = 0;
   sweep([&] {
