@@ -92,10 +92,11 @@ class Heap {
   static void list_gap(Block* block);
   void list_idle(Block* block, Block* older);
 
-  Lane* recent_ = nullptr;
+  // What nearly every call writes lies in one cache line.
+  alignas(kCacheLine) Lane* recent_ = nullptr;
+  size_t idle_blocks_ = 0;
   std::array<Block*, 2> soon_{};  // newest first
   Spares<Block> spares_;
-  size_t idle_blocks_ = 0;
   std::unordered_map<const Stream*, std::unique_ptr<Lane>> lanes_;
   std::vector<std::unique_ptr<Lane>> sealed_;
   size_t prune_at_ = 0;

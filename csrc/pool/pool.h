@@ -151,11 +151,21 @@ class Pool {
   const Setup setup_;
   const bool ordered_;
   Trace* const trace_;
+  std::atomic<bool> closed_{false};
 
-  Lock lock_;
-  std::unique_ptr<Heap> heap_ = std::make_unique<Heap>();  // none once the pool is gone
-  std::array<Arena*, 2> shelves_{};                        // by kSmall and kLarge
-  std::vector<std::unique_ptr<Arena>> arenas_;             // changed with both locks
+  // What every allocation and free writes has one cache line to itself, since it moves from core
+  // to core with the lock.
+  alignas(kCacheLine) Lock lock_;
+  size_t used_ = 0;
+  size_t requested_ = 0;
+  size_t live_ = 0;
+  size_t recent_peak_ = 0;  // of used_, since the last trim
+  uint64_t allocations_ = 0;
+
+  alignas(kCacheLine) std::unique_ptr<Heap> heap_ =
+      std::make_unique<Heap>();                 // none once the pool is gone
+  std::array<Arena*, 2> shelves_{};             // by kSmall and kLarge
+  std::vector<std::unique_ptr<Arena>> arenas_;  // changed with both locks
   Tuning tuning_;
   size_t next_collect_bytes_ = 0;
   size_t next_collect_blocks_ = 0;
@@ -163,18 +173,12 @@ class Pool {
   size_t waiting_ = 0;   // there, or on the way
   uint64_t serial_base_;
 
-  size_t used_ = 0;
-  size_t requested_ = 0;
-  size_t live_ = 0;
-  size_t recent_peak_ = 0;  // of used_, since the last trim
   size_t earlier_peak_ = 0;
   size_t reserved_ = 0;
   size_t peak_reserved_ = 0;
-  uint64_t allocations_ = 0;
   uint64_t driver_allocations_ = 0;
   uint64_t pages_moved_ = 0;
 
-  std::atomic<bool> closed_{false};
   Lock growth_;
   uint64_t peers_ = 0;
   Limbo limbo_;
