@@ -106,6 +106,8 @@ class Context {
   virtual void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) = 0;
   virtual void synchronize_stream(StreamHandle stream) = 0;
   virtual void synchronize() = 0;
+  // The same wait, for a caller that expects no work to be pending.
+  virtual void synchronize_if_busy() { synchronize(); }
 
   // An event is recorded on a stream of its own context, and may be waited for in any. A wait
   // binds to the latest record before it.

@@ -64,9 +64,9 @@ void wait_and_free(void* pointer) {
   if (const Hold block = Hold::for_free(*pool, pointer); has_streams(block)) {
     idle = block.context();
     if (block.space() == PK_DEVICE) {
-      idle->synchronize();
+      idle->synchronize_if_busy();
     } else {
-      for (Context* context : contexts_in_use()) context->synchronize();
+      for (Context* context : contexts_in_use()) context->synchronize_if_busy();
     }
   }
   if (!pool->try_free(pointer, nullptr, 0, idle)) Hold::for_free(*pool, pointer).free(nullptr);

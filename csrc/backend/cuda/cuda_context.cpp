@@ -185,6 +185,21 @@ void CudaContext::synchronize() {
   check(cu_.context_synchronize(), "wait for the device");
 }
 
+// The driver's wait visits every stream: 0.4 us with one, and up to 4 us with 33. An event for the
+// whole context takes 0.4 us with any number.
+void CudaContext::synchronize_if_busy() {
+  const Relaxed scope(*this);
+  bool idle = false;
+  if (cu_.context_record != nullptr && !probing_.test_and_set(std::memory_order_acquire)) {
+    idle =
+        (probe_ != nullptr || cu_.event_create(&probe_, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) &&
+        cu_.context_record(handle_, probe_) == CUDA_SUCCESS &&
+        cu_.event_query(probe_) == CUDA_SUCCESS;
+    probing_.clear(std::memory_order_release);
+  }
+  if (!idle) check(cu_.context_synchronize(), "wait for the device");
+}
+
 EventHandle CudaContext::create_event() {
   const Relaxed scope(*this);
   CUevent event = nullptr;

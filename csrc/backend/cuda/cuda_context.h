@@ -38,6 +38,7 @@ class CudaContext final : public Context {
   void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) override;
   void synchronize_stream(StreamHandle stream) override;
   void synchronize() override;
+  void synchronize_if_busy() override;
 
   EventHandle create_event() override;
   void destroy_event(EventHandle event) noexcept override;
@@ -104,6 +105,8 @@ class CudaContext final : public Context {
   unsigned long long id_ = 0;
   uint32_t generation_;
   std::atomic<bool> lost_{false};
+  std::atomic_flag probing_;
+  CUevent probe_ = nullptr;  // for the thread that has set `probing_`
   DevicePages pages_;
 
   enum class Module : uint8_t { unloaded, loaded, unusable };
