@@ -38,6 +38,8 @@ class Crew {
     bell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
   }
 
+  void rouse() { bell_.ring(kWakeFanOut); }
+
   void withdraw(const Job* job) {
     const Guard guard(lock_);
     std::erase_if(postings_, [&](const Posting& posting) { return posting.job.get() == job; });
@@ -149,6 +151,8 @@ Offer::Offer(std::shared_ptr<Job> job, size_t helpers) {
 Offer::~Offer() {
   if (job_ != nullptr) immortal<Crew>().withdraw(job_);
 }
+
+void rouse_workers() { immortal<Crew>().rouse(); }
 
 size_t thread_count() {
   const auto& limits = immortal<ThreadLimits>();

@@ -32,6 +32,9 @@ class Offer {
   const Job* job_ = nullptr;
 };
 
+// Wakes a few workers for a job that is about to be offered. They sleep again if none comes.
+void rouse_workers();
+
 // The most threads on one job, its owner included: PYKERNELS_THREADS, else as the process's CPU
 // affinity and cgroup quota allow.
 size_t thread_count();

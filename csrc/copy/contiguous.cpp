@@ -59,6 +59,7 @@ class Download final : public Cargo {
 };
 
 void copy_staged(const End& dst, const End& src, size_t bytes, const Order& order, size_t threads) {
+  if (threads > 1) rouse_workers();  // they take 50 us to wake, and so do the steps up to the offer
   order.wait_for_stream();
   Context& context = find_context(dst.on_device() ? dst.device : src.device);
   if (dst.on_device()) {

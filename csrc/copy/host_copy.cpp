@@ -4,6 +4,7 @@
 #include <cstring>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -46,9 +47,32 @@ constexpr size_t kPagesAtOnce = 4;
   _mm_sfence();
 }
 
+[[gnu::target("cldemote")]] void demote_lines(std::byte* begin, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kCacheLine) _cldemote(begin + at);
+}
+
+// Asked once, since a virtual machine traps the question.
+const bool kCanDemote = [] {
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) != 0 &&
+         (features & bit_CLDEMOTE) != 0;
+}();
+
+#else
+
+void demote_lines(std::byte* /*begin*/, size_t /*bytes*/) {}
+constexpr bool kCanDemote = false;
+
 #endif
 
 }  // namespace
+
+bool can_demote() noexcept { return kCanDemote; }
+
+void demote(std::byte* begin, size_t bytes) noexcept {
+  if (kCanDemote) demote_lines(begin, bytes);
+}
 
 void store_bytes(std::byte* dst, const std::byte* src, size_t bytes,
                  [[maybe_unused]] Store store) noexcept {

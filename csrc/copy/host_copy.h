@@ -21,6 +21,10 @@ inline Store store_for(size_t bytes) { return bytes >= 4 * MiB ? Store::streamin
 // On this thread, between ends that do not overlap.
 void store_bytes(std::byte* dst, const std::byte* src, size_t bytes, Store store) noexcept;
 
+// Pushes lines from this core's cache to the shared one, on processors that can.
+bool can_demote() noexcept;
+void demote(std::byte* begin, size_t bytes) noexcept;
+
 inline constexpr size_t kAssembledBytes = 16 * KiB;
 
 // Streams out bytes that come in small bits: fill(block, offset, bytes) puts each part together in

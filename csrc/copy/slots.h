@@ -1,6 +1,7 @@
 // The memory that staged copies share.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 
@@ -39,8 +40,9 @@ class SlotLease {
   SlotLease(const SlotLease&) = delete;
   SlotLease& operator=(const SlotLease&) = delete;
 
-  // A slot's number, or -1 if the copy has its share. A copy that has none waits for one.
-  int take();
+  // The number of a slot with room for `bytes`, or -1 if the copy has its share. A copy that has
+  // none waits for one.
+  int take(size_t bytes);
   void give(int slot) noexcept;
   std::byte* memory(int slot) const;
   Slot for_link(int slot);
@@ -56,7 +58,8 @@ class SlotLease {
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;
   size_t turns_ = 0;
-  uint32_t held_ = 0;  // a bit for each slot
+  uint32_t held_ = 0;                         // a bit for each slot
+  std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the bank
 };
 
 }  // namespace pk

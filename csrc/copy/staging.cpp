@@ -14,19 +14,34 @@
 namespace pk {
 namespace {
 
-// Chunks grow from this size and shrink back to it, so that the link starts early and the last
-// host work is short. Queueing a smaller one takes longer than moving it.
-constexpr size_t kSmallestChunk = 256 * KiB;
+// Chunks grow from the smallest and shrink back to it, so that the link starts early and the last
+// host work is short. A chunk is at most one part in `share` of what lies before or after it.
+struct Ramp {
+  size_t smallest;
+  size_t share;
+};
+// Uploading 16 MiB to an H200: 26 GB/s with chunks of up to 4 MiB, and 31 with 1 MiB.
+constexpr Ramp kUploadRamp{512 * KiB, 8};
+// Downloading it: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
+constexpr Ramp kDownloadRamp{1 * MiB, 2};
 // Longer than a full slot takes on a PCIe 5 link, so workers nap only behind a slower one.
 constexpr std::chrono::microseconds kWorkerPatience{200};
-// An H200 reads a slot at 22 GB/s from a core's own cache, at 36 just after streaming stores, and
-// at 49 from the shared cache. A slot gets there if it waits behind this much.
+// An H200 reads a slot at 22 GB/s from a core's own cache, at 36 to 40 just after streaming stores,
+// and at 51 from the shared cache. A slot gets there if it is demoted, or waits behind this much.
 constexpr size_t kCachedBacklog = 24 * MiB;
+// Demoting takes the host a tenth longer than streaming, so it starts only once the link lags.
+constexpr size_t kDemotedChunks = 2;
 
-size_t chunk_bytes(size_t offset, size_t total) {
+size_t chunk_bytes(size_t offset, size_t total, Ramp ramp) {
   const size_t left = total - offset;
-  const size_t wanted = round_down(std::min(offset, left) / 2, kPieceBytes);
-  return std::min(left, std::clamp(wanted, kSmallestChunk, kSlotBytes));
+  const size_t wanted = round_down(std::min(offset, left) / ramp.share, kPieceBytes);
+  return std::min(left, std::clamp(wanted, ramp.smallest, kSlotBytes));
+}
+
+// The best way to fill a slot, given what is queued on the link.
+Store store_behind(size_t chunks, size_t bytes) {
+  const bool cached = bytes >= kCachedBacklog || (chunks >= kDemotedChunks && can_demote());
+  return cached ? Store::cached : Store::streaming;
 }
 
 // The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
@@ -55,10 +70,7 @@ class Pieces final : public Job {
     news_.ring(static_cast<int>(count));
   }
 
-  void set_backlog(size_t bytes) {
-    store_.store(bytes >= kCachedBacklog ? Store::cached : Store::streaming,
-                 std::memory_order_relaxed);
-  }
+  void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
 
   void close() {
     if (!closed_.exchange(true)) news_.ring();
@@ -71,8 +83,10 @@ class Pieces final : public Job {
       if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
       Chunk& chunk = chunks_[entry / kPiecesPerSlot];
       const size_t at = entry % kPiecesPerSlot * kPieceBytes;
-      cargo_.on_host(chunk.memory + at, chunk.offset + at, std::min(kPieceBytes, chunk.bytes - at),
-                     store_.load(std::memory_order_relaxed));
+      const size_t bytes = std::min(kPieceBytes, chunk.bytes - at);
+      const Store store = store_.load(std::memory_order_relaxed);
+      cargo_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
+      if (store == Store::cached) demote(chunk.memory + at, bytes);
       --chunk.unfinished;
       return true;
     }
@@ -151,7 +165,7 @@ class Pipeline {
     while (!on_link_.empty() && on_link_.front().fence.done()) {
       const int slot = on_link_.front().slot;
       on_link_.pop_front();
-      pieces_->set_backlog(backlog_ -= pieces_->chunk(slot).bytes);
+      set_backlog(backlog_ - pieces_->chunk(slot).bytes);
       upload_ ? retire(slot) : to_host(slot);
       moved = true;
     }
@@ -159,12 +173,14 @@ class Pipeline {
   }
 
   bool start_chunk() {
-    const int slot = started_ < total_ ? slots_.take() : -1;
+    if (started_ == total_) return false;
+    const size_t bytes = chunk_bytes(started_, total_, upload_ ? kUploadRamp : kDownloadRamp);
+    const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
-    chunk.bytes = chunk_bytes(started_, total_);
+    chunk.bytes = bytes;
     started_ += chunk.bytes;
     upload_ ? to_host(slot) : to_link(slot);
     return true;
@@ -182,7 +198,12 @@ class Pipeline {
     const Slot place = slots_.for_link(slot);
     cargo_.on_device(place, chunk.offset, chunk.bytes);
     on_link_.push_back({slot, Fence(context_, place.stream)});
-    pieces_->set_backlog(backlog_ += chunk.bytes);
+    set_backlog(backlog_ + chunk.bytes);
+  }
+
+  void set_backlog(size_t bytes) {
+    backlog_ = bytes;
+    if (upload_) pieces_->set_store(store_behind(on_link_.size(), bytes));
   }
 
   void retire(int slot) {
