@@ -21,6 +21,7 @@ namespace {
 // MADV_POPULATE_READ and _WRITE, from Linux 5.14; old headers lack them.
 constexpr int kPopulateRead = 22;
 constexpr int kPopulateWrite = 23;
+constexpr int kCollapse = 25;  // MADV_COLLAPSE, from 6.1
 
 size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
@@ -50,9 +51,22 @@ std::byte* map_aligned(size_t bytes, int protection, int flags) {
 }  // namespace
 
 std::byte* map_host(size_t bytes, Sharing sharing) {
-  std::byte* start = map_aligned(bytes, PROT_READ | PROT_WRITE,
-                                 sharing == Sharing::shared ? MAP_SHARED : MAP_PRIVATE);
-  if (sharing == Sharing::withheld) madvise(start, bytes, MADV_DONTFORK);
+  constexpr int kUsable = PROT_READ | PROT_WRITE;
+  if (sharing != Sharing::shared) {
+    std::byte* start = map_aligned(bytes, kUsable, MAP_PRIVATE);
+    if (sharing == Sharing::withheld) madvise(start, bytes, MADV_DONTFORK);
+    return start;
+  }
+  // Shared memory is a file, whose offsets too must be aligned for it to get huge pages.
+  std::byte* start = reserve_host(bytes);
+  void* mapped = mmap(nullptr, bytes, kUsable, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED ||
+      mremap(mapped, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
+    if (mapped != MAP_FAILED) unmap_host(mapped, bytes);
+    unmap_host(start, bytes);
+    refuse(bytes);
+  }
+  madvise(start, bytes, MADV_HUGEPAGE);
   return start;
 }
 
@@ -102,6 +116,20 @@ void populate_in_parallel(const void* pointer, size_t bytes, Access access) {
   parallel_for(divide_up(end - first, kHugePage), thread_count(), [&](size_t index) {
     const uintptr_t from = std::max(begin, first + index * kHugePage);
     populate(pointer_to(from), std::min(end, first + (index + 1) * kHugePage) - from, access);
+  });
+}
+
+void populate_shared(std::byte* memory, size_t bytes) {
+  // Each call drains every core's page lists, so it covers many pages.
+  const size_t threads = thread_count();
+  const size_t step = std::clamp(round_down(bytes / threads, kHugePage), kHugePage, 32 * kHugePage);
+  parallel_for(divide_up(bytes, step), threads, [&](size_t index) {
+    std::byte* begin = memory + index * step;
+    const size_t part = std::min(step, bytes - index * step);
+    // The kernel collapses no range that is empty.
+    for (size_t at = 0; at < part; at += kHugePage) populate(begin + at, 1, Access::write);
+    madvise(begin, part, kCollapse);
+    populate(begin, part, Access::write);
   });
 }
 

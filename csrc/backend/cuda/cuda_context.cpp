@@ -71,9 +71,9 @@ void CudaContext::free_device(void* pointer, size_t /*bytes*/) noexcept {
   if_alive([&] { cu_.free(address_of(pointer)); });
 }
 
-void* CudaContext::pin(std::byte* memory, size_t bytes) {
+void* CudaContext::pin(std::byte* memory, size_t bytes, bool shared) {
   try {
-    populate_in_parallel(memory, bytes);
+    shared ? populate_shared(memory, bytes) : populate_in_parallel(memory, bytes);
     const Relaxed scope(*this);
     check(cu_.host_register(memory, bytes,
                             CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
@@ -93,11 +93,11 @@ void CudaContext::require_pinnable(size_t bytes) {
   }
 }
 
-// Twice as fast as cuMemHostAlloc, which touches the pages from one thread.
+// cuMemHostAlloc touches small pages, from one thread.
 void* CudaContext::allocate_pinned(size_t bytes) {
   check_alive();
   require_pinnable(bytes);
-  return pin(map_host(bytes, Sharing::shared), bytes);
+  return pin(map_host(bytes, Sharing::shared), bytes, true);
 }
 
 void* CudaContext::allocate_staging(size_t bytes) {

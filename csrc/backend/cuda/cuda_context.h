@@ -96,7 +96,7 @@ class CudaContext final : public Context {
   template <class Call>
   CUresult on_stream(StreamHandle stream, Call call);
   static void require_pinnable(size_t bytes);
-  void* pin(std::byte* memory, size_t bytes);
+  void* pin(std::byte* memory, size_t bytes, bool shared = false);
   template <class Call>
   void if_alive(Call call) noexcept;
 
