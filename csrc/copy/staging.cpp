@@ -8,41 +8,15 @@
 
 #include "base/wait.h"
 #include "base/workers.h"
+#include "copy/pacing.h"
 #include "copy/slots.h"
 #include "pool/fence.h"
 
 namespace pk {
 namespace {
 
-// Chunks grow from the smallest and shrink back to it, so that the link starts early and the last
-// host work is short. A chunk is at most one part in `share` of what lies before or after it.
-struct Ramp {
-  size_t smallest;
-  size_t share;
-};
-// Uploading 16 MiB to an H200: 26 GB/s with chunks of up to 4 MiB, and 31 with 1 MiB.
-constexpr Ramp kUploadRamp{512 * KiB, 8};
-// Downloading it: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
-constexpr Ramp kDownloadRamp{1 * MiB, 2};
 // Longer than a full slot takes on a PCIe 5 link, so workers nap only behind a slower one.
 constexpr std::chrono::microseconds kWorkerPatience{200};
-// An H200 reads a slot at 22 GB/s from a core's own cache, at 36 to 40 just after streaming stores,
-// and at 51 from the shared cache. A slot gets there if it is demoted, or waits behind this much.
-constexpr size_t kCachedBacklog = 24 * MiB;
-// Demoting takes the host a tenth longer than streaming, so it starts only once the link lags.
-constexpr size_t kDemotedChunks = 2;
-
-size_t chunk_bytes(size_t offset, size_t total, Ramp ramp) {
-  const size_t left = total - offset;
-  const size_t wanted = round_down(std::min(offset, left) / ramp.share, kPieceBytes);
-  return std::min(left, std::clamp(wanted, ramp.smallest, kSlotBytes));
-}
-
-// The best way to fill a slot, given what is queued on the link.
-Store store_behind(size_t chunks, size_t bytes) {
-  const bool cached = bytes >= kCachedBacklog || (chunks >= kDemotedChunks && can_demote());
-  return cached ? Store::cached : Store::streaming;
-}
 
 // The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
 class Pieces final : public Job {
@@ -51,6 +25,7 @@ class Pieces final : public Job {
     std::byte* memory = nullptr;
     size_t offset = 0;
     size_t bytes = 0;
+    bool rests = false;
     std::atomic<size_t> unfinished{0};
   };
 
@@ -84,9 +59,9 @@ class Pieces final : public Job {
       Chunk& chunk = chunks_[entry / kPiecesPerSlot];
       const size_t at = entry % kPiecesPerSlot * kPieceBytes;
       const size_t bytes = std::min(kPieceBytes, chunk.bytes - at);
-      const Store store = store_.load(std::memory_order_relaxed);
+      const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
       cargo_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
-      if (store == Store::cached) demote(chunk.memory + at, bytes);
+      if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
       --chunk.unfinished;
       return true;
     }
@@ -126,11 +101,13 @@ class Pieces final : public Job {
 // reverse.
 class Pipeline {
  public:
-  Pipeline(Context& context, Direction direction, Cargo& cargo, size_t bytes)
+  Pipeline(Context& context, Direction direction, Cargo& cargo, size_t bytes, size_t threads)
       : context_(context),
+        direction_(direction),
         upload_(direction == Direction::upload),
         cargo_(cargo),
         total_(bytes),
+        threads_(threads),
         pieces_(std::make_shared<Pieces>(cargo)),
         slots_(context, cargo.kernels()) {}
 
@@ -141,9 +118,9 @@ class Pipeline {
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  void run(size_t helpers) {
+  void run() {
     start_chunk();
-    const Offer offer(pieces_, helpers);
+    const Offer offer(pieces_, threads_ - 1);
     while (finished_ < total_) wait_until([&] { return advance() || pieces_->run_one(); });
   }
 
@@ -159,8 +136,11 @@ class Pipeline {
       const int slot = std::countr_zero(rest);
       if (pieces_->chunk(slot).unfinished != 0) continue;
       on_host_ &= ~(1U << slot);
-      upload_ ? to_link(slot) : retire(slot);
+      upload_ ? filled_.push_back(slot) : retire(slot);
       moved = true;
+    }
+    for (; !filled_.empty() && !still_resting(filled_.front()); filled_.pop_front()) {
+      to_link(filled_.front());
     }
     while (!on_link_.empty() && on_link_.front().fence.done()) {
       const int slot = on_link_.front().slot;
@@ -172,15 +152,22 @@ class Pipeline {
     return start_chunk() || moved;
   }
 
+  // With nothing on the host, none would come behind it: the copy may have all the slots it can
+  // get.
+  bool still_resting(int slot) {
+    return pieces_->chunk(slot).rests && filled_.size() <= kRestingChunks && on_host_ != 0;
+  }
+
   bool start_chunk() {
     if (started_ == total_) return false;
-    const size_t bytes = chunk_bytes(started_, total_, upload_ ? kUploadRamp : kDownloadRamp);
+    const size_t bytes = chunk_bytes(direction_, started_, total_);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
     chunk.bytes = bytes;
+    chunk.rests = upload_ && rests(started_, total_, threads_);
     started_ += chunk.bytes;
     upload_ ? to_host(slot) : to_link(slot);
     return true;
@@ -203,7 +190,7 @@ class Pipeline {
 
   void set_backlog(size_t bytes) {
     backlog_ = bytes;
-    if (upload_) pieces_->set_store(store_behind(on_link_.size(), bytes));
+    if (upload_) pieces_->set_store(store_behind(on_link_.size(), bytes, can_demote()));
   }
 
   void retire(int slot) {
@@ -212,9 +199,11 @@ class Pipeline {
   }
 
   Context& context_;
+  Direction direction_;
   bool upload_;
   Cargo& cargo_;
   size_t total_;
+  size_t threads_;
   size_t started_ = 0;
   size_t published_ = 0;
   size_t backlog_ = 0;  // queued on the link
@@ -222,13 +211,14 @@ class Pipeline {
   std::shared_ptr<Pieces> pieces_;
   SlotLease slots_;
   uint32_t on_host_ = 0;  // a bit for each slot
+  std::deque<int> filled_;
   std::deque<InFlight> on_link_;
 };
 
 }  // namespace
 
 void stage(Context& context, Direction direction, Cargo& cargo, size_t bytes, size_t threads) {
-  Pipeline(context, direction, cargo, bytes).run(threads - 1);
+  Pipeline(context, direction, cargo, bytes, threads).run();
 }
 
 }  // namespace pk

@@ -1,0 +1,46 @@
+// How a staged copy is cut into chunks, and how an upload fills them. Pure.
+//
+// An H200 reads a slot at 22 GB/s from a core's own cache, at 36 to 40 just after streaming stores,
+// and at 51 from the shared cache. Lines get there if they are demoted, or in time.
+#pragma once
+
+#include <algorithm>
+
+#include "copy/staging.h"
+
+namespace pk {
+
+// Chunks grow and shrink again, so that the link starts early and the last host work is short.
+inline size_t chunk_bytes(Direction direction, size_t offset, size_t total) {
+  // Uploading 16 MiB: 26 GB/s with chunks of up to 4 MiB, and 31 with 1 MiB.
+  // Downloading it: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
+  const bool upload = direction == Direction::upload;
+  const size_t smallest = upload ? 512 * KiB : 1 * MiB;
+  const size_t share = upload ? 8 : 2;
+  const size_t left = total - offset;
+  const size_t wanted = round_down(std::min(offset, left) / share, kPieceBytes);
+  return std::min(left, std::clamp(wanted, smallest, kSlotBytes));
+}
+
+// A chunk that rests is filled through the cache, and goes to the link once this many are behind
+// it.
+inline constexpr size_t kRestingChunks = 3;
+
+// Resting spares main memory, which is what limits many threads: 16 gain 7%, 12 gain 4%, and 8 lose
+// 12%. At either end of a copy it would leave the link idle.
+inline bool rests(size_t offset, size_t total, size_t threads) {
+  constexpr size_t kLeastThreads = 12;
+  constexpr size_t kMargin = 32 * MiB;
+  return threads >= kLeastThreads && offset >= kMargin && total - offset >= kMargin;
+}
+
+// How to fill any other chunk, given what is queued on the link. Cached ones are then demoted.
+inline Store store_behind(size_t chunks, size_t bytes, bool can_demote) {
+  // Demoting costs a thread half as much again, so it starts only once the link lags.
+  constexpr size_t kDemotedFrom = 3;
+  constexpr size_t kEvictedBehind = 24 * MiB;
+  const bool cached = can_demote ? chunks >= kDemotedFrom : bytes >= kEvictedBehind;
+  return cached ? Store::cached : Store::streaming;
+}
+
+}  // namespace pk
