@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "copy/staging.h"
 
@@ -15,7 +16,8 @@ inline size_t chunk_bytes(Direction direction, size_t offset, size_t total) {
   // Uploading 16 MiB: 26 GB/s with chunks of up to 4 MiB, and 31 with 1 MiB.
   // Downloading it: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
   const bool upload = direction == Direction::upload;
-  const size_t smallest = upload ? 512 * KiB : 1 * MiB;
+  const size_t smallest =
+      std::clamp(std::bit_floor(total / 4), 256 * KiB, upload ? 512 * KiB : 1 * MiB);
   const size_t share = upload ? 8 : 2;
   const size_t left = total - offset;
   const size_t wanted = round_down(std::min(offset, left) / share, kPieceBytes);

@@ -1,9 +1,12 @@
 // Host pools: how much they lock and keep, and when the host may have a block again.
 #include <unistd.h>
+#include <algorithm>
 
 #include <cstring>
 #include <fstream>
 
+#include "base/bytes.h"
+#include "base/host_memory.h"
 #include "pool_support.h"
 
 namespace pk::test {
@@ -90,6 +93,18 @@ TEST(trim_gives_host_memory_back_to_the_system) {
     CHECK_OK(pk_pool_trim(pool));
     CHECK(resident_bytes() + kTotal - kPiece <= full);
   });
+}
+
+TEST(memory_for_pinning_is_aligned_whole_and_shared_with_a_child) {
+  for (const size_t bytes : {size_t{1}, kHugePage, 5 * kHugePage + 4097}) {
+    std::byte* memory = map_host(bytes, Sharing::shared);
+    CHECK_EQ(address_of(memory) % kHugePage, 0);
+    populate_shared(memory, bytes);
+    CHECK(std::all_of(memory, memory + bytes, [](std::byte byte) { return byte == std::byte{0}; }));
+    in_forked_child([&] { std::memset(memory, 7, bytes); });
+    CHECK(memory[0] == std::byte{7} && memory[bytes - 1] == std::byte{7});
+    unmap_host(memory, bytes);
+  }
 }
 
 }  // namespace

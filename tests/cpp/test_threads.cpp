@@ -50,6 +50,21 @@ TEST(staging_pins_at_most_64_mib_whatever_the_size_or_the_number_of_callers) {
   });
 }
 
+TEST(chunks_that_rest_move_on_when_their_copy_can_get_no_more_slots) {
+  need_gpu();
+  in_fresh_process({"PYKERNELS_THREADS=12"}, [] {
+    constexpr int kUploads = 4;
+    constexpr size_t kBytes = 76 * kMiB;
+    const Bytes data = random_bytes(kBytes + kUploads);
+    run_threads(kUploads, [&](int index) {
+      uint8_t* block = allocate(PK_DEVICE, kBytes);
+      CHECK_OK(pk_memcpy(block, &data[index], kBytes, kPerThread));
+      CHECK_BYTES(read_bytes(block, kBytes), ByteSpan(&data[index], kBytes));
+      CHECK_OK(pk_free(block, kPerThread));
+    });
+  });
+}
+
 TEST(blocks_keep_their_contents_while_threads_hand_them_around) {
   constexpr int kRounds = 40;
   struct Parcel {
