@@ -68,7 +68,7 @@ _BY_BUILTIN: dict[type[Exception], type[Error]] = {
 def status_error(status: int, message: bytes) -> Error:
     """Return the exception for a failed library call."""
     kind = _BY_STATUS.get(status, DeviceError)
-    if kind is InvalidValueError and b"out of bounds" in message:  # it has no code of its own
+    if kind is InvalidValueError and message.startswith(b"Index "):  # it has no code of its own
         kind = OutOfBoundsError
     error = kind(message.decode(errors="replace"))
     error.status = status

@@ -1,4 +1,4 @@
-"""Questions to the library about the machine."""
+"""Calls into the library: their results, structs, and questions about the machine."""
 
 import os
 from functools import cache

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import pykernels as pk
-from pykernels._runtime import check
+from pykernels._runtime import check, new_struct
 from pykernels.bench.driver import Driver
 from pykernels.bench.heap import Allocator, Api
 from pykernels.bench.report import OURS
@@ -65,9 +65,7 @@ def our_stream() -> Iterator[int]:
 @contextlib.contextmanager
 def fresh_pool(space: int, *, kind: int = 0, limit: int = 0) -> Iterator[int]:
     """A pool of ours, whose memory is back with the system when the `with` ends."""
-    fields = {"space": space, "kind": kind, "limit": limit}
-    options = pk.ffi.new("pk_pool_options*", fields)
-    options.struct_size = pk.ffi.sizeof("pk_pool_options")
+    options = new_struct("pk_pool_options", space=space, kind=kind, limit=limit)
     pool = pk.ffi.new("pk_pool**")
     check(pk.lib.pk_pool_create(options, pool))
     try:
@@ -78,6 +76,6 @@ def fresh_pool(space: int, *, kind: int = 0, limit: int = 0) -> Iterator[int]:
 
 
 def peak_reserved(pool: int) -> int:
-    stats = pk.ffi.new("pk_pool_stats*", {"struct_size": pk.ffi.sizeof("pk_pool_stats")})
+    stats = new_struct("pk_pool_stats")
     check(pk.lib.pk_pool_get_stats(pk.ffi.cast("pk_pool*", pool), stats))
     return int(stats.peak_reserved)

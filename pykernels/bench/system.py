@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pykernels as pk
-from pykernels._runtime import check
+from pykernels._runtime import check, new_struct
 from pykernels.bench.errors import CommandError, UsageError
 
 
@@ -68,7 +68,7 @@ def select_device(index: int) -> Device:
         known = "only device 0" if count == 1 else f"devices 0 to {count - 1}"
         raise UsageError(f"There is no device {index}: the {pk.backend()} backend has {known}.")
     check(pk.lib.pk_set_device(index))
-    info = pk.ffi.new("pk_device_info*", {"struct_size": pk.ffi.sizeof("pk_device_info")})
+    info = new_struct("pk_device_info")
     check(pk.lib.pk_get_device_info(index, info))
     return Device(
         index,
@@ -113,7 +113,5 @@ def available_host_bytes() -> int:
 
 
 def trim_pools() -> None:
-    pool = pk.ffi.new("pk_pool**")
-    for space in (pk.lib.PK_DEVICE, pk.lib.PK_PINNED, pk.lib.PK_PAGEABLE):
-        check(pk.lib.pk_default_pool(space, -1, pool))
-        check(pk.lib.pk_pool_trim(pool[0]))
+    for space in ("device", "pinned", "pageable"):
+        pk.default_pool(space).trim()

@@ -10,6 +10,7 @@ import sys
 import textwrap
 
 import pytest
+from adapters import HANG_SECONDS
 from hypothesis import HealthCheck, settings
 from machines import Gpu, Sim
 
@@ -21,8 +22,6 @@ settings.register_profile(
     "suite", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("suite")
-
-HANG_SECONDS = 120
 
 
 def pytest_configure(config):

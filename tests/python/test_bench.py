@@ -9,11 +9,11 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from adapters import CLIENTS
 
 import pykernels as pk
 from pykernels.bench import check, driver, link, native, plan, traces, training
@@ -60,7 +60,7 @@ def small_plan(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="module")
 def fake_driver(tmp_path_factory):
     library = tmp_path_factory.mktemp("driver") / "fake.so"
-    source = Path(__file__).parents[1] / "data" / "bench_fake_driver.c"
+    source = CLIENTS / "bench_fake_driver.c"
     subprocess.run(
         [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-o", library, source], check=True
     )

@@ -80,6 +80,12 @@ def test_an_index_out_of_bounds_writes_nothing(index, table, space):
     assert (result.to_numpy() == 7).all()
 
 
+def test_an_error_that_only_quotes_those_words_is_no_index_error():
+    with pytest.raises(ValueError, match="Index 1 is out of bounds") as caught:
+        pk.Pool(limit="Index 1 is out of bounds")
+    assert not isinstance(caught.value, IndexError)
+
+
 def test_the_largest_unsigned_index_is_not_minus_one():
     with pytest.raises(IndexError):
         pk.gather(np.empty((1, 4)), TABLE, pk.to_device(np.array([2**64 - 1], "u8")))
