@@ -12,9 +12,9 @@ from pykernels.bench.errors import UsageError, one_line
 from pykernels.bench.report import Figure, Report, Row, Table
 
 FORMATS = ("png", "svg", "pdf")
-PANEL_INCHES = (5.2, 3.6)
+PANEL_INCHES = (4.8, 3.6)
 MAX_COLUMNS = 4
-TITLE_COLUMNS = 56
+TITLE_COLUMNS = 48
 # With fewer sizes than this, bars read better than curves.
 MIN_CURVE_POINTS = 4
 COLORS = {
@@ -48,12 +48,15 @@ def draw(report: Report, image_format: str) -> bytes:
     columns = min(MAX_COLUMNS, math.ceil(math.sqrt(len(report.tables))))
     rows = math.ceil(len(report.tables) / columns)
     width, height = PANEL_INCHES
-    figure = _figure_class()(figsize=(width * columns, height * rows + 0.4), layout="constrained")
-    figure.suptitle(report.headline(), fontweight="bold", wrap=True)
+    figure = _figure_class()(figsize=(width * columns, height * rows + 0.6), layout="constrained")
+    host = "Host: {cpu}; copy threads: {threads}".format_map(report.machine)
+    figure.suptitle(f"{report.headline()}\n{host}", wrap=True)
     for index, table in enumerate(report.tables, 1):
         _draw_table(figure.add_subplot(rows, columns, index), table)
     image = io.BytesIO()
-    figure.savefig(image, format=image_format, dpi=110)
+    # With text left as text, an SVG is much smaller.
+    with importlib.import_module("matplotlib").rc_context({"svg.fonttype": "none"}):
+        figure.savefig(image, format=image_format, dpi=110)
     return image.getvalue()
 
 
@@ -72,18 +75,25 @@ def _draw_table(axes: Any, table: Table) -> None:
         found = [(x, r, f) for x, r in enumerate(table.rows) for f in r.figures if f.name == name]
         xs, ys = [x for x, _, _ in found], [height(row, figure) for _, row, figure in found]
         role = found[0][2].role
-        style = {"label": name, "color": next(palettes[role], None)}
+        style = {
+            "label": f"{name} (limit)" if role == "limit" else name,
+            "color": next(palettes[role], None),
+        }
         if curves:
-            axes.plot(xs, ys, "--" if role == "limit" else "o-", markersize=4, **style)
+            # Ours is hollow, so that it and a baseline both show where they coincide.
+            marks = (
+                {"markersize": 7, "fillstyle": "none"} if role == "ours" else {"markersize": 3.5}
+            )
+            axes.plot(xs, ys, "--" if role == "limit" else "o-", **marks, **style)
         else:
             step = 0.8 / len(names)
             bars = axes.bar([x - 0.4 + step * (place + 0.5) for x in xs], ys, step, **style)
             axes.bar_label(bars, [units.number(y) for y in ys], fontsize=8)
     cases = [row.case.replace(", ", ",\n") for row in table.rows]
     slanted = {"rotation": 45, "ha": "right"} if len(cases) >= MIN_CURVE_POINTS else {}
-    axes.set_xticks(range(len(cases)), cases, fontsize=8, **slanted)
-    axes.set_title(textwrap.fill(table.title, TITLE_COLUMNS), fontsize=10)
-    axes.set_ylabel(unit)
+    axes.set_xticks(range(len(cases)), cases, fontsize=9, **slanted)
+    axes.set_title(textwrap.fill(table.title, TITLE_COLUMNS), fontsize=11)
+    axes.set_ylabel(f"{unit} ({'higher' if rates else 'lower'} is better)")
     # The space at the top is for the legend.
     if not rates and table.unit == "seconds" and max(values) > LINEAR_SPREAD * min(values):
         axes.set_yscale("log")
@@ -93,4 +103,5 @@ def _draw_table(axes: Any, table: Table) -> None:
     axes.set_axisbelow(True)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=min(len(names), 4))
+    compact = {"columnspacing": 1, "handlelength": 1.5, "handletextpad": 0.4}
+    axes.legend(fontsize=9, frameon=False, loc="upper left", ncols=min(len(names), 3), **compact)

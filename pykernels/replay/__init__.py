@@ -1,1 +1,1 @@
-"""`pykernels replay`: runs a trace of allocations and frees through a pool. Not a public interface."""
+"""`pykernels replay`: runs a trace of allocations through a pool. Not a public interface."""
