@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import allocators, units, workloads
+from pykernels.bench import allocators, reference, units, workloads
 from pykernels.bench.driver import Driver
 from pykernels.bench.heap import Allocator, Api, Heap, check_blocks, make_steps
 from pykernels.bench.plan import KIB, MIB, Plan
@@ -90,6 +90,7 @@ def _race(
     rivals: Sequence[Allocator],
     loads: Sequence[Workload],
     make_stream: MakeStream | None = None,
+    limits: Sequence[Contender] = (),
 ) -> Row:
     """The time for one free and one allocation, with a thread for each of `loads`."""
     session.progress(case)
@@ -105,7 +106,7 @@ def _race(
                     team.add(allocators.on_stream(session, rival, stream), workload)
                 else:
                     team.add(rival, workload)
-        figures = race([team.contender() for team in teams], plan, MAX_PASSES)
+        figures = race([*(team.contender() for team in teams), *limits], plan, MAX_PASSES)
     pairs = sum(len(workload.cycle) for workload in loads)
     per_pair = [
         replace(f, value=f.value / pairs, samples=[s / pairs for s in f.samples]) for f in figures
@@ -139,6 +140,21 @@ def _on_streams(session: Session) -> Iterator[Table]:
     yield Table("alloc/threads", title, "seconds", rows)
 
 
+def _wait_alone(session: Session, workload: Workload) -> list[Contender]:
+    """A free waits for the device. This is the driver's call for that, once for each pair."""
+    if not session.gpu:
+        return []
+    waiter = replace(reference.plain_memcpy(), finish=session.reference.finish)
+    ends, pairs = np.empty(2, np.uint8), len(workload.cycle)
+
+    def run(passes: int) -> Sample:
+        # The loop for copies, with no bytes to copy.
+        seconds = waiter.run(ends.ctypes.data, ends.ctypes.data + 1, 0, timed=passes * pairs)
+        return Sample(seconds * pairs)
+
+    return [Contender("cuCtxSynchronize alone", "limit", run)]
+
+
 def _flat(session: Session) -> Table:
     largest = _largest_mixed(session.plan)
     loads = {
@@ -147,7 +163,10 @@ def _flat(session: Session) -> Table:
     }
     loads["mixed sizes"] = workloads.mixed(largest, FLAT_MIXED_PAIRS)
     rivals = allocators.FLAT, allocators.baseline(session, Api.DRIVER)
-    rows = [_race(session, case, rivals, [workload]) for case, workload in loads.items()]
+    rows = [
+        _race(session, case, rivals, [workload], limits=_wait_alone(session, workload))
+        for case, workload in loads.items()
+    ]
     return Table("alloc/flat", "_Alloc + _Free, idle device", "seconds", rows)
 
 

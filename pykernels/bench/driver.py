@@ -68,6 +68,21 @@ class Driver:
         finally:
             self._call("cuStreamDestroy_v2", c_void_p(stream))
 
+    def wait(self, stream: int) -> None:
+        self._call("cuStreamSynchronize", c_void_p(stream))
+
+    @contextlib.contextmanager
+    def pinned(self, nbytes: int) -> Iterator[int]:
+        address = self._create("cuMemHostAlloc", c_size_t(nbytes), 0)
+        try:
+            yield address
+        finally:
+            self._call("cuMemFreeHost", c_void_p(address))
+
+    def upload_async(self, dst: int, src: int, nbytes: int, stream: int) -> None:
+        arguments = c_uint64(dst), c_void_p(src), c_size_t(nbytes), c_void_p(stream)
+        self._call("cuMemcpyHtoDAsync_v2", *arguments)
+
     def _get(self, pool: int, attribute: int) -> int:
         value = c_uint64()
         self._call("cuMemPoolGetAttribute", c_void_p(pool), attribute, byref(value))

@@ -107,7 +107,26 @@ int cuMemFreeAsync(void* pointer, void* stream) { return release(pointer); }
 
 int cuStreamCreate(void** out, unsigned flags) { return flags ? create(out, 1) : INVALID_VALUE; }
 int cuStreamDestroy_v2(void* stream) { return destroy(stream); }
-int cuStreamSynchronize(void* stream) { return cuCtxSynchronize(); }
+
+/* A thread's last asynchronous copy runs only when it must, so a source reused too soon shows. */
+static _Thread_local struct {
+  uintptr_t dst, src;
+  size_t bytes;
+} pending;
+
+int cuStreamSynchronize(void* stream) {
+  if (pending.bytes) cuMemcpy(pending.dst, pending.src, pending.bytes);
+  pending.bytes = 0;
+  return cuCtxSynchronize();
+}
+
+int cuMemcpyHtoDAsync_v2(uintptr_t dst, const void* src, size_t bytes, void* stream) {
+  const int status = cuStreamSynchronize(stream);
+  pending.dst = dst;
+  pending.src = (uintptr_t)src;
+  pending.bytes = bytes;
+  return status;
+}
 
 int cuDeviceGetMemPool(Pool** out, int device) {
   *out = &default_pool;

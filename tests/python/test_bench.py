@@ -17,7 +17,7 @@ from adapters import CLIENTS
 
 import pykernels as pk
 from pykernels.bench import check, driver, link, native, plan, traces, training
-from pykernels.bench.arrays import contest
+from pykernels.bench.arrays import by_hand, contest, files
 from pykernels.bench.plan import MIB
 from pykernels.bench.report import Report
 from pykernels.bench.session import Session
@@ -212,8 +212,10 @@ def test_with_no_peers_the_array_sections_measure_ours_alone(fake_gpu, capsys):
     assert {key: names for key, names in others.items() if names} == {
         "transpose": ["plain copy"],
         "overlap": ["serial"],
+        "memmap": ["by-hand"],
     }
-    assert [note.split()[0] for note in report.notes] == ["torch", "cupy", "jax"]
+    notes = [note.split()[0] for note in report.notes if "stays in the page cache" not in note]
+    assert notes == ["torch", "cupy", "jax"]
 
 
 @pytest.mark.parametrize(
@@ -278,7 +280,38 @@ def test_with_no_room_for_the_file_memmap_is_a_note(fake_gpu, monkeypatch, capsy
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB))
     report = bench(capsys, "--only", "overlap,memmap")
     assert [table.key for table in report.tables] == ["overlap"]
-    assert report.notes[-1].startswith("memmap is left out")
+    assert report.notes[-1].startswith("memmap leaves out")
+
+
+def test_reading_by_hand_sends_every_chunk_and_gives_its_buffers_back(
+    fake_gpu, monkeypatch, capsys
+):
+    monkeypatch.setattr(by_hand, "CHUNK_BYTES", 100_001)
+    report = bench(capsys, "--only", "memmap")
+    assert all(row.best("baseline").name == "by-hand" for row in report.tables[0].rows)
+    assert not [note for note in report.notes if "failed" in note]
+    assert fake_outstanding() == 0
+
+
+def test_every_upload_of_the_cold_row_starts_with_nothing_cached(monkeypatch, capsys):
+    def to_device(array, real=pk.to_device):
+        cached.setdefault(array.nbytes, set()).add(files._any_cached(array))
+        return real(array)
+
+    cached = {}
+    monkeypatch.setattr(pk, "to_device", to_device)
+    report = bench(capsys, "--only", "memmap")
+    if any("stays in the page cache" in note for note in report.notes):
+        pytest.skip("needs a TMPDIR on a disk")
+    assert list(values(report.tables[0])) == ["8 MiB, warm", "1 MiB, cold"]
+    assert cached == {8 * MIB: {True}, MIB: {False}}
+
+
+def test_a_file_that_stays_cached_gets_a_note_and_no_cold_row(fake_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(os, "posix_fadvise", lambda *_: None)
+    report = bench(capsys, "--only", "memmap")
+    assert list(values(report.tables[0])) == ["8 MiB, warm"]
+    assert "stays in the page cache" in report.notes[-1]
 
 
 def values(table):
@@ -290,7 +323,9 @@ def test_allocation_is_raced_against_the_driver_and_gives_everything_back(fake_g
     assert [table.key for table in tables] == ALLOC_TABLES + PINNED_TABLES
     assert list(values(tables[0])) == ["our stream", "unregistered stream", "legacy stream"]
     assert list(values(tables[1])) == ["our stream", "unregistered stream"]
-    for table in (*tables[:3], tables[5]):
+    assert tables[2].contenders() == ["pykernels", "driver", "cuCtxSynchronize alone"]
+    assert all(row.versus("baseline") and row.versus("limit") for row in tables[2].rows)
+    for table in (*tables[:2], tables[5]):
         assert all([f.name for f in row.figures] == ["pykernels", "driver"] for row in table.rows)
     assert values(tables[6]) == {"8 MiB + 4 KiB": [10 * MIB / (8 * MIB + 4096)]}
     assert fake_outstanding() == 0

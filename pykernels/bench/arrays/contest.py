@@ -63,9 +63,14 @@ def _no_collection() -> Iterator[None]:
 
 
 class Contest:
-    def __init__(self, session: Session, modules: Sequence[str] = tuple(GPU_PEERS)) -> None:
+    def __init__(
+        self,
+        session: Session,
+        modules: Sequence[str] = tuple(GPU_PEERS),
+        others: Sequence[Library] = (),
+    ) -> None:
         self._session = session
-        self._libraries = [Ours(), *_peers(session, modules)]
+        self._libraries = [Ours(), *_peers(session, modules), *others]
         self._last: Library | None = None
         self._quiet_at = 0.0
         self.stock = session.stock

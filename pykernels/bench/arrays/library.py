@@ -67,25 +67,25 @@ class Library(ABC):
     def uploads(self, like: Array, dtype: Dtype) -> Iterator[Way]:
         """call(host array) gives a new device array in C order."""
 
-    @abstractmethod
     def list_uploads(self) -> Iterator[Way]:
         """call(list of host arrays) gives a list of new device arrays."""
+        return iter(())
 
-    @abstractmethod
     def gathers(self) -> Iterator[Way]:
         """call(host table, host indices) gives those rows as a new device array."""
+        return iter(())
 
-    @abstractmethod
     def downloads(self, like: Array, key: Key) -> Iterator[Way]:
         """call(view(device array, key)) gives a new pageable NumPy array in C order."""
+        return iter(())
 
-    @abstractmethod
     def downloads_into(self, like: Array) -> Iterator[Way]:
         """call(host view, dense device array) is complete on return."""
+        return iter(())
 
-    @abstractmethod
     def device_copies(self) -> Iterator[Way]:
         """call(device array, device view)."""
+        return iter(())
 
 
 def describe_numpy(array: Array) -> Found:

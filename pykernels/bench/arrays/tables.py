@@ -2,8 +2,6 @@
 
 import contextlib
 import math
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -11,11 +9,11 @@ import numpy as np
 
 import pykernels as pk
 from pykernels.bench import units
-from pykernels.bench.arrays import cases
+from pykernels.bench.arrays import cases, files
+from pykernels.bench.arrays.by_hand import ByHand
 from pykernels.bench.arrays.cases import Layout
-from pykernels.bench.arrays.contest import Case, Contest
+from pykernels.bench.arrays.contest import GPU_PEERS, Case, Contest
 from pykernels.bench.arrays.library import REVERSED, WHOLE
-from pykernels.bench.arrays.stock import Array
 from pykernels.bench.errors import one_line
 from pykernels.bench.plan import KIB, MIB
 from pykernels.bench.report import Row, Table
@@ -151,30 +149,33 @@ def overlap(session: Session) -> Iterator[Table]:
     yield Table("overlap", title, "seconds", [row])
 
 
+def _mapped_row(session: Session, nbytes: int, *, cold: bool) -> Iterator[Row]:
+    label = f"{units.size(nbytes)}, {'cold' if cold else 'warm'}"
+    contents = session.stock.source((nbytes // 4,), np.float32)
+    try:
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(files.holding(contents))
+            by_hand = ByHand(stack, session.driver, file.fileno())
+            # Each contender of a cold row costs seconds on a slow disk.
+            contest = Contest(session, () if cold else tuple(GPU_PEERS), [by_hand])
+
+            def build(elements: int) -> Case:
+                mapped = partial(files.map_afresh, file, contents[:elements], cold=cold)
+                return cases.upload(contest, contents[:elements], np.float32, mapped)
+
+            row = contest.row(label, build, len(contents))
+    except OSError as error:
+        session.note(
+            f"memmap leaves out '{label}', which needs a temporary file "
+            f"(TMPDIR says where): {one_line(error)}."
+        )
+    else:
+        yield row
+
+
 def memmap(session: Session) -> Iterator[Table]:
-    contest, nbytes = Contest(session), session.plan.region_bytes
-    contents = contest.stock.source((nbytes // 4,), np.float32)
-    with contextlib.ExitStack() as stack:
-        try:
-            # With less to spare, the file might be what fills the disk for everyone else.
-            if shutil.disk_usage(tempfile.gettempdir()).free < 2 * nbytes:
-                raise OSError("less than twice that is free")
-            file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
-            unwritten = memoryview(contents.view(np.uint8).data)
-            while unwritten:
-                unwritten = unwritten[file.write(unwritten) :]
-        except OSError as error:
-            session.note(
-                f"memmap is left out, as it needs a temporary file of {units.size(nbytes)} "
-                f"(TMPDIR says where): {one_line(error)}."
-            )
-            return
-
-        def build(elements: int) -> Case:
-            def mapped() -> Array:
-                return np.memmap(file, np.float32, "r", shape=(elements,))
-
-            return cases.upload(contest, contents[:elements], np.float32, mapped)
-
-        row = contest.row(units.size(nbytes), build, len(contents))
-    yield Table("memmap", "Upload of a newly mapped file in the page cache", "seconds", [row])
+    nbytes = session.plan.region_bytes
+    warm = _mapped_row(session, nbytes, cold=False)
+    if rows := [*warm, *_mapped_row(session, nbytes // 8, cold=True)]:
+        title = "Upload of a newly mapped file, in the page cache and out of it"
+        yield Table("memmap", title, "seconds", rows)

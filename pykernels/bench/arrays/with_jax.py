@@ -67,7 +67,3 @@ class Jax(Library):
 
     def downloads_into(self, like: Array) -> Iterator[Way]:
         yield Way(self.name, "asarray, copyto", lambda a, x: np.copyto(a, np.asarray(x)))
-
-    def device_copies(self) -> Iterator[Way]:
-        """None: its arrays cannot be written."""
-        return iter(())
