@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from fresh import HANG_SECONDS
 
 from pykernels.bench.system import installed_path
 
 CLIENTS = Path(__file__).resolve().parents[1] / "clients"
-HANG_SECONDS = 120
 
 
 def adapter_path(name):

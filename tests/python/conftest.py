@@ -10,7 +10,7 @@ import sys
 import textwrap
 
 import pytest
-from adapters import HANG_SECONDS
+from fresh import HANG_SECONDS
 from hypothesis import HealthCheck, settings
 from machines import Gpu, Sim
 

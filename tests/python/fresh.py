@@ -13,9 +13,9 @@ import traceback
 from pathlib import Path
 
 import pytest
-from adapters import HANG_SECONDS
 
 MARK = "outcome "
+HANG_SECONDS = 120
 
 
 class Checks:
