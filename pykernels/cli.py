@@ -1,4 +1,4 @@
-"""The `pykernels` command. docs/command-line.md is its manual."""
+"""The `pykernels` command. docs/command-line.md is its manual. Not a public interface."""
 
 import argparse
 import math
