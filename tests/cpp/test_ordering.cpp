@@ -1,7 +1,7 @@
 // Where copies stand among a caller's streams. On sim, work that nobody waits for has not run.
 #include <cstring>
 
-#include "support.h"
+#include "array_support.h"
 
 namespace pk::test {
 namespace {
@@ -242,6 +242,96 @@ TEST(a_copy_that_ends_on_the_host_leaves_no_transfer) {
   CHECK_OK(copy_views(dst.data(), src.data(), kSmall, nullptr, &transfer));
   CHECK(transfer == nullptr);
   CHECK_BYTES(dst, src.initial());
+}
+
+TEST(a_strided_copy_through_the_host_reads_what_earlier_kernels_wrote) {
+  need_sim();
+  const ForeignStream stream;
+  for (const Memory from : {Memory::device, Memory::pinned}) {
+    const Array dst(Memory::heap, {kUInt8, {20, 50}});
+    const Array src(from, transposed(kUInt8, 20, 50));
+    const Bytes written = queue_fill(src.view().data, kSmall, stream);
+    CHECK_OK(copy(dst, src, stream));
+    CHECK_BYTES(read_bytes(dst.view().data, kSmall), written);
+  }
+}
+
+TEST(a_strided_copy_of_pinned_memory_to_itself_still_gives_it_back_to_the_host) {
+  need_sim();
+  const ForeignStream stream;
+  const Array array(Memory::pinned, {kUInt8, {kSmall}, {2}});
+  const auto* first = static_cast<uint8_t*>(array.view().data);
+  const Bytes written = queue_fill(array.view().data, kSmall, stream);
+  CHECK_OK(copy(array, array, stream));
+  CHECK_BYTES(ByteSpan(first, kSmall), written);
+}
+
+TEST(a_batch_of_large_downloads_to_pinned_memory_is_complete_on_return) {
+  need_sim();
+  constexpr int64_t kBytes = 256 * kKiB;  // smaller pieces are staged
+  const ForeignStream stream;
+  Pairs pairs;
+  pairs.add_pieces(Memory::pinned, Memory::device, 2, kBytes);
+  const Bytes written = queue_fill(pairs.srcs[1].view().data, kBytes, stream);
+  CHECK_OK(pairs.copy(stream));
+  CHECK_BYTES(ByteSpan(static_cast<uint8_t*>(pairs.dsts[1].view().data), kBytes), written);
+}
+
+TEST(a_batch_follows_the_pending_work_of_its_pairs_on_every_device) {
+  need_sim();
+  const std::array<OwnStream, 2> writers{OwnStream(0), OwnStream(1)};
+  const Form form{kUInt8, {kSmall}};
+  const Pairs pairs{{Array(Memory::heap, form), Array(Memory::heap, form)},
+                    {Array(Memory::device, form, 0), Array(Memory::device, form, 1)}};
+  for (size_t i = 0; i < writers.size(); ++i) {
+    CHECK_OK(pk_record_stream(pairs.srcs[i].block(), writers[i]));
+    const Bytes written = queue_fill(pairs.srcs[i].view().data, kSmall, writers[i]);
+    CHECK_OK(pairs.copy(nullptr));
+    CHECK_BYTES(read_bytes(pairs.dsts[i].view().data, kSmall), written);
+  }
+}
+
+TEST(a_host_copy_follows_pending_work_though_the_current_device_is_unused) {
+  need_sim();
+  in_fresh_process({}, [] {
+    CHECK_OK(pk_set_device(1));
+    const OwnStream writer;
+    const Buffer src(Memory::pinned, kSmall);
+    Bytes dst(kSmall);
+    CHECK_OK(pk_record_stream(src.data(), writer));
+    const Bytes written = queue_fill(src.data(), kSmall, writer);
+    run_threads(1, [&](int) { CHECK_OK(copy_views(dst.data(), src.data(), kSmall, nullptr)); });
+    CHECK_BYTES(dst, written);
+  });
+}
+
+TEST(a_captured_copy_waits_on_the_host_for_the_pending_work_of_its_ends) {
+  need_sim();
+  const OwnStream writer;
+  const ForeignStream capturing;
+  const Buffer dst(Memory::device, kSmall);
+  const Buffer src(Memory::device, kSmall);
+  CHECK_OK(pk_record_stream(src.data(), writer));
+  const Bytes written = queue_fill(src.data(), kSmall, writer);
+  capture(capturing, [&] { CHECK_OK(copy_views(dst.data(), src.data(), kSmall, capturing)); });
+  replay(capturing);
+  CHECK_BYTES(peek(dst.data(), kSmall), written);
+}
+
+TEST(follow_covers_a_transfer_to_foreign_memory) {
+  need_sim();
+  const OwnStream stream;
+  const OwnStream follower;
+  void* foreign = pk_sim_alloc_device(0, kSmall);
+  for (pk_stream follow_on : std::array<pk_stream, 2>{follower, PK_STREAM_ANY}) {
+    const Buffer src(Memory::device, kSmall);
+    OwnTransfer transfer;
+    CHECK_OK(copy_views(foreign, src.data(), kSmall, stream, transfer.out()));
+    CHECK_OK(pk_follow(foreign, kSmall, follow_on));
+    CHECK_OK(pk_stream_synchronize(follower));
+    CHECK_BYTES(peek(foreign, kSmall), src.initial());
+  }
+  CHECK_EQ(pk_sim_free(foreign), 0);
 }
 
 }  // namespace
