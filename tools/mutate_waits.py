@@ -24,8 +24,11 @@ BUILD = COPY / "build" / "dev"
 PACKAGE = COPY / "build" / "site"
 LOG = COPY / "build" / "reached.txt"
 
-# Test files that do not count: they are random, fail on a changed number of calls, or take long.
-IGNORED_FILES = re.compile(r"model|threads|parsers|failures|faults|sweep|bench|examples|docs")
+# Test files that do not count: they are random, fail on a changed number of calls, or are slow and
+# about something else.
+IGNORED_FILES = re.compile(
+    r"model|threads|parsers|failures|faults|sweep|abi|bench|docs|examples|layers|replay"
+)
 # Single tests of the first two kinds, by their source.
 IGNORED_TESTS = re.compile(r"many_threads|fail_each_call")
 # A test must fail this often in a row, so that luck in a race is unlikely to count.
@@ -117,8 +120,7 @@ def survey_cpp(word: str) -> dict[str, float]:
     for test in cpp_tests():
         if word in test:
             start = time.monotonic()
-            # The switches look for the test's name where pytest puts it.
-            if run([*CPP.command, test], None, PK_WAIT_LOG=str(LOG), PYTEST_CURRENT_TEST=test)[0]:
+            if run([*CPP.command, test], None, PK_WAIT_LOG=str(LOG), PK_WAIT_TEST=test)[0]:
                 seconds[test] = time.monotonic() - start
             else:
                 print(f"Left out, as it fails anyway: {test}")
@@ -128,6 +130,7 @@ def survey_cpp(word: str) -> dict[str, float]:
 def survey_python(word: str) -> dict[str, float]:
     options = [str(file) for file in test_files("tests/python/test_*.py")]
     options += ["--maxfail=0", "--durations=0", "--durations-min=0", "-rfE", "-k", word]
+    options += ["-p", "pykernels._wait_switch"]
     output = run([*PYTHON.command, *options], None, PK_WAIT_LOG=str(LOG))[1]
     seconds = {test: float(s) for s, test in re.findall(r"^([\d.]+)s call +(.*)", output, re.M)}
     for test in re.findall(r"^(?:FAILED|ERROR) (.*?)(?: - .*)?$", output, re.M):
@@ -165,7 +168,7 @@ def survivors_of(suite: Suite, sites: list[Site], word: str) -> list[Site]:
     seconds = suite.survey(word)
     reaching: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for line in LOG.read_text().splitlines():
-        name, test = line.removesuffix(" (call)").split(" ", 1)
+        name, test = line.split(" ", 1)
         if test in seconds:
             reaching[name][test] = seconds[test]
     survivors = []

@@ -1,7 +1,8 @@
 """Find the waits in the library's source, and put each behind a switch, for mutate_waits.py.
 
 A wait is a call with one of the names below, so a new one needs no entry anywhere. At run time
-PK_WAIT_OFF names the site to skip, and each site that is reached adds a line to PK_WAIT_LOG.
+PK_WAIT_OFF names the site to skip, and each site that is reached writes its name and PK_WAIT_TEST
+to the file PK_WAIT_LOG.
 """
 
 import ast
@@ -37,7 +38,7 @@ CPP_SWITCH = r"""
 inline bool wait_is_on(const char* site, std::atomic<size_t>& last_test) {
   static const char* const off = std::getenv("PK_WAIT_OFF");
   static const char* const log = std::getenv("PK_WAIT_LOG");
-  if (const char* test = log ? std::getenv("PYTEST_CURRENT_TEST") : nullptr) {
+  if (const char* test = log ? std::getenv("PK_WAIT_TEST") : nullptr) {
     const std::string line = std::string(site) + " " + test + "\n";
     if (const size_t hash = std::hash<std::string>()(line); last_test.exchange(hash) != hash) {
       const int file = open(log, O_WRONLY | O_APPEND | O_CLOEXEC);
@@ -62,14 +63,18 @@ auto switched_around(const char* site, Wrap wrap) {
   return [=](auto step) { return wait_is_on(site, last_test) ? wrap(step) : step(); };
 }
 """
+# Also a plug-in of pytest. A test that starts pytest again keeps the credit for what that reaches.
 PYTHON_SWITCH = """
 import os
 
 def is_on(site):
     if log := os.environ.get("PK_WAIT_LOG"):
         with open(log, "a") as file:
-            print(site, os.environ.get("PYTEST_CURRENT_TEST"), file=file)
+            print(site, os.environ.get("PK_WAIT_TEST"), file=file)
     return site != os.environ.get("PK_WAIT_OFF")
+
+def pytest_runtest_logstart(nodeid):
+    os.environ["PK_WAIT_TEST"] = nodeid
 """
 SWITCHES = {"csrc/include/wait_switch.h": CPP_SWITCH, "pykernels/_wait_switch.py": PYTHON_SWITCH}
 
