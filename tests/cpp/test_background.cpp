@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "array_support.h"
+#include "workspace_support.h"
 
 namespace pk::test {
 namespace {
@@ -249,6 +250,102 @@ TEST(a_gather_waits_for_the_background_copy_of_its_indices) {
   const Bytes rows = read_bytes(stalled.dst.view().data, kBytes);
   dst.expect_rows(src, {rows.begin(), rows.end()});
   dst.check();
+}
+
+// The copy to `memory` is held up from another device, so no wait for its own device can end it.
+void check_copy_to_is_awaited(void* memory, const std::function<pk_status()>& call) {
+  CHECK_OK(pk_set_device(1));
+  StalledCopy first(Memory::heap, Memory::heap);
+  CHECK_OK(pk_set_device(0));
+  const int64_t count = kSmall;
+  const pk_view dst = byte_view(memory, count);
+  const pk_view src = byte_view(first.dst.view().data, count);
+  const OwnStream stream;
+  OwnTransfer second;
+  CHECK_OK(pk_copy_async(&dst, &src, stream, second.out()));
+  first.check_awaited_by([&] {
+    CHECK_OK(call());
+    return pk_transfer_query(second);
+  });
+}
+
+TEST(a_flat_free_of_the_drivers_memory_waits_for_its_background_copy) {
+  need_sim();
+  void* foreign = pk_sim_alloc_device(0, kSmall);
+  check_copy_to_is_awaited(foreign, [&] { return _FreeRaw(address(foreign), 0, 0, 0); });
+}
+
+TEST(sharing_a_block_waits_for_its_background_copy) {
+  need_sim();
+  void* block = nullptr;
+  pk_share_handle handle{};
+  CHECK_OK(pk_alloc_shareable(PK_DEVICE, 0, kSmall, PK_STREAM_ANY, &block));
+  check_copy_to_is_awaited(block, [&] { return pk_share(block, &handle); });
+  CHECK_OK(pk_free(block, nullptr));
+}
+
+TEST(leaving_a_scope_waits_for_background_copies_on_lent_memory) {
+  need_sim();
+  const Buffer lent(Memory::device, 2 * kSmall);
+  const OwnWorkspace workspace(lending(PK_DEVICE, lent.data(), 2 * kSmall));
+  CHECK_OK(pk_workspace_enter(workspace));
+  check_copy_to_is_awaited(workspace.allocate(PK_DEVICE, kSmall),
+                           [&] { return pk_workspace_leave(workspace); });
+}
+
+TEST(every_way_to_allocate_waits_for_a_copy_that_holds_the_last_memory) {
+  need_sim();
+  in_fresh_process({}, [] {
+    constexpr size_t kMost = 3 * kPage;
+    pk_sim_set_capacity(0, kMost + kPage);
+    const std::vector<std::function<void()>> ways = {
+        [] { CHECK_OK(allocation_status(nullptr, kMost, nullptr)); },
+        [] {
+          uintptr_t block = 0;
+          CHECK_OK(_AllocRaw(&block, kMost, 0, MathDomain_UnsignedChar));
+          CHECK_OK(_FreeRaw(block, 0, 0, 0));
+        },
+        [] {
+          void* block = nullptr;
+          CHECK_OK(pk_alloc_shareable(PK_DEVICE, 0, kMost, nullptr, &block));
+          CHECK_OK(pk_free(block, nullptr));
+        },
+        [] { const OwnWorkspace workspace(workspace_options(kMost, 0)); },
+        [] { CHECK_OK(pk_workspace_expand(OwnWorkspace(0), kMost, 0)); },
+        [] {
+          const OwnWorkspace workspace(0);
+          workspace.scope([&] { workspace.allocate(PK_DEVICE, kMost); });
+        }};
+    for (const auto& way : ways) {
+      const Note note("way ", &way - ways.data());
+      uint8_t* block = allocate(PK_DEVICE, kMost);
+      check_copy_to_is_awaited(block, [&] {
+        CHECK_OK(pk_free(block, nullptr));
+        way();
+        return PK_SUCCESS;
+      });
+    }
+  });
+}
+
+TEST(no_thread_waits_in_the_driver_for_a_stalled_stream) {
+  need_sim();
+  StalledCopy stalled(Memory::device, Memory::heap);
+  const uint64_t some_polls_later = pk_sim_count(PK_SIM_CALLS) + 5;
+  const auto blocked = [] { return pk_sim_count(PK_SIM_BLOCKED_THREADS) > 0; };
+  await([&] { return blocked() || pk_sim_count(PK_SIM_CALLS) >= some_polls_later; });
+  CHECK(!blocked());
+  stalled.finish();
+}
+
+TEST(a_poll_that_fails_does_not_start_a_copy_before_its_stream_is_ready) {
+  need_sim();
+  StalledCopy stalled(Memory::heap, Memory::device);
+  const auto pending = [&] { return pk_transfer_query(stalled.transfer) == PK_ERROR_NOT_READY; };
+  pk_sim_fail_call(1, kDriverError, 0);
+  await([&] { return pk_sim_count(PK_SIM_BLOCKED_THREADS) > 0 || !pending(); });
+  CHECK(pending());
+  stalled.finish();
 }
 
 TEST(blocks_that_are_freed_meanwhile_are_not_reissued) {
