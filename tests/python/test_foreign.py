@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from machines import write_late
+from machines import SIM_QUEUED, write_late
 
 import pykernels as pk
 
@@ -191,6 +191,32 @@ def test_a_wrapped_array_is_followed_again_at_each_copy(producer, machine):
     for byte in (7, 8):
         write_late(machine, array.pointer, byte, COUNT, array.stream)
         assert (view.to_numpy() == byte).all()
+
+
+@pytest.mark.backend("sim")
+def test_exporting_a_wrapped_array_follows_its_producer(producer, machine):
+    array, consumer = producer(), pk.Stream()
+    buffer = pk.as_buffer(array)
+    write_late(machine, array.pointer, 7, COUNT, array.stream)
+    buffer.__dlpack__(stream=consumer.handle)
+    consumer.synchronize()
+    assert machine.count(SIM_QUEUED) == 0
+
+
+@pytest.mark.backend("sim")
+def test_a_workspace_takes_over_an_array_only_after_its_producer_on_any_device(machine):
+    machine.drain()
+    elsewhere = pk.Stream(1)
+    buffer = pk.as_buffer(InterfaceArray(machine.allocate(COUNT), elsewhere.handle))
+    write_late(machine, machine.allocate_pinned(COUNT), 7, COUNT, elsewhere.handle)
+    pk.Workspace(device_memory=buffer)
+    assert machine.count(SIM_QUEUED) == 0
+
+
+@pytest.mark.backend("sim")
+def test_without_a_stream_no_work_on_a_foreign_array_is_left_queued(producer, machine):
+    pk.copy(producer(), pk.full(COUNT, 7, "u1"))
+    assert machine.count(SIM_QUEUED) == 0
 
 
 def test_without_a_stream_a_copy_to_a_foreign_array_is_complete_on_return(producer, machine):

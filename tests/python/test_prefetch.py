@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from machines import SIM_STREAMS, write_late
+from machines import SIM_STREAMS, returns_only_after_drain, write_late
 
 import pykernels as pk
 
@@ -187,3 +187,13 @@ def test_a_source_on_the_device_is_read_after_its_pending_work(machine):
     source = pk.zeros(COUNT, "u1", stream=stream)
     write_late(machine, source.pointer, 7, COUNT, stream.handle)
     assert list(map(number_of, pk.prefetch([source]))) == [7]
+
+
+@pytest.mark.backend("sim")
+def test_closing_waits_until_the_loaders_last_batch_has_been_read(machine):
+    stream = pk.Stream()
+    source = pk.zeros(COUNT, "u1", stream=stream)
+    machine.stall(stream.handle)
+    batches = pk.prefetch([*numbered(1), source], depth=1)
+    next(batches)
+    returns_only_after_drain(machine, batches.close)

@@ -360,3 +360,23 @@ def test_a_capture_that_waits_for_memory_holds_up_no_other_free(torch, machine, 
     torch.drop_graph(stream, graph)
     assert freed
     assert waiting.result()
+
+
+def test_a_block_whose_stream_cannot_be_recorded_waits_for_every_stream(torch, machine):
+    side, first = torch.stream(), torch.alloc(2 * MIB)
+    machine.stall(side)
+    with machine.failing():
+        torch.record_stream(first, side)
+    torch.free(first)
+    assert torch.alloc(2 * MIB) != first
+
+
+def test_what_a_graph_borrowed_waits_for_a_replay_on_any_stream(torch, machine):
+    stream, replaying, graph = torch.stream(), torch.stream(), next(POOL_IDS)
+    workspace = torch.alloc(32 * MIB, stream)
+    with torch.capture(stream, graph):
+        machine.fill(workspace, 1, 4, stream)
+    torch.free(workspace)
+    machine.stall(replaying)
+    torch.drop_graph(stream, graph)
+    assert torch.alloc(32 * MIB, stream) != workspace
