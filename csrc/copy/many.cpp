@@ -102,11 +102,11 @@ class BatchCopy {
                        queued ? Pinned::queued : Pinned::complete);
   }
 
+  // The leader's stream has followed these ends too, and the host has waited for it.
   void copy_elsewhere(const Pair& pair, std::optional<pk_stream> stream) const {
     std::optional<PrivateStream> own;
     if (!stream) own.emplace(find_context(pair.device()));
     const Order order(own ? own->handle() : stream.value_or(nullptr), pair.dst, pair.src, true);
-    if (stream) order.follow(std::array{&pair.dst, &pair.src});
     copy_layout(batch_.layout(pair), pair.dst, pair.src, order, Pinned::complete);
   }
 
