@@ -4,17 +4,26 @@
 
 #include <algorithm>
 #include <fstream>
+#include <locale>
 
 namespace pk {
 namespace {
+
+// The program's own locale may take a space for a thousands separator.
+std::ifstream numbers_in(const std::string& path) {
+  std::ifstream file;
+  file.imbue(std::locale::classic());
+  file.open(path);
+  return file;
+}
 
 // An unlimited group has "max" (version 2) or -1 (version 1) for its quota.
 std::optional<size_t> group_cpus(const std::string& folder) {
   long quota = 0;
   long period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  if (!(numbers_in(folder + "/cpu.max") >> quota >> period)) {
+    numbers_in(folder + "/cpu.cfs_quota_us") >> quota;
+    numbers_in(folder + "/cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return std::max(1L, quota / period);

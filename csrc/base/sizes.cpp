@@ -1,27 +1,26 @@
 #include "base/sizes.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace pk {
 namespace {
 
-std::string_view trim(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
-}
+constexpr size_t kLongestSize = 256;
 
-std::optional<double> unit_bytes(std::string unit) {
-  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
+// Unlike a double, it holds every whole number up to kMaxBytes.
+using Number = long double;
+
+std::optional<double> unit_bytes(const std::string& unit) {
   if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
   const size_t power = std::string_view("kmgtp").find(unit.front());
   const std::string rest = unit.substr(1);
@@ -33,28 +32,30 @@ std::optional<double> unit_bytes(std::string unit) {
 
 }  // namespace
 
-size_t parse_size(std::string_view text, const char* what, const std::function<size_t()>& whole) {
+size_t parse_size(const char* text, const char* what, const std::function<size_t()>& whole) {
+  if (strnlen(text, kLongestSize + 1) > kLongestSize) {
+    fail(PK_ERROR_INVALID_VALUE, "%s is longer than %zu bytes.", what, kLongestSize);
+  }
   const auto refuse = [&](const char* reason) {
-    fail(PK_ERROR_INVALID_VALUE, "%s is \"%s\", %s.", what, std::string(text.substr(0, 64)).c_str(),
-         reason);
+    fail(PK_ERROR_INVALID_VALUE, "%s is %s, %s.", what, quote(text).c_str(), reason);
   };
   const std::string_view trimmed = trim(text);
   const char* begin = std::to_address(trimmed.begin());
   const char* end = begin + trimmed.size();
-  double number = 0;
+  Number number = 0;
   const auto [stop, error] = std::from_chars(begin, end, number);
   const std::string_view unit = trim({stop, end});
-  const auto scale = unit == "%" ? 0 : unit_bytes(std::string(unit));
+  const auto scale = unit == "%" ? 0 : unit_bytes(lower_case(unit));
   if (error != std::errc() || !scale || std::signbit(number) || !std::isfinite(number)) {
     refuse("but must be a size such as 4096, \"8 GiB\" or \"80%\"");
   }
   if (unit == "%" && number > 100) refuse("which is more than all there is");
   if (scale == 1 && number != std::floor(number)) refuse("which is not a whole number of bytes");
-  const double bytes =
-      unit == "%" ? number * static_cast<double>(whole()) / 100 : number * scale.value_or(1);
-  if (bytes > static_cast<double>(kMaxBytes)) refuse("which is more than any machine has");
+  const Number bytes =
+      unit == "%" ? number * static_cast<Number>(whole()) / 100 : number * scale.value_or(1);
+  if (bytes > kMaxBytes) refuse("which is more than any machine has: the most is 64 PiB");
   // Rounding a tiny size down to 0 would turn a limit off.
-  return static_cast<size_t>(bytes > 0 ? std::max(1.0, std::round(bytes)) : 0);
+  return static_cast<size_t>(bytes > 0 ? std::max<Number>(1, std::round(bytes)) : 0);
 }
 
 }  // namespace pk

@@ -2,10 +2,12 @@
 
 #include <filesystem>
 #include <fstream>
+#include <locale>
 #include <map>
 
 #include "base/cpus.h"
 #include "harness.h"
+#include "mutator.h"
 
 namespace {
 
@@ -21,6 +23,11 @@ size_t quota(const std::map<std::string, std::string>& files) {
   fs::remove_all(root);
   return cpus;
 }
+
+struct SpacesGroupDigits : std::numpunct<char> {
+  char do_thousands_sep() const override { return ' '; }
+  std::string do_grouping() const override { return "\3"; }
+};
 
 }  // namespace
 
@@ -48,4 +55,25 @@ TEST(version_1_groups_are_read_too) {
 TEST(unlimited_or_missing_groups_give_no_quota) {
   CHECK_EQ(quota({{"self", "0::/\n"}, {"cpu.max", "max 100000\n"}}), 0);
   CHECK_EQ(quota({}), 0);
+}
+
+TEST(the_programs_locale_does_not_change_the_quota) {
+  const std::locale before = std::locale::global({std::locale::classic(), new SpacesGroupDigits});
+  const size_t cpus = quota({{"self", "0::/\n"}, {"cpu.max", "200000 100000\n"}});
+  std::locale::global(before);
+  CHECK_EQ(cpus, 2);
+}
+
+TEST(a_damaged_group_never_lifts_its_ancestors_quota) {
+  pk::test::fuzz(100, {"max", "-1", "0", " ", "9223372036854775807"}, [](auto& mutator) {
+    // Dots could lead out of the test's folder.
+    std::string self = mutator.mutate("4:cpu,cpuacct:/a\n0::/a/b\n");
+    std::erase(self, '.');
+    const size_t cpus = quota({{"self", "0::/a/b\n" + self},
+                               {"a/cpu.max", "400000 100000\n"},
+                               {"a/b/cpu.max", mutator.mutate("200000 100000\n")},
+                               {"cpu/a/cpu.cfs_quota_us", mutator.mutate("300000\n")},
+                               {"cpu/a/cpu.cfs_period_us", mutator.mutate("100000\n")}});
+    CHECK(cpus >= 1 && cpus <= 4);
+  });
 }
