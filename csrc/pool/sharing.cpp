@@ -1,11 +1,12 @@
 #include "pool/sharing.h"
 
-#include <bit>
 #include <cstring>
 #include <map>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "pool/pools.h"
+#include "pool/share_handle.h"
 #include "pool/shared_segments.h"
 #include "pool/streams.h"
 
@@ -13,15 +14,6 @@ namespace pk {
 namespace {
 
 constexpr pk_status kNotPermitted = 800;
-
-// The version is that of the question and the answer too.
-struct Handle {
-  std::array<char, 7> mark{'P', 'K', 'S', 'H', 'A', 'R', 'E'};
-  uint8_t version = 1;
-  Token mailbox{};
-  Token segment{};
-  std::array<uint8_t, 24> unused{};
-};
 
 struct Description {
   uint64_t bytes;  // 0 if the segment has been freed
@@ -73,16 +65,9 @@ File describe(const Token& question, std::span<std::byte> answer) {
   return std::move(segment->file);
 }
 
-Answer ask_owner(const Handle& handle) {
+Answer ask_owner(const SharedName& name) {
   using enum Answer::Outcome;
-  if (handle.mark != Handle().mark) {
-    fail(PK_ERROR_INVALID_VALUE, "These bytes are not a handle from pk_share.");
-  }
-  if (handle.version != Handle().version) {
-    fail(PK_ERROR_INVALID_VALUE, "The handle has version %d, and this pykernels reads only %d.",
-         handle.version, Handle().version);
-  }
-  Answer answer = ask(handle.mailbox, handle.segment);
+  Answer answer = ask(name.mailbox, name.segment);
   if (answer.outcome == stranger) fail(kNotPermitted, "The shared memory is another user's.");
   if (answer.file) return answer;
   if (answer.outcome == silent) {
@@ -114,15 +99,17 @@ pk_share_handle share(const Hold& block) {
   }
   if (block.freed()) fail(PK_ERROR_INVALID_VALUE, "Cannot share a block that has been freed.");
   if (block.space() == PK_DEVICE && block.pool().ordered()) block.context()->require_alive();
-  return std::bit_cast<pk_share_handle>(
-      Handle{.mailbox = open_mailbox(describe), .segment = token_of(block->base())});
+  return encode_handle({.mailbox = open_mailbox(describe), .segment = token_of(block->base())});
 }
 
 void* open_shared(const pk_share_handle& handle, pk_stream stream) {
-  const Answer answer = ask_owner(std::bit_cast<Handle>(handle));
+  const Answer answer = ask_owner(decode_handle(handle));
   Description found{};
   std::memcpy(&found, answer.bytes.data(), sizeof found);
-  require_space(static_cast<int>(found.space));
+  if (found.bytes == 0 || found.bytes > kMaxBytes ||
+      (found.space != PK_DEVICE && found.space != PK_PINNED && found.space != PK_PAGEABLE)) {
+    fail(PK_ERROR_INVALID_VALUE, "The shared memory's owner gave an answer that makes no sense.");
+  }
   const auto space = static_cast<pk_space>(found.space);
   return allocate(space, space == PK_DEVICE ? device_with(found.device) : -1, found.bytes, stream,
                   &answer.file);

@@ -26,7 +26,8 @@ PyObject* open_shared(PyObject*, PyObject* args) {
     return nullptr;
   }
   if (length != sizeof handle) {
-    return PyErr_Format(imports.value_error, "The handle is damaged: it has the wrong length.");
+    return PyErr_Format(imports.value_error, "The handle is damaged: it has %zd bytes, not %zu.",
+                        length, sizeof handle);
   }
   std::memcpy(&handle, bytes, sizeof handle);
   Ref object = new_buffer(layout, PK_PAGEABLE, -1);

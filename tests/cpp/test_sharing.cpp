@@ -2,8 +2,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <bit>
+#include <cstring>
 #include <filesystem>
 
+#include "base/error.h"
+#include "base/host_memory.h"
+#include "mutator.h"
+#include "pool/share_handle.h"
 #include "pool_support.h"
 
 using namespace pk::test;
@@ -37,6 +44,10 @@ pk_status opening_status(const pk_share_handle& handle) {
 
 ptrdiff_t open_files() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+bool same_bytes(const pk_share_handle& a, const pk_share_handle& b) {
+  return std::ranges::equal(a.bytes, b.bytes);
 }
 
 }  // namespace
@@ -130,15 +141,70 @@ TEST(a_forked_child_shares_by_a_mailbox_of_its_own) {
   CHECK_OK(pk_free(block, nullptr));
 }
 
+// Decoding connects to nothing, so this may damage the socket's name too.
+TEST(only_an_intact_handle_is_decoded) {
+  fuzz(2000, {}, [](Mutator& mutator) {
+    const pk::SharedName name{mutator.any<pk::Token>(), mutator.any<pk::Token>()};
+    const pk_share_handle intact = pk::encode_handle(name);
+    const pk_share_handle handle = mutator.mutate_bytes(intact);
+    try {
+      const pk::SharedName read = pk::decode_handle(handle);
+      CHECK(same_bytes(handle, intact));
+      CHECK(read.mailbox == name.mailbox && read.segment == name.segment);
+    } catch (const pk::Error& error) {
+      CHECK(!same_bytes(handle, intact));
+      CHECK_EQ(error.code(), PK_ERROR_INVALID_VALUE);
+      CHECK(is_one_sentence(error.what()));
+    }
+  });
+}
+
+TEST(an_owner_gives_its_memory_only_for_the_exact_name) {
+  uint8_t* block = shareable(PK_PAGEABLE, kSmall);
+  const pk::SharedName name = pk::decode_handle(handle_of(block));
+  fuzz(100, {}, [&](Mutator& mutator) {
+    const pk::Token segment = mutator.mutate_bytes(name.segment);
+    CHECK_STATUS(segment == name.segment ? PK_SUCCESS : PK_ERROR_INVALID_VALUE,
+                 opening_status(pk::encode_handle({name.mailbox, segment})));
+  });
+  CHECK_OK(opening_status(pk::encode_handle(name)));
+  CHECK_OK(pk_free(block, nullptr));
+}
+
+TEST(an_owners_damaged_answer_maps_nothing_beyond_its_file) {
+  in_fresh_process({"PYKERNELS_BACKEND=cpu"}, [] {
+    struct Claim {
+      uint64_t bytes;
+      int64_t space;
+    };
+    static pk::File file;
+    pk::map_shared_host(file, kSmall);
+    // This owner's answer begins with the question.
+    const pk::Token mailbox =
+        pk::open_mailbox([](const pk::Token& question, std::span<std::byte> answer) {
+          std::memcpy(answer.data(), question.data(), question.size());
+          return file.duplicate();
+        });
+    fuzz(300, {std::string(2, '\0')}, [&](Mutator& mutator) {
+      const Claim claim = mutator.mutate_bytes(Claim{kSmall, PK_PAGEABLE});
+      if (claim.space == PK_DEVICE || claim.space == PK_PINNED) return;
+      const pk_share_handle handle = pk::encode_handle({mailbox, std::bit_cast<pk::Token>(claim)});
+      if (claim.space != PK_PAGEABLE || claim.bytes == 0 || claim.bytes > kSmall) {
+        return CHECK_INVALID(opening_status(handle));
+      }
+      uint8_t* block = open(handle);
+      CHECK_EQ(info_of(block).bytes, claim.bytes);
+      CHECK_OK(pk_free(block, nullptr));
+    });
+  });
+}
+
 TEST(damaged_handles_and_other_blocks_are_refused) {
   uint8_t* block = shareable(PK_PAGEABLE, kSmall);
   pk_share_handle handle = handle_of(block);
-  constexpr size_t kBytesInUse = 40;
-  for (size_t bit = 0; bit < 8 * kBytesInUse; ++bit) {
-    pk_share_handle damaged = handle;
-    damaged.bytes[bit / 8] ^= 1U << (bit % 8);
-    CHECK_INVALID(opening_status(damaged));
-  }
+  handle.bytes[sizeof handle - 1] ^= 1;
+  CHECK_INVALID(opening_status(handle));
+  CHECK(last_error_mentions("damaged"));
   const Buffer pooled(Memory::device, kSmall);
   void* out = nullptr;
   CHECK_INVALID(pk_share(pooled.data(), &handle));
