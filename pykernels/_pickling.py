@@ -16,10 +16,11 @@ from . import _export, _native
 from ._copy import copy
 from ._dtypes import Dtype, as_dtype
 from ._enums import SPACE_NAMES, MemorySpace
-from ._errors import InvalidValueError, our_errors
+from ._errors import InvalidTypeError, InvalidValueError, our_errors
 from ._foreign import as_buffer
 from ._layout import is_c_contiguous
 from ._pool import default_pool
+from ._sizes import parse_axes, parse_count
 from ._typing import Space
 
 if TYPE_CHECKING:
@@ -53,15 +54,20 @@ def host_bytes(buffer: "MemoryBuffer") -> memoryview:
 
 def load_buffer(version: int, *fields: Any) -> "MemoryBuffer":
     """Return a new buffer from a default pool. Its contents are there for any stream."""
-    if version != VERSION:
+    if parse_count("version", version) != VERSION:
         raise InvalidValueError(
             f"This buffer was pickled in version {version!r} of the format, and this release of "
             f"pykernels reads up to version {VERSION}. Upgrade pykernels to load it."
         )
     with our_errors():
         space, dtype, shape, order, data = fields
-        dtype = _canonical(as_dtype(dtype))
-        nbytes = math.prod(shape) * dtype.itemsize
+        return _load(space, stored_dtype(dtype), parse_axes("shape", shape), order, data)
+
+
+def _load(
+    space: Space, dtype: Dtype, shape: tuple[int, ...], order: Order, data: object
+) -> "MemoryBuffer":
+    nbytes = math.prod(shape) * dtype.itemsize
     if order not in ("C", "F"):
         raise InvalidValueError(f"A pickled buffer's order is 'C' or 'F', not {order!r}.")
     source = _export.flat_bytes(as_buffer(data))
@@ -100,7 +106,10 @@ def _allocate(
     return _native.empty(shape, dtype, pool=pool)
 
 
-def _canonical(dtype: Dtype) -> Dtype:
+def stored_dtype(spec: Any) -> Dtype:
     """Return NumPy's own object for an unpickled dtype, as the fast paths compare by identity."""
+    if spec is None:  # NumPy would take it for float64
+        raise InvalidTypeError("A stored buffer must have a dtype.")
+    dtype = as_dtype(spec)
     usual = np.dtype(dtype.type)
     return usual if usual == dtype and dtype.metadata is None else dtype

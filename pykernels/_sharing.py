@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, final
 
 from . import _layout, _native
 from ._cffi import ffi, lib
-from ._dtypes import Dtype, as_dtype
+from ._dtypes import Dtype
 from ._enums import SPACE_NAMES
-from ._errors import InvalidValueError
+from ._errors import InvalidValueError, our_errors
+from ._pickling import stored_dtype
 from ._runtime import check, pointer_info
+from ._sizes import parse_axes, parse_offset
 from ._stream_like import StreamLike
 from ._typing import Space
 
@@ -32,13 +34,16 @@ class SharedHandle:
 
     def open(self, *, stream: StreamLike = None) -> "MemoryBuffer":
         """Map the memory for use on `stream`. It stays valid whatever becomes of its owner."""
-        dtype = as_dtype(self._dtype)
-        if not self._block:
-            return _native.empty(self._shape, dtype, space=self._space, shareable=True)
-        layout = self._shape, self._strides, dtype
-        low, high = _layout.byte_span(self._shape, self._strides, dtype.itemsize)
-        reach = self._offset + low, self._offset + high
-        return _native.open_shared(self._block, stream, *layout, self._offset, *reach)
+        with our_errors():
+            shape, strides = parse_axes("shape", self._shape), parse_axes("strides", self._strides)
+            offset, dtype = parse_offset("offset", self._offset), stored_dtype(self._dtype)
+            if not isinstance(self._block, bytes) or len(shape) != len(strides):
+                raise InvalidValueError("The handle is damaged: its parts do not fit together.")
+            if not self._block and 0 in shape:
+                return _native.empty(shape, dtype, space=self._space, shareable=True)
+            low, high = _layout.byte_span(shape, strides, dtype.itemsize)
+            reach = offset + low, offset + high
+            return _native.open_shared(self._block, stream, shape, strides, dtype, offset, *reach)
 
     def __repr__(self) -> str:
         return f"<pykernels.SharedHandle shape={self._shape} dtype={self._dtype}, {self._space}>"
@@ -48,6 +53,8 @@ class SharedHandle:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         for name in self.__slots__:
+            if name not in state:
+                raise InvalidValueError(f"The handle is damaged: it has no {name[1:]}.")
             setattr(self, name, state[name])
 
 

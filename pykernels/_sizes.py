@@ -1,7 +1,9 @@
-"""Arguments that are a number of bytes."""
+"""Arguments that are numbers of bytes or of elements."""
 
 import operator
-from typing import SupportsIndex, TypeAlias
+import reprlib
+from contextlib import suppress
+from typing import Any, SupportsIndex, TypeAlias
 
 from ._cffi import ffi, lib
 from ._errors import InvalidTypeError, InvalidValueError
@@ -18,16 +20,50 @@ def parse_size(name: str, value: Size, space: int, device: int = -1) -> int:
         return parse_count(name, value, "an integer or text such as '8 GiB'")
     size = ffi.new("uint64_t*")
     # Escaped, a null character is refused and does not end the text.
-    check(lib.pk_parse_size(value.encode("unicode_escape"), space, device, size))
+    text = value.encode("ascii", "backslashreplace").replace(b"\0", rb"\x00")
+    check(lib.pk_parse_size(text, space, device, size))
     return int(size[0])
 
 
 def parse_count(name: str, value: object, expected: str = "an integer") -> int:
     if value is None:
         return 0
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise InvalidTypeError(f"`{name}` is {expected}, not {value!r}.")
-    number = operator.index(value)
+    number = _integer(name, value, expected)
     if not 0 <= number <= _MAX_SIZE:
-        raise InvalidValueError(f"`{name}` is from 0 to 2**64 - 1, not {number}.")
+        raise InvalidValueError(f"`{name}` is from 0 to 2**64 - 1, not {_brief(number)}.")
     return number
+
+
+def parse_offset(name: str, value: object) -> int:
+    """Read an integer of either sign."""
+    number = _integer(name, value, "an integer")
+    if abs(number) > _MAX_SIZE // 2:
+        raise InvalidValueError(f"`{name}` must fit 64 bits, unlike {_brief(number)}.")
+    return number
+
+
+def parse_axes(name: str, values: object) -> tuple[int, ...]:
+    """Read a stored shape, or strides."""
+    if not isinstance(values, tuple | list):
+        raise InvalidTypeError(f"`{name}` is a tuple of integers, not {_brief(values)}.")
+    check_dimensions(len(values))
+    return tuple(parse_offset(f"{name}[{axis}]", value) for axis, value in enumerate(values))
+
+
+def check_dimensions(count: int) -> None:
+    if count > lib.PK_MAX_DIMS:
+        raise InvalidValueError(f"An array has at most {lib.PK_MAX_DIMS} dimensions.")
+
+
+def _integer(name: str, value: Any, expected: str) -> int:
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise InvalidTypeError(f"`{name}` is {expected}, not {_brief(value)}.")
+
+
+def _brief(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:
+        return "a number of thousands of digits"

@@ -92,7 +92,7 @@ def _info(_: argparse.Namespace) -> ExitCode:
         facts[f"device {device.index}"] = ", ".join(filter(None, parts))
     settings = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("PYKERNELS_")]
     if settings:
-        facts["settings"] = " ".join(settings)
+        facts["settings"] = os.fsencode(" ".join(settings)).decode(errors="backslashreplace")
     for label, fact in facts.items():
         print(f"{label:<14}{fact}")
     return ExitCode.OK

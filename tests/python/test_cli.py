@@ -29,6 +29,12 @@ def test_info_names_the_backend_the_library_and_a_device(capsys):
     assert "free of" in facts["device 0"]
 
 
+def test_info_shows_a_setting_that_is_not_text(capsys, monkeypatch):
+    monkeypatch.setitem(os.environb, b"PYKERNELS_NOTE", b"caf\xe9")
+    assert main(["info"]) == 0
+    assert r"PYKERNELS_NOTE=caf\xe9" in capsys.readouterr().out
+
+
 def test_config_points_at_the_installed_files(capsys):
     assert main(["config", "--cflags", "--libs"]) == 0
     include, search, rpath, link = shlex.split(capsys.readouterr().out)
