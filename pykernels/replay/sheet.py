@@ -8,7 +8,6 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,7 +15,9 @@ from typing import Any, TextIO
 from pykernels.bench.errors import UsageError
 
 # Far beyond any real row, and small enough that a file with no line ends costs no memory.
-MAX_LINE_CHARACTERS = 1 << 16
+MAX_ROW_CHARACTERS = 65_535
+# As many as a spreadsheet has.
+MAX_COLUMNS = 16_384
 # Titles, notes and Excel's "sep=" line may come before the header.
 MAX_LINES_TO_HEADER = 100
 DELIMITERS = ",;\t| "
@@ -52,8 +53,12 @@ class Sheet:
         self.path = path
         self.line = 0
         self.line_ended = True
+        self.header: list[str] = []
+        self._complete = 0  # the last line of the latest whole row
         self._lines = self._read_lines(text)
         self._delimiter, self.header = self._find_header(required)
+        if len(self.header) > MAX_COLUMNS:
+            raise self.error(f"the header has more than {MAX_COLUMNS} columns")
         self.columns: dict[str, int] = {}
         for name in (*required, *optional):
             if self.header.count(name) > 1:
@@ -77,28 +82,44 @@ class Sheet:
 
     def is_filler(self, row: list[str]) -> bool:
         """An empty row, a comment, or the header again."""
-        cells = [tidy(cell).lower() for cell in row]
-        return not any(cells) or bool(_COMMENT.match(cells[0])) or cells == self.header
+        # Each test stops early or skips the empty cells, as a row may have thousands.
+        cells = (tidy(cell).lower() for cell in row)
+        return (
+            not any(map(tidy, filter(None, row)))
+            or bool(_COMMENT.match(tidy(row[0]).lower()))
+            or (len(row) == len(self.header) and all(map(str.__eq__, cells, self.header)))
+        )
 
     def _read_lines(self, text: TextIO) -> Iterator[str]:
-        for line in iter(partial(text.readline, MAX_LINE_CHARACTERS), ""):
+        """Quoted line ends make a row of many lines, so the limit is on their sum."""
+        room = MAX_ROW_CHARACTERS
+        while line := text.readline(room + 1):
             self.line += 1
-            if line[-1] != "\n":
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise self.error(f"it is longer than {MAX_LINE_CHARACTERS - 1} characters")
-                self.line_ended = False
-            yield line
+            self.line_ended = line[-1] == "\n"
+            if len(line) - self.line_ended > room:
+                raise self._too_long()
+            # A comment is not CSV, and a quote in it must not open a cell.
+            is_comment = line.startswith("# ") and self.header and self.line == self._complete + 1
+            yield "\n" if is_comment else line
+            room = MAX_ROW_CHARACTERS if self.line == self._complete else room - len(line)
+            if room < 0:
+                raise self._too_long()
+
+    def _too_long(self) -> UsageError:
+        first = self._complete + 1
+        hint = "" if first == self.line else "; one of its quotes may lack an end"
+        return self.error(f"it is longer than {MAX_ROW_CHARACTERS} characters{hint}", first)
 
     def _find_header(self, required: Sequence[str]) -> tuple[str, list[str]]:
         nearest: tuple[set[str], int] = set(), 0
         for line in islice(self._lines, MAX_LINES_TO_HEADER):
+            self._complete = self.line
             for delimiter in DELIMITERS:
                 cells = next(_reader([line.removeprefix("#")], delimiter, strict=False), [])
                 names = [tidy(cell).lower() for cell in cells]
                 found = set(required).intersection(names)
                 # A sentence in a title may name the columns, so spaces allow no other words.
                 if len(found) == len(required) and (delimiter != " " or names[0] in found):
-                    self._complete = self.line
                     return delimiter, names
                 if delimiter != " " and len(found) > len(nearest[0]):
                     nearest = found, self.line
@@ -108,7 +129,8 @@ class Sheet:
             raise self.error(f"the header has no {missing} column; it needs {wanted}", nearest[1])
         if not self.line:
             raise UsageError(f"{self.path} is empty.")
-        raise self.error(f"the file must begin with a header that has the columns {wanted}", 1)
+        place = f"in its first {MAX_LINES_TO_HEADER} lines"
+        raise self.error(f"the file needs a header {place}, with the columns {wanted}", 1)
 
 
 def _reader(lines: Any, delimiter: str, *, strict: bool) -> Iterator[list[str]]:

@@ -7,6 +7,7 @@ from pykernels.replay.sheet import Sheet, quoted, tidy
 
 # No machine has addresses for more.
 MAX_BYTES = 1 << 56
+_MOST = "64 PiB"
 # Any number with this many digits is below MAX_BYTES.
 PLAIN_DIGITS = 16
 
@@ -42,7 +43,7 @@ class SizeReader:
         else:
             raise self._not_a_size(cell)
         if size > MAX_BYTES:
-            raise self._sheet.error(f"{quoted(cell)} bytes is more than any machine can address")
+            raise self._too_large(cell)
         return size
 
     def finish(self) -> list[str]:
@@ -61,7 +62,14 @@ class SizeReader:
         return notes
 
     def _not_a_size(self, cell: str) -> Exception:
-        return self._sheet.error(f"the size {quoted(cell)} is not a whole number of bytes")
+        return self._sheet.error(
+            f"the size {quoted(cell)} is not a whole number of bytes, up to {_MOST}"
+        )
+
+    def _too_large(self, cell: str) -> Exception:
+        return self._sheet.error(
+            f"{quoted(cell)} bytes is more than any machine can address: the most is {_MOST}"
+        )
 
     def _ungroup(self, grouped: re.Match[str]) -> int:
         digits, mark = grouped[1], grouped["mark"]
@@ -73,6 +81,8 @@ class SizeReader:
 
     def _expand(self, text: str) -> int:
         number = Decimal(text.replace(",", "."))
+        if number > MAX_BYTES:
+            raise self._too_large(text)
         if int(number.as_tuple().exponent) > 0:
             raise self._sheet.error(
                 f"the size {quoted(text)} may have been rounded by a spreadsheet; use the "

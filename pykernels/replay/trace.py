@@ -108,6 +108,7 @@ class _Parser:
         self.notes: list[str] = []
         self._sheet = sheet
         self._sizes = SizeReader(sheet)
+        self._totals = array("q")  # their lines
         self._by_cells: dict[tuple[str, str], _Events] = {}
         columns = sheet.columns
         self._op, self._id, self._bytes = columns["op"], columns["id"], columns["bytes"]
@@ -123,10 +124,16 @@ class _Parser:
                 if sheet.line_ended:
                     raise sheet.error(str(error)) from None
                 self.notes.append(f"Line {sheet.line} is cut off, as by a crash, and is left out.")
+        if self._totals:
+            first, more = self._totals[0], len(self._totals) - 1
+            what = f"and {more} more are totals, and are" if more else "is a total, and is"
+            self.notes.append(f"Line {first} {what} left out.")
         self.notes += self._sizes.finish()
 
     def _read(self, row: list[str]) -> None:
         if len(row) != self._width:
+            if not row:
+                return
             self._even_out(row)
         is_alloc = _IS_ALLOC.get(row[self._op])
         if is_alloc is None and (is_alloc := self._read_op(row)) is None:
@@ -164,7 +171,7 @@ class _Parser:
         if self._sheet.is_filler(row):
             return None
         if tidy(row[0]).lower().removesuffix(":") in _TOTALS:
-            self.notes.append(f"Line {self._sheet.line} is a total, and is left out.")
+            self._totals.append(self._sheet.line)
             return None
         problem = f"the op {quoted(row[self._op])} is neither 'alloc' nor 'free'"
         if any(known.startswith(op) for known in _IS_ALLOC):

@@ -1,16 +1,20 @@
-"""Reading traces, however they were saved."""
+"""Reading traces, however they were saved or damaged."""
 
+import csv
 import gzip
 import io
+import re
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fuzzing import is_one_short_line, mutated
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pykernels.bench.errors import UsageError
+from pykernels.replay.player import play
 from pykernels.replay.trace import read_trace
 
 RECORDING = Path(__file__).parents[1] / "data" / "recording-v1.csv"
@@ -57,6 +61,7 @@ SAVED = {
     "upper case": PLAIN.upper(),
     "titles and gaps": "A run, with op, id and bytes\n,,\n\n" + PLAIN.replace("\n", "\n,,\n\n"),
     "comments": PLAIN.replace("free", "# one, two, three, four\nfree"),
+    "comments with quotes": PLAIN.replace("free,7,1536", '# a, "b\nfree,7,1536\n# c"'),
     "header repeated": PLAIN.replace("free", HEADER + "free"),
     "a total": PLAIN + "Total,,2003076\n",
     "empty cells at the end": HEADER + PLAIN.removeprefix(HEADER).replace("\n", ",,\n"),
@@ -137,7 +142,7 @@ def workbook():
     [
         ("", "empty"),
         (HEADER, "no allocations"),
-        ("alloc,1,8\n", "must begin with a header"),
+        ("alloc,1,8\n", "needs a header"),
         ("op,id,size\nalloc,1,8\n", "no 'bytes' column"),
         ("op,id,bytes,Bytes\nalloc,1,8,9\n", "more than one column named 'bytes'"),
         ("op,id,bytes,space\nalloc,1,8,disk\n", "line 2: the space 'disk'"),
@@ -186,3 +191,159 @@ def test_a_recording_cut_off_anywhere_loses_only_its_last_line(read, last):
 
 def test_a_size_that_may_be_cut_off_is_pointed_out(read):
     assert "Line 2 has no line end" in read(HEADER + "alloc,1,40").notes[0]
+
+
+COLUMNS = ["op", "id", "bytes", "note"]
+NOTES = ["", "a,b;c", 'a "b"', "two\nlines", "é"]
+FILLERS = ["\n", "# a note\n", '# one, "two\n', '# a; "b" c\n']
+SPELLINGS = [str, "{}.0".format, "{:_}".format, " {} ".format, '="{}"'.format]
+PIECES = st.sampled_from(
+    [*"019,;\"'#. \t\r\n\0-+=", "E+", "e999", "alloc", "free", "\ufeff", "\u0663", "9" * 30]
+)
+PLAIN_ROW = re.compile(r"(alloc|free),(\d+),(\d+)", re.ASCII)
+ANY_SIZE = st.integers(0, 2**56) | st.integers(0, 5000)
+
+
+@st.composite
+def histories(draw, sizes=ANY_SIZE):
+    """Rows of op, id and bytes, with ids that are used again."""
+    live, rows = {}, []
+    for name, size in draw(st.lists(st.tuples(st.integers(8, 12), sizes), min_size=1, max_size=9)):
+        if name in live:
+            rows.append(("free", name, live.pop(name)))
+        else:
+            rows.append(("alloc", name, live.setdefault(name, size)))
+    return rows
+
+
+def plain_text(rows):
+    return "op,id,bytes\n" + "".join(f"{op},{name},{size}\n" for op, name, size in rows)
+
+
+def expected_events(rows):
+    """Whether each row allocates, its slot and its size; None if the rows contradict each other."""
+    live, found, slots = {}, [], 0
+    for op, name, size in rows:
+        if (op == "alloc") == (name in live) or size > 2**56:
+            return None
+        if op == "alloc":
+            live[name] = slots, size
+            found.append((True, slots, size))
+            slots += 1
+        elif size in (0, live[name][1]):
+            found.append((False, *live.pop(name)))
+        else:
+            return None
+    return found or None
+
+
+def events_or_none(read, content):
+    try:
+        trace = read(content)
+    except UsageError as error:
+        assert "job.csv" in str(error) and is_one_short_line(error)
+        return None
+    found = events(trace)
+    assert found == expected_events([("alloc" if a else "free", *rest) for a, *rest in found])
+    assert sorted(set(trace.line.tolist())) == trace.line.tolist()
+    return found
+
+
+@given(histories(), st.data())
+def test_a_trace_saved_in_any_way_gives_its_events(read, rows, data):
+    def pick(options):
+        return data.draw(st.sampled_from(options))
+
+    columns, text = data.draw(st.permutations(COLUMNS)), io.StringIO()
+    quoting = pick([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    writer = csv.DictWriter(
+        text, columns, delimiter=pick(",;\t|"), quoting=quoting, lineterminator="\n"
+    )
+    text.write(pick(["", "A title\n", "sep=;\n"]))
+    writer.writeheader()
+    for op, name, size in rows:
+        cells = pick([op, op.upper()]), name, pick(SPELLINGS)(size), pick(NOTES)
+        writer.writerow(dict(zip(COLUMNS, cells, strict=True)))
+        text.write(pick(["", *FILLERS]))
+    content = text.getvalue().replace("\n", pick(["\n", "\r\n", "\r"]))
+    encoded = content.encode(pick(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]))
+    assert events(read(pick([bytes, gzip.compress])(encoded))) == expected_events(rows)
+
+
+@given(mutated(histories().map(plain_text), PIECES))
+def test_a_damaged_trace_is_refused_or_read_as_its_plain_rows_say(read, text):
+    found = events_or_none(read, text)
+    header, *lines = text.split("\n")
+    rows = [PLAIN_ROW.fullmatch(line) for line in lines[:-1]]
+    if header == "op,id,bytes" and all(rows) and text.endswith("\n"):
+        assert found == expected_events([(row[1], row[2], int(row[3])) for row in rows])
+
+
+@given(histories(), st.data())
+def test_a_damaged_gzip_file_is_refused_or_gives_the_same_events(read, rows, data):
+    packed = gzip.compress(plain_text(rows).encode(), mtime=0)
+    damaged = data.draw(mutated(st.just(packed), st.binary(max_size=3)))
+    assert events_or_none(read, damaged) in (None, expected_events(rows))
+
+
+@given(histories(), st.data())
+def test_a_trace_cut_off_anywhere_keeps_its_whole_lines_and_reports_a_wrong_one(read, rows, data):
+    text = plain_text(rows)
+    cut = text[: data.draw(st.integers(len(plain_text(rows[:1])), len(text)))]
+    trace, whole_rows = read(cut), cut.count("\n") - 1
+    found, expected = events(trace), expected_events(rows)
+    assert found[:whole_rows] == expected[:whole_rows]
+    assert found == expected[: len(found)] or trace.notes
+
+
+@given(histories(st.integers(0, 2**28) | st.integers(2**50, 2**56)))
+def test_a_replay_reaches_the_traces_peak_or_stops_at_a_size_that_no_machine_has(read, rows):
+    trace = read(plain_text(rows))
+    result = play(trace, gpu=None, limit=None, passes=1)
+    if result.failure is None:
+        assert result.peak_reserved >= trace.peak_live
+    else:
+        assert result.failure.nbytes == rows[result.failure.line - 2][2] >= 2**50
+
+
+LONGEST = 65_535
+START = "op,id,bytes,note\nalloc,1,8,"
+
+
+@pytest.mark.parametrize(
+    ("make", "most", "mention"),
+    [
+        (lambda n: START + "x" * (n - 10) + "\n", LONGEST, "65535 characters"),
+        (lambda n: START + '"' + "\n" * (n - 12) + '"\n', LONGEST, "line 2: .*65535 characters"),
+        (lambda n: "op,id,bytes" + "," * (n - 3) + "\nalloc,1,8\n", 16_384, "16384 columns"),
+        (lambda n: "\n" * (n - 1) + START + "\n", 100, "first 100 lines"),
+        (lambda n: f"op,id,bytes\nalloc,1,{n}\n", 2**56, "64 PiB"),
+    ],
+    ids=["line", "row of many lines", "columns", "lines to the header", "size"],
+)
+def test_a_trace_is_read_up_to_each_limit_and_refused_past_it(read, make, most, mention):
+    assert read(make(most)).slots == 1
+    with pytest.raises(UsageError, match=mention):
+        read(make(most + 1))
+
+
+@pytest.mark.parametrize("piece", [b"9", b",", b'"\n",'], ids=["line", "cells", "quoted lines"])
+def test_an_endless_row_is_refused_long_before_its_end(read, piece):
+    # Reading on would meet the damage at the end, and report that instead.
+    with pytest.raises(UsageError, match="65535 characters"):
+        read(gzip.compress(START.encode() + piece * 500_000) + b"no gzip")
+
+
+@pytest.mark.parametrize(
+    "cell", ["9" * 60_000, "1e" + "9" * 60_000, "9E+999", "1" + ",000" * 9000], ids=len
+)
+def test_a_huge_number_is_refused_with_the_limit(read, cell):
+    with pytest.raises(UsageError, match="64 PiB") as caught:
+        read(f"op;id;bytes\nalloc;1;{cell}\n")
+    assert is_one_short_line(caught.value)
+
+
+def test_any_number_of_totals_gives_one_note(read):
+    assert read(START + "\n" + "Total,,8\n" * 50).notes == (
+        "Line 3 and 49 more are totals, and are left out.",
+    )
