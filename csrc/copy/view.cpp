@@ -175,6 +175,12 @@ int64_t count_indices(const pk_view& rows) {
   if (rows.ndim != 1 || !visit_dtype(dtype, []<class T>(T) { return std::is_integral_v<T>; })) {
     fail(PK_ERROR_INVALID_VALUE, "The array of rows must have one dimension and an integer type.");
   }
+  // A gather keeps eight bytes for each row, so this many take 512 GiB.
+  constexpr long long kMostRows = 1LL << 36;
+  if (rows.shape[0] > kMostRows) {
+    fail(PK_ERROR_INVALID_VALUE, "A gather may have up to %lld rows, not %lld.", kMostRows,
+         static_cast<long long>(rows.shape[0]));
+  }
   return rows.shape[0];
 }
 
