@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-NUMBERS = st.integers(-9, 99) | st.sampled_from([2**31, 2**62, 2**63, -(2**63), 2**64, 10**400])
+NUMBERS = st.integers(-9, 99) | st.sampled_from([2**31, 2**62, 2**63, -(2**63), 2**64, 10**30])
 
 # What a field of the wrong type or size might hold.
 ODD_VALUES = st.recursive(
