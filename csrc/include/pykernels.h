@@ -133,14 +133,15 @@ typedef enum pk_pool_kind {
   PK_POOL_DRY = 2
 } pk_pool_kind;
 
-/* Sizes are in bytes, and hold for each device of the pool. All but `space` default to 0. */
+/* Sizes are in bytes, and hold for each device of the pool; `initial`, `limit` and `step` may be up
+ * to 2^56. All but `space` default to 0. */
 typedef struct pk_pool_options {
   size_t struct_size;
   int32_t space; /* a pk_space */
   int32_t kind;  /* a pk_pool_kind */
   /* For PK_DEVICE; none means the current device. With several, a block comes from the device of
    * its stream (a default stream: the current device, if listed, else the first), and those that
-   * can reach each other's memory may use each other's blocks. */
+   * can reach each other's memory may use each other's blocks. Up to 64. */
   const int32_t* devices;
   int32_t device_count;
   int32_t no_growth; /* nonzero: `initial`, rounded up to whole pages, is the limit */
@@ -170,7 +171,8 @@ pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out);
 pk_status pk_pool_set_options(pk_pool* pool, const pk_pool_options* options);
 
 /* Reads "4096", "1.5 GiB", "2 GB" (10^9), "64k" (2^10) or "80%". A percentage is of the device's
- * memory for PK_DEVICE, and of the host's otherwise. */
+ * memory for PK_DEVICE, and of the host's otherwise. The text may have up to 256 bytes, and the
+ * size may be up to 2^56. */
 pk_status pk_parse_size(const char* text, pk_space space, int device, uint64_t* out);
 
 /* The handle lives as long as the process. `device` matters only for PK_DEVICE. The first call
@@ -270,7 +272,8 @@ void pk_release(pk_block* block);
 pk_status pk_lock(const void* pointer);
 pk_status pk_unlock(const void* pointer);
 
-/* Names the block around `pointer` for pk_list_blocks. The text is copied; NULL removes it. */
+/* Names the block around `pointer` for pk_list_blocks. The text is copied; NULL removes it. One of
+ * more than PK_MAX_TAG_BYTES is an error. */
 #define PK_MAX_TAG_BYTES 1024
 pk_status pk_set_tag(const void* pointer, const char* tag);
 
@@ -291,7 +294,7 @@ pk_status pk_get_pointer_info(const void* pointer, pk_pointer_info* out);
 pk_status pk_alloc_shareable(pk_space space, int device, size_t bytes, pk_stream stream,
                              void** out);
 
-/* Plain bytes, to send by any means. They keep nothing alive. */
+/* Plain bytes, to send by any means. They keep nothing alive, and are refused if any changes. */
 typedef struct pk_share_handle {
   uint8_t bytes[64];
 } pk_share_handle;
@@ -452,7 +455,8 @@ pk_status pk_copy(const pk_view* dst, const pk_view* src, pk_stream stream, pk_t
 
 /* pk_copy for `count` pairs at once, in no order. Small pieces cross the link packed together.
  * A destination that shares a byte with a source, or with another destination, is an error. In
- * each array, views lie the first one's struct_size apart. */
+ * each array, views lie the first one's struct_size apart. A `count` above PK_MAX_BATCH is an
+ * error. */
 #define PK_MAX_BATCH 16777216
 pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, pk_stream stream,
                        pk_transfer** out);
@@ -460,7 +464,8 @@ pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, p
 /* dst[i] = src[rows[i]] along the first dimension, and otherwise as pk_copy. `rows` has one
  * dimension and an integer type; a negative index counts from the end. The host checks every index
  * before anything is written, so under capture `rows` must be in pageable memory, and a replay
- * uses the indices of that moment. */
+ * uses the indices of that moment. There may be up to 2^36, and each takes 8 bytes of host memory.
+ */
 pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_view* rows, pk_stream stream,
                     pk_transfer** out);
 
