@@ -7,6 +7,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "base/error.h"
 #include "base/settings.h"
+#include "base/text.h"
 
 namespace pk {
 namespace {
@@ -27,8 +28,8 @@ Backend& choose(const std::string& name) {
     }
   }
   if (Backend* test = test_backend != nullptr ? test_backend(name) : nullptr) return *test;
-  fail(PK_ERROR_INVALID_VALUE, "PYKERNELS_BACKEND is \"%.64s\", but must be auto, cuda or cpu.",
-       name.c_str());
+  fail(PK_ERROR_INVALID_VALUE, "PYKERNELS_BACKEND is %s, but must be auto, cuda or cpu.",
+       quote(name).c_str());
 }
 
 }  // namespace

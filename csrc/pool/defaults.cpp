@@ -1,14 +1,13 @@
 #include "pool/defaults.h"
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
 
 #include "base/error.h"
 #include "base/host_memory.h"
 #include "base/settings.h"
 #include "base/sizes.h"
+#include "base/text.h"
 #include "pool/streams.h"
 
 namespace pk {
@@ -25,15 +24,15 @@ std::atomic<pk_pool*>& default_slot(pk_space space, int device) {
 pk_pool_kind kind_from_settings() {
   const std::string name = word_setting("PYKERNELS_POOL").value_or("caching");
   if (name != "caching" && name != "direct") {
-    fail(PK_ERROR_INVALID_VALUE, "PYKERNELS_POOL is \"%.64s\", but must be caching or direct.",
-         name.c_str());
+    fail(PK_ERROR_INVALID_VALUE, "PYKERNELS_POOL is %s, but must be caching or direct.",
+         quote(name).c_str());
   }
   return name == "direct" ? PK_POOL_DIRECT : PK_POOL_CACHING;
 }
 
 pk_pool& pool_from_settings(pk_space space, int32_t device) {
-  std::string prefix = std::string("PYKERNELS_") + space_name(space);
-  std::ranges::transform(prefix, prefix.begin(), [](unsigned char c) { return std::toupper(c); });
+  const char* place = space == PK_DEVICE ? "DEVICE" : (space == PK_PINNED ? "PINNED" : "PAGEABLE");
+  const std::string prefix = std::string("PYKERNELS_") + place;
   const auto size = [&](const std::string& name) -> size_t {
     const auto text = setting(name.c_str());
     return text ? parse_pool_size(text->c_str(), name.c_str(), space, device) : 0;

@@ -115,7 +115,7 @@ TEST(a_variable_that_was_refused_leaves_nothing_behind) {
         // The first good value would be final, and none has this character.
         std::string text = mutated_text(mutator, good);
         CHECK_INVALID(use_with(text.insert(mutator.below(text.size() + 1), "?")));
-        CHECK(last_error_mentions(name));
+        CHECK(last_error_mentions(name) && is_one_sentence(pk_last_error()));
       });
       CHECK_INVALID(use_with(good + std::string(4097 - good.size(), ' ')));
       CHECK(last_error_mentions(name) && last_error_mentions("4096"));
