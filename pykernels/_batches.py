@@ -1,14 +1,16 @@
 """Many copies in one call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
 from . import _native
+from ._cffi import lib
 from ._copy import End, convertible, prepare
 from ._dtypes import Dtype, can_cast, library_converts
-from ._errors import InvalidTypeError
+from ._errors import InvalidTypeError, InvalidValueError
 from ._stream_like import StreamLike
 
 if TYPE_CHECKING:
@@ -42,13 +44,23 @@ def allocate_for(
     return buffers
 
 
+def check_length(count: int) -> None:
+    if count > lib.PK_MAX_BATCH:
+        raise InvalidValueError(f"A batch may have up to {lib.PK_MAX_BATCH} arrays.")
+
+
 def _as_list(arrays: Iterable[object], name: str) -> list[object]:
     try:
         iter(arrays)
     except TypeError:
         kind = type(arrays).__name__
         raise InvalidTypeError(f"`{name}` must be a sequence of arrays, not a {kind}.") from None
-    return list(arrays)
+    if isinstance(arrays, Sized):
+        check_length(len(arrays))
+        return list(arrays)
+    listed = list(islice(arrays, lib.PK_MAX_BATCH + 1))
+    check_length(len(listed))
+    return listed
 
 
 def _needs_no_check(source: Dtype, target: Dtype) -> bool:

@@ -2,17 +2,19 @@
 
 import operator
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Self, SupportsIndex, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _copy, _export, _layout, _native, _pickling, _sharing
-from ._cffi import ffi
+from ._cffi import ffi, lib
 from ._dtypes import DTYPE_NAMES, as_dtype, domain_of
 from ._enums import SPACE_NAMES, MathDomain, MemorySpace
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
 from ._runtime import pointer_info
+from ._sizes import check_dimensions
 from ._stream_like import LEGACY_STREAM, StreamLike
 from ._typing import Shape
 
@@ -100,7 +102,8 @@ class MemoryBuffer(_native.Buffer):
         """Return a view of another shape, in which one extent may be -1. It never copies."""
         with our_errors():
             extents = shape if isinstance(shape, Iterable) and not more else (shape, *more)
-            wanted = tuple(map(operator.index, extents))  # type: ignore[arg-type]
+            wanted = tuple(map(operator.index, islice(extents, lib.PK_MAX_DIMS + 1)))  # type: ignore[arg-type]
+        check_dimensions(len(wanted))
         wanted = _layout.complete_shape(wanted, self.size)
         strides = _layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, wanted)
         return self._view(0, wanted, strides, self.dtype)

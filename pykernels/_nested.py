@@ -7,11 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _native
+from ._batches import check_length
 from ._copy import End, as_end
 from ._errors import InvalidValueError
 from ._stream_like import StreamLike
 
 CONTAINERS = (list, tuple, dict)
+# A list of numbers may be as deep as an array has dimensions. Each level takes two Python frames.
+_MAX_DEPTH = 100
 
 Rebuild: TypeAlias = Callable[[Sequence[object]], Any]
 
@@ -23,13 +26,13 @@ _NO_ARRAYS = (bytes, np.generic, type)
 def take_apart(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
     """Return the arrays in `tree`, and a function that makes the same tree around others."""
     arrays: list[End] = []
-    try:
-        return arrays, _visit(tree, arrays, stream)
-    except RecursionError:
-        raise InvalidValueError("The container holds itself, or is nested too deeply.") from None
+    rebuild = _visit(tree, arrays, stream, ())
+    check_length(len(arrays))
+    return arrays, rebuild
 
 
-def _visit(node: object, arrays: list[End], stream: StreamLike) -> Rebuild:
+def _visit(node: object, arrays: list[End], stream: StreamLike, path: tuple[int, ...]) -> Rebuild:
+    """`path` has the ids of the containers around `node`."""
     start = len(arrays)
     if not isinstance(node, CONTAINERS):
         skip = type(node) in _SCALARS or isinstance(node, _NO_ARRAYS)
@@ -38,6 +41,11 @@ def _visit(node: object, arrays: list[End], stream: StreamLike) -> Rebuild:
             return lambda _: node
         arrays.append(array)
         return lambda new: new[start]
+    if id(node) in path:
+        raise InvalidValueError("The container holds itself.")
+    if len(path) == _MAX_DEPTH:
+        raise InvalidValueError(f"Containers may be nested up to {_MAX_DEPTH} deep.")
+    check_length(start)
     items = tuple(node.values() if isinstance(node, dict) else node)
     # Long containers are nearly always of one kind, and must not cost a Python call an item.
     if _native.all_plain(items):
@@ -46,7 +54,8 @@ def _visit(node: object, arrays: list[End], stream: StreamLike) -> Rebuild:
         return lambda new: _like(node, new[start:stop])
     if _SCALARS.issuperset(map(type, items)):
         return lambda _: _like(node, items)
-    parts = [_visit(item, arrays, stream) for item in items]
+    path = (*path, id(node))
+    parts = [_visit(item, arrays, stream, path) for item in items]
     return lambda new: _like(node, [part(new) for part in parts])
 
 

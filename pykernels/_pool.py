@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
 
 from . import _native
@@ -17,6 +18,7 @@ from ._typing import Space
 Kind: TypeAlias = Literal["caching", "direct"]
 
 _KIND_NAMES: dict[int, Kind] = {lib.PK_POOL_CACHING: "caching", lib.PK_POOL_DIRECT: "direct"}
+_MOST_DEVICES = 64  # as in the library, which refuses one more
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -243,7 +245,7 @@ def _parse_devices(device: int | Iterable[int] | None) -> tuple[int, ...]:
         return ()
     several = isinstance(device, Iterable) and not isinstance(device, str)
     listed: Any = device if several else [device]
-    devices = tuple(map(_native.device_number, listed))
+    devices = tuple(map(_native.device_number, islice(listed, _MOST_DEVICES + 1)))
     if not devices or min(devices) < 0:
         raise InvalidValueError(f"A list of devices has one number or more, unlike {device!r}.")
     return devices

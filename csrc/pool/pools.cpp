@@ -20,7 +20,8 @@ constinit std::atomic<size_t> to_sweep{0};
 
 void require_size(uint64_t value, const char* name) {
   if (value > kMaxBytes) {
-    fail(PK_ERROR_INVALID_VALUE, "The pool's %s, %s, is more than any machine has.", name,
+    fail(PK_ERROR_INVALID_VALUE,
+         "The pool's %s, %s, is more than any machine has: the most is 64 PiB.", name,
          describe_bytes(value).c_str());
   }
 }
@@ -59,8 +60,8 @@ std::vector<int32_t> checked_devices(const pk_pool_options& options) {
   if (options.space != PK_DEVICE) return {};
   if (options.device_count == 0) return {find_context(-1).device()};
   if (options.device_count < 0 || options.device_count > kMaxDevices || !options.devices) {
-    fail(PK_ERROR_INVALID_VALUE, "The pool's device list is null, or cannot have %d entries.",
-         options.device_count);
+    fail(PK_ERROR_INVALID_VALUE,
+         "The pool's device list must not be null, and may have up to %d entries.", kMaxDevices);
   }
   std::vector<int32_t> devices;
   for (int i = 0; i < options.device_count; ++i) {

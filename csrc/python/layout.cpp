@@ -36,18 +36,25 @@ bool parse_extent(PyObject* item, PyObject* shape, int64_t& extent) {
   return fail(imports.value_error, "The shape %R has a negative or oversized extent.", shape);
 }
 
+bool check_dimensions(Py_ssize_t count) {
+  return count <= PK_MAX_DIMS ||
+         fail(imports.value_error, "An array has at most %d dimensions, not %zd.", PK_MAX_DIMS,
+              count);
+}
+
 bool parse_extents(PyObject* spec, Layout& layout) {
   if (PyLong_CheckExact(spec) || !PySequence_Check(spec)) {
     layout.ndim = 1;
     return parse_extent(spec, spec, layout.shape[0]);
   }
+  // A long array, passed in place of its shape, is refused without being copied.
+  const Py_ssize_t stated = PySequence_Size(spec);
+  if (stated < 0) PyErr_Clear();
+  if (!check_dimensions(stated)) return false;
   const Ref items(PySequence_Tuple(spec));
   if (!items) return false;
   const Py_ssize_t count = PyTuple_Size(items.get());
-  if (count > PK_MAX_DIMS) {
-    return fail(imports.value_error, "An array has at most %d dimensions, not %zd.", PK_MAX_DIMS,
-                count);
-  }
+  if (!check_dimensions(count)) return false;
   layout.ndim = static_cast<int>(count);
   for (int i = 0; i < layout.ndim; ++i) {
     if (!parse_extent(PyTuple_GetItem(items.get(), i), spec, layout.shape[i])) return false;
