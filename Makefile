@@ -1,4 +1,6 @@
 # make test    the C++ and Python tests; ARGS goes to pytest, and BACKENDS="cpu sim cuda" chooses
+# make soak    the random test, for DURATION seconds on each backend; SANITIZE may be asan or tsan
+# make mutants removes each stream wait in turn, to see that a test notices; ARGS goes to the tool
 # make bench   the copy benchmark; ARGS goes to `pykernels bench`
 # make         only builds the package, and installs it in the local venv
 # make ptx     compiles the kernels again, after a change in csrc/kernels
@@ -8,6 +10,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/release
+DURATION ?= 120
 
 # -P keeps the checkout's pykernels/ from shadowing the installed package.
 python := $(VENV)/bin/python -P
@@ -23,28 +26,45 @@ define install
 @mv $@.new $@
 endef
 
-.PHONY: all test bench ptx abi clean venv
+# Runs a command on each of BACKENDS, or else on cpu, sim and any GPU. A failure stops no other.
+define on_each_backend
+@set -e; failed=; status=0; backends='$(BACKENDS)'; \
+if [ -z "$$backends" ]; then \
+  found=$$(PYKERNELS_BACKEND=auto $(python) -c 'import pykernels; print(pykernels.backend())'); \
+  backends="cpu sim $${found#cpu}"; \
+fi; \
+for backend in $$backends; do ( \
+  echo "==== Testing on $$backend"; \
+  export PYKERNELS_BACKEND=$$backend; \
+  if [ $$backend = sim ]; then \
+    export LD_LIBRARY_PATH="$(abspath $(BUILD))/sim$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"; \
+  fi; \
+  $(1) \
+) || failed="$$failed $$backend"; done; \
+if [ -n "$$failed" ]; then echo "Tests failed on:$$failed" >&2; exit 1; fi
+endef
+
+.PHONY: all test soak mutants bench ptx abi clean venv
 .NOTPARALLEL:
 
 all: $(BUILD)/package.stamp
 
 test: needs := cuda interop plot test
 test: $(BUILD)/tests.stamp
-	@set -e; failed=; status=0; backends='$(BACKENDS)'; \
-	if [ -z "$$backends" ]; then \
-	  found=$$(PYKERNELS_BACKEND=auto $(python) -c 'import pykernels; print(pykernels.backend())'); \
-	  backends="cpu sim $${found#cpu}"; \
-	fi; \
-	for backend in $$backends; do ( \
-	  echo "==== Testing on $$backend"; \
-	  export PYKERNELS_BACKEND=$$backend; \
-	  if [ $$backend = sim ]; then \
-	    export LD_LIBRARY_PATH="$(abspath $(BUILD))/sim$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}"; \
-	  fi; \
-	  $(BUILD)/pk_tests || status=1; \
-	  $(python) -m pytest -q $(ARGS) && exit $$status \
-	) || failed="$$failed $$backend"; done; \
-	if [ -n "$$failed" ]; then echo "Tests failed on:$$failed" >&2; exit 1; fi
+	$(call on_each_backend,$(BUILD)/pk_tests || status=1; $(python) -m pytest -q $(ARGS) && exit $$status)
+
+soak: export PK_TEST_SECONDS = $(DURATION)
+ifdef SANITIZE
+soak:
+	@TESTS=model. BACKENDS='$(BACKENDS)' VENV='$(VENV)' PYTHON='$(PYTHON)' .ci/run $(SANITIZE)
+else
+soak: $(BUILD)/tests.stamp
+	$(call on_each_backend,$(BUILD)/pk_tests model.)
+endif
+
+mutants: needs := test
+mutants: venv
+	@PATH="$(abspath $(VENV))/bin:$$PATH" $(python) tools/mutate_waits.py $(ARGS)
 
 bench: needs := cuda plot
 bench: $(BUILD)/package.stamp
