@@ -3,7 +3,7 @@
 namespace pk::test::model {
 
 Mix Actor::random_mix(World& world, const Scale& scale, Random& random) {
-  Mix mix{{}, {}, scale};
+  Mix mix{{}, {}, world.streams, scale};
   const auto add = [&](void (Actor::*action)(), size_t weight) {
     mix.actions.insert(mix.actions.end(), weight, action);
   };
@@ -40,6 +40,8 @@ Mix Actor::random_mix(World& world, const Scale& scale, Random& random) {
     mix.sources.push_back(source_in(random.pick(world.pools)));
     mix.sources.push_back(random.take(all));
   }
+  // One stream gets most of the work.
+  if (!random.one_in(3)) mix.streams.resize(4 * world.streams.size(), random.pick(world.streams));
   return mix;
 }
 
@@ -86,7 +88,7 @@ void Actor::finish() {
   for (const int device : world_.devices) check_log(device);
 }
 
-void Actor::wait_for_stream() { CHECK_OK(pk_stream_synchronize(random_.pick(world_.streams))); }
+void Actor::wait_for_stream() { CHECK_OK(pk_stream_synchronize(random_.pick(mix_.streams))); }
 
 void Actor::trim() {
   CHECK_OK(pk_pool_trim(random_.one_in(4) ? pool_of(random_.pick(kEverySpace))

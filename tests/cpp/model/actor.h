@@ -23,10 +23,12 @@ struct Scale {
 };
 
 // What all threads draw from in one round. Each round leaves much out, since with every kind of
-// wait in play little work would stay queued, and with every pool few addresses would be reused.
+// wait in play little work would stay queued, and with every pool and stream few addresses would be
+// reused at once.
 struct Mix {
   std::vector<void (Actor::*)()> actions;
   std::vector<Source> sources;
+  std::vector<pk_stream> streams;
   Scale scale;
 };
 

@@ -46,7 +46,7 @@ bool Actor::can_name(pk_stream stream, const Block& block) const {
 
 pk_stream Actor::any_stream() {
   if (random_.one_in(4)) return random_.one_of<pk_stream>({nullptr, kPerThread, PK_STREAM_ANY});
-  return random_.pick(world_.streams);
+  return random_.pick(mix_.streams);
 }
 
 // Most often the stream that the first block is in already.
@@ -54,7 +54,7 @@ pk_stream Actor::stream_for(const std::vector<Block*>& blocks) {
   pk_stream stream = blocks.front()->stream;
   if (stream == PK_STREAM_ANY || random_.one_in(3)) stream = any_stream();
   const auto named = [&](const Block* block) { return can_name(stream, *block); };
-  return std::ranges::all_of(blocks, named) ? stream : random_.pick(world_.streams);
+  return std::ranges::all_of(blocks, named) ? stream : random_.pick(mix_.streams);
 }
 
 // Moves the end of the block's chain to `stream`, in one of the ways that are open.
@@ -153,6 +153,7 @@ void Actor::start(pk_stream stream) {
     block.tag = "thread " + show(index_) + ", " + describe(block);
     CHECK_OK(pk_set_tag(block.data, block.tag.c_str()));
   }
+  if (block.origin != Origin::foreign && random_.one_in(10)) return free(block);  // never used
   fill(block, stream_for({&block}));
   live_.push_back(std::move(block));
 }
@@ -218,7 +219,7 @@ void Actor::hold() {
 
 // The next owner has other default streams.
 void Actor::pass_on(Block block) {
-  if (is_default(block.stream)) order(block, random_.pick(world_.streams));
+  if (is_default(block.stream)) order(block, random_.pick(mix_.streams));
   if (is_default(block.home)) block.home = PK_STREAM_ANY;
   world_.totals.add(Totals::hand_overs);
   const std::lock_guard lock(world_.mutex);

@@ -78,6 +78,10 @@ class AnyStream {
 };
 
 class World {
+  // These go last, as blocks that a failure leaves may be recorded on them.
+  std::deque<AnyStream> own_streams_;
+  std::deque<ForeignStream> blocking_streams_;
+
  public:
   explicit World(Totals& run_totals);
   ~World();
@@ -106,8 +110,6 @@ class World {
   void audit_limit(ModelPool& pool, int device) const;
   void audit_trim(const ModelPool& pool) const;
 
-  std::deque<AnyStream> own_streams_;
-  std::deque<ForeignStream> blocking_streams_;
   std::vector<uint8_t*> ballast_;  // by device
   size_t blocks_elsewhere_;        // in the process, before this world
 };
