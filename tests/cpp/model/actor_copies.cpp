@@ -238,9 +238,12 @@ void Actor::copy_pieces(const std::vector<Piece>& pieces, bool async) {
   const auto pageable = [](const Block* block) { return block->space == PK_PAGEABLE || on_cpu(); };
   const bool in_background = async && std::ranges::any_of(blocks, pageable);
   for (Block* block : blocks) {
-    note_work(*block, stream, !in_background || block->known);
-    block->in_background |= in_background;
-    if (!in_background && handle != nullptr) block->transfer = transfer;
+    if (in_background) {
+      block->in_background = true;  // the copy follows the chain, but its stream need not
+    } else {
+      note_work(*block, stream, true);
+      if (handle != nullptr) block->transfer = transfer;
+    }
   }
   if (in_background) world_.totals.add(Totals::background_copies);
   if (in_background && handle != nullptr) background_.push_back(std::move(transfer));
