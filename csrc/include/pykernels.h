@@ -259,7 +259,8 @@ pk_status pk_record_stream(void* pointer, pk_stream stream);
  * and what is now in its recorded streams, and in its home stream if that is the legacy one, ours
  * or registered. On foreign memory it is our copies that touch these `bytes` and gave a transfer.
  * With PK_STREAM_ANY the host waits instead. Whatever the stream and the memory, the host first
- * waits for background copies that touch these `bytes`. */
+ * waits for background copies that touch these `bytes`. A device block that was lost in a reset or
+ * a fork gives that error. */
 pk_status pk_follow(const void* pointer, size_t bytes, pk_stream stream);
 
 /* A hold keeps the block around `pointer` valid even past its pk_free. pk_release never waits,
@@ -363,6 +364,7 @@ pk_status pk_workspace_leave(pk_workspace* workspace);
  * request on a capturing stream always spills, as does a pk_alloc for another device. */
 pk_status pk_workspace_alloc(pk_workspace* workspace, pk_space space, size_t bytes,
                              pk_stream stream, void** out);
+/* The same, with the outcomes of pk_try_alloc. It never spills. */
 pk_status pk_workspace_try_alloc(pk_workspace* workspace, pk_space space, size_t bytes,
                                  pk_stream stream, void** out);
 
