@@ -155,6 +155,23 @@ TEST(a_block_freed_by_one_thread_serves_another_on_the_same_stream) {
   CHECK(pool.allocate(kPage, stream) == block);
 }
 
+TEST(a_block_freed_unused_on_another_stream_still_awaits_its_earlier_owners_work) {
+  const OwnStream home;
+  const OwnStream other;
+  for_each_size([&](const OwnPool& pool, size_t bytes) {
+    uint8_t* block = pool.allocate(bytes, home);
+    {
+      const Stall stall(home);
+      queue_fill(block, kSmall, home);
+      CHECK_OK(pk_free(block, home));
+      CHECK(pool.allocate(bytes, home) == block);
+      CHECK_OK(pk_free(block, other));
+      CHECK(!comes_back(pool, block, bytes, other));
+    }
+    CHECK(comes_back(pool, block, bytes, other));
+  });
+}
+
 TEST(a_merged_hole_keeps_the_pending_work_of_both_its_parts) {
   const OwnStream first;
   const OwnStream second;

@@ -184,6 +184,20 @@ def test_synchronizing_and_freeing_wait_for_the_whole_device(call, machine):
     assert call == "_Free" or lib._Free(buffer) == 0
 
 
+@pytest.mark.parametrize("allocate", ["_Alloc", "_AllocHost"])
+def test_frees_wait_for_kernels_and_graphs_between_idle_times(allocate, machine):
+    streams, buffer = [machine.stream() for _ in range(8)], struct(0, SMALL)
+    for stream in streams[::2]:
+        with machine.capture(stream):
+            machine.delay(stream)
+    for index, stream in enumerate(streams):
+        assert getattr(lib, allocate)(buffer) == lib._Free(buffer) == 0
+        assert getattr(lib, allocate)(buffer) == 0
+        (machine.delay if index % 2 else machine.replay)(stream)
+        assert lib._Free(buffer) == 0
+        assert int(machine.runtime.cudaStreamQuery(stream)[0]) == 0
+
+
 def test_the_current_device_is_the_runtimes(runtime):
     number = ffi.new("int*")
     assert lib._GetDeviceCount(number) == 0
