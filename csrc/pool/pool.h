@@ -129,7 +129,7 @@ class Pool {
   bool plan_move(Move& move, size_t size, Lane* own, bool with_slack);
   void map_pages(Move& move);
   void* grow_pages(Arena& arena, size_t size, const Request* request, bool with_slack);
-  void* grow_segment(Arena& arena, size_t size, const Request* request);
+  void* grow_segment(Arena& arena, size_t size, const Request* request, bool with_slack);
   void unmap_vacated(Arena& arena);
   void release_pages(Arena& arena, size_t& wanted);
   void drop_finished_arenas();

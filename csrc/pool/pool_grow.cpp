@@ -30,7 +30,7 @@ size_t pinned_segment_bytes(size_t size, size_t reserved, size_t room) {
   // Rounding this much up wastes 3%, and one survivor keeps all of it.
   constexpr size_t kMostSpare = 64 * MiB;
   const size_t least = round_up(size, kHugePage);
-  if (least % size <= least / 100 * kSlackPercent) return least;
+  if (size < kLargeBlock || least % size <= least / 100 * kSlackPercent) return least;
   const size_t spare = std::min(reserved / kReservedPerSpare, kMostSpare);
   const size_t shared = round_up(size + spare / size * size, kHugePage);
   return shared <= room ? shared : least;
@@ -280,12 +280,13 @@ bool Pool::forget(uintptr_t address) {
   return true;
 }
 
-void* Pool::grow_segment(Arena& arena, size_t size, const Request* request) {
+void* Pool::grow_segment(Arena& arena, size_t size, const Request* request, bool with_slack) {
   size_t segment = direct() ? size : round_up(size, kHugePage);
   {
     const Guard guard(lock_);
     if (segment > room()) return nullptr;
-    if (space() == PK_PINNED && !direct()) segment = pinned_segment_bytes(size, reserved_, room());
+    if (with_slack && space() == PK_PINNED && !direct())
+      segment = pinned_segment_bytes(size, reserved_, room());
   }
   // Memory at the address of a block that was lost in a reset is set aside until there is other.
   const auto undo = [&](void* base) { free_segment(setup_, arena.context, base, segment); };
@@ -325,7 +326,7 @@ void* Pool::grow(size_t bytes, const Request* request, bool with_slack) {
   if (over_limit()) return nullptr;
   const size_t lacking = size - std::min(size, reserved_ - used_);
   guard.unlock();
-  if (arena.pages == nullptr) return grow_segment(arena, size, request);
+  if (arena.pages == nullptr) return grow_segment(arena, size, request, with_slack);
   if (lacking >= kCheckedFrom && lacking > arena.pages->available()) {
     fail(PK_ERROR_OUT_OF_MEMORY, "There is not that much memory free.");
   }

@@ -95,6 +95,13 @@ TEST(trim_gives_host_memory_back_to_the_system) {
   });
 }
 
+TEST(a_small_pinned_block_takes_no_room_that_a_large_one_needs) {
+  const OwnPool pool({.space = PK_PINNED, .limit = 64 * kMiB});
+  pool.allocate(32 * kMiB);
+  pool.allocate(600 * kKiB);
+  CHECK_OK(allocation_status(pool, 30 * kMiB, nullptr));
+}
+
 TEST(memory_for_pinning_is_aligned_whole_and_shared_with_a_child) {
   for (const size_t bytes : {size_t{1}, kHugePage, 5 * kHugePage + 4097}) {
     std::byte* memory = map_host(bytes, Sharing::shared);
