@@ -72,7 +72,7 @@ TEST(a_dead_device_wakes_those_who_wait_for_a_chain_of_background_copies) {
 TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
   need_sim();
   in_fresh_process({kFourThreads}, [] {
-    constexpr size_t kEverySlot = 16 * kMiB;
+    constexpr size_t kEverySlot = kSlotCount * kSlotBytes;
     constexpr size_t kLatecomers = 3;
     uint8_t* device = allocate(PK_DEVICE, kEverySlot);
     const auto download = [&](size_t bytes) {
