@@ -52,7 +52,7 @@ constexpr size_t kPagesAtOnce = 4;
 }
 
 // Asked once, since a virtual machine traps the question.
-const bool kCanDemote = [] {
+const bool kCanDemote = []() noexcept {
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) != 0 &&

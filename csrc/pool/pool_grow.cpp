@@ -30,7 +30,7 @@ size_t pinned_segment_bytes(size_t size, size_t reserved, size_t room) {
   // Rounding this much up wastes 3%, and one survivor keeps all of it.
   constexpr size_t kMostSpare = 64 * MiB;
   const size_t least = round_up(size, kHugePage);
-  if (size < kLargeBlock || least % size <= least / 100 * kSlackPercent) return least;
+  if (least % size <= least / 100 * kSlackPercent) return least;
   const size_t spare = std::min(reserved / kReservedPerSpare, kMostSpare);
   const size_t shared = round_up(size + spare / size * size, kHugePage);
   return shared <= room ? shared : least;
@@ -285,8 +285,11 @@ void* Pool::grow_segment(Arena& arena, size_t size, const Request* request, bool
   {
     const Guard guard(lock_);
     if (segment > room()) return nullptr;
-    if (with_slack && space() == PK_PINNED && !direct())
-      segment = pinned_segment_bytes(size, reserved_, room());
+    if (with_slack && space() == PK_PINNED && !direct()) {
+      // Large blocks cannot use room among small ones, so that goes by the small ones alone.
+      const size_t held = arena.home == kSmall ? arena.extents.size() * kHugePage : reserved_;
+      segment = pinned_segment_bytes(size, held, room());
+    }
   }
   // Memory at the address of a block that was lost in a reset is set aside until there is other.
   const auto undo = [&](void* base) { free_segment(setup_, arena.context, base, segment); };
