@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdlib>
+#include <ext/malloc_allocator.h>
 #include <map>
 #include <memory>
 #include <span>
@@ -38,7 +39,10 @@ class Backing {
 
   size_t bytes_;
   std::byte* shared_ = nullptr;
-  std::map<size_t, std::unique_ptr<std::byte, Free>> chunks_;  // by offset
+  using Chunk = std::unique_ptr<std::byte, Free>;
+  // From malloc, as the chunks are, or the fault sweep would take first writes for leaks.
+  using Allocator = __gnu_cxx::malloc_allocator<std::pair<const size_t, Chunk>>;
+  std::map<size_t, Chunk, std::less<>, Allocator> chunks_;  // by offset
 };
 
 }  // namespace pk::sim
