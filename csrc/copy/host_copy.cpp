@@ -19,6 +19,7 @@ constexpr size_t kSmallPiece = 128 * KiB;
 #if defined(__x86_64__)
 
 // Reading four pages at once keeps four hardware prefetchers busy: 10% faster than one on a Xeon.
+// On an EPYC it is four times as slow, if both ends have about the same offset in their pages.
 constexpr size_t kPage = 4 * KiB;
 constexpr size_t kPagesAtOnce = 4;
 
@@ -32,7 +33,8 @@ constexpr size_t kPagesAtOnce = 4;
 [[gnu::target("avx")]] void stream_bytes(std::byte* dst, const std::byte* src, size_t bytes) {
   size_t done = std::min(bytes, round_up(address_of(dst), kCacheLine) - address_of(dst));
   std::memcpy(dst, src, done);
-  for (; bytes - done >= kPagesAtOnce * kPage; done += kPagesAtOnce * kPage) {
+  const bool interleaves = __builtin_cpu_is("intel") != 0;
+  for (; interleaves && bytes - done >= kPagesAtOnce * kPage; done += kPagesAtOnce * kPage) {
     for (size_t line = 0; line < kPage; line += 2 * kCacheLine) {
       for (size_t at = done + line; at < done + kPagesAtOnce * kPage; at += kPage) {
         __builtin_prefetch(pointer_to(address_of(src) + at + 4 * kCacheLine));
