@@ -53,13 +53,15 @@ constexpr size_t kPagesAtOnce = 4;
   for (size_t at = 0; at < bytes; at += kCacheLine) _cldemote(begin + at);
 }
 
-// Asked once, since a virtual machine traps the question.
-const bool kCanDemote = []() noexcept {
+bool has_cldemote() noexcept {
   unsigned unused = 0;
   unsigned features = 0;
   return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) != 0 &&
          (features & bit_CLDEMOTE) != 0;
-}();
+}
+
+// Asked once, since a virtual machine traps the question.
+const bool kCanDemote = has_cldemote();
 
 #else
 
