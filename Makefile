@@ -64,7 +64,7 @@ endif
 
 mutants: needs := test
 mutants: venv
-	@PATH="$(abspath $(VENV))/bin:$$PATH" $(python) tools/mutate_waits.py $(ARGS)
+	@PATH="$(abspath $(VENV))/bin:$$PATH" $(VENV)/bin/python tools/mutate_waits.py $(ARGS)
 
 bench: needs := cuda plot
 bench: $(BUILD)/package.stamp
