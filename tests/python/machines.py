@@ -239,6 +239,18 @@ def returns_only_after_drain(machine, call):
     return result.result()
 
 
+def copy_behind_a_stall(machine, dst, src, stream):
+    """Check that an asynchronous copy returns while its stream is stalled, and ends afterwards."""
+    pk.copy_async(dst, src, stream=stream).wait()  # a first copy may set up, or load the kernels
+    dst.fill(0)
+    pk.synchronize()
+    machine.stall(stream.handle)
+    transfer = pk.copy_async(dst, src, stream=stream)
+    assert not transfer.done()
+    machine.drain()
+    assert eventually(transfer.done)
+
+
 def eventually(condition):
     """Say whether something that another thread brings about comes true."""
     deadline = time.monotonic() + PATIENCE_SECONDS

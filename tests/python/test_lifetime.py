@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from machines import eventually, is_live, ok
+from machines import copy_behind_a_stall, is_live, ok
 
 import pykernels as pk
 from pykernels import ffi, lib
@@ -140,12 +140,5 @@ def test_a_narrowing_download_is_asynchronous_too(host_space, count, machine):
     values = np.linspace(-1000, 1000, count, dtype="f4")
     source, stream = pk.to_device(values), pk.Stream()
     host = pk.empty(count, "f2", space=host_space)
-    pk.copy_async(host, source, stream=stream).wait()  # the first one loads the kernels
-    host.fill(0)
-    pk.synchronize()
-    machine.stall(stream.handle)
-    transfer = pk.copy_async(host, source, stream=stream)
-    assert not transfer.done()
-    machine.drain()
-    assert eventually(transfer.done)
+    copy_behind_a_stall(machine, host, source, stream)
     assert np.array_equal(host, values.astype("f2"))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from machines import eventually, returns_only_after_drain, write_late
+from machines import copy_behind_a_stall, eventually, returns_only_after_drain, write_late
 
 import pykernels as pk
 
@@ -53,14 +53,7 @@ def test_it_returns_while_the_stream_is_busy(upload, host_space, machine):
     stream = pk.Stream()
     ends = [pk.full(COUNT, 7, "u1", space=space) for space in ("device", host_space)]
     dst, src = ends if upload else ends[::-1]
-    pk.copy_async(dst, src, stream=stream).wait()  # a first copy may set things up
-    dst.fill(0)
-    pk.synchronize()
-    machine.stall(stream.handle)
-    transfer = pk.copy_async(dst, src, stream=stream)
-    assert not transfer.done()
-    machine.drain()
-    assert eventually(transfer.done)
+    copy_behind_a_stall(machine, dst, src, stream)
     assert (dst.to_numpy() == 7).all()
 
 
