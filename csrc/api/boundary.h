@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/growable.h"
 
 #define PK_EXPORT extern "C" [[gnu::visibility("default")]]
 
@@ -35,23 +36,14 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-// A caller's struct that can grow.
 template <class Struct>
-Struct& sized(Struct* pointer, const char* name) {
-  if (required(pointer, name).struct_size < sizeof(Struct)) {
-    fail(PK_ERROR_INVALID_VALUE, "struct_size is %zu, but must be the struct's size, %zu.",
-         pointer->struct_size, sizeof(Struct));
-  }
-  return *pointer;
+Struct read_argument(const Struct* pointer, const char* name) {
+  return read_struct(&required(pointer, name), name);
 }
 
-// Fills one. A newer caller's further fields are left alone.
 template <class Struct, class Fill>
-void fill_struct(Struct* out, Fill fill) {
-  Struct whole{};
-  whole.struct_size = sized(out, "out").struct_size;
-  fill(whole);
-  *out = whole;
+void fill_result(Struct* out, Fill fill) {
+  fill_struct(&required(out, "out"), "result", fill);
 }
 
 }  // namespace pk

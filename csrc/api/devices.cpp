@@ -38,6 +38,6 @@ PK_EXPORT pk_status pk_synchronize(int device) {
 
 PK_EXPORT pk_status pk_get_device_info(int device, pk_device_info* out) {
   return guarded([&] {
-    fill_struct(out, [&](pk_device_info& info) { find_context(device).describe(info); });
+    fill_result(out, [&](pk_device_info& info) { find_context(device).describe(info); });
   });
 }

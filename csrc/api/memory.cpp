@@ -114,7 +114,7 @@ PK_EXPORT pk_status pk_set_tag(const void* pointer, const char* tag) {
 
 PK_EXPORT pk_status pk_get_pointer_info(const void* pointer, pk_pointer_info* out) {
   return guarded([&] {
-    fill_struct(out, [&](pk_pointer_info& info) {
+    fill_result(out, [&](pk_pointer_info& info) {
       if (const Hold block(pointer); block && !block.borrowed()) {
         info = {info.struct_size, block.space(), block.device(), block->base(), block->bytes};
         return;

@@ -20,7 +20,7 @@ pk_pool& open_pool(pk_pool* pool) {
 PK_EXPORT pk_status pk_pool_create(const pk_pool_options* options, pk_pool** out) {
   return guarded([&] {
     required(out, "out") = nullptr;
-    *out = &create_pool(sized(options, "options"));
+    *out = &create_pool(read_argument(options, "options"));
   });
 }
 
@@ -32,7 +32,7 @@ PK_EXPORT pk_status pk_pool_destroy(pk_pool* pool) {
 
 PK_EXPORT pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out) {
   return guarded([&] {
-    fill_struct(out, [&](pk_pool_options& options) {
+    fill_result(out, [&](pk_pool_options& options) {
       Pool& first = *open_pool(pool).members.front();
       const Pool::Tuning tuning = first.tuning();
       options.space = first.space();
@@ -50,7 +50,7 @@ PK_EXPORT pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out) {
 }
 
 PK_EXPORT pk_status pk_pool_set_options(pk_pool* pool, const pk_pool_options* options) {
-  return guarded([&] { tune_pool(open_pool(pool), sized(options, "options")); });
+  return guarded([&] { tune_pool(open_pool(pool), read_argument(options, "options")); });
 }
 
 PK_EXPORT pk_status pk_parse_size(const char* text, pk_space space, int device, uint64_t* out) {
@@ -88,7 +88,7 @@ PK_EXPORT pk_status pk_pool_trim(pk_pool* pool) {
 
 PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
   return guarded([&] {
-    fill_struct(out, [&](pk_pool_stats& stats) {
+    fill_result(out, [&](pk_pool_stats& stats) {
       for (Pool* member : open_pool(pool).members) member->add_stats(stats);
     });
   });

@@ -35,7 +35,8 @@ PK_EXPORT pk_status pk_workspace_create(const pk_workspace_options* options, int
                                         pk_workspace** out) {
   return guarded([&] {
     required(out, "out") = nullptr;
-    *out = create(options != nullptr ? sized(options, "options") : pk_workspace_options{}, device);
+    *out = create(options != nullptr ? read_argument(options, "options") : pk_workspace_options{},
+                  device);
   });
 }
 
@@ -99,7 +100,7 @@ PK_EXPORT pk_status pk_workspace_expand(pk_workspace* workspace, uint64_t device
 
 PK_EXPORT pk_status pk_workspace_get_stats(pk_workspace* workspace, pk_workspace_stats* out) {
   return guarded([&] {
-    fill_struct(out,
+    fill_result(out,
                 [&](pk_workspace_stats& stats) { required(workspace, "workspace").fill(stats); });
   });
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/growable.h"
 #include "kernels/cast.h"
 
 namespace pk {
@@ -20,7 +21,9 @@ std::string describe_shape(const pk_view& view) {
 // A view in which nothing is missing and nothing overflows.
 class CheckedView {
  public:
-  CheckedView(const pk_view& view, const char* role) : view_(view), role_(role) {
+  CheckedView(const pk_view& callers, const char* role)
+      : view_(read_struct(&callers, role)), role_(role) {
+    const pk_view& view = view_;
     check_fields();
     element_ = element_of(view, role);
     if (std::find(view.shape, view.shape + view.ndim, 0) != view.shape + view.ndim) return;
@@ -32,6 +35,7 @@ class CheckedView {
     check_addresses();
   }
 
+  const pk_view& view() const { return view_; }
   Element element() const { return element_; }
   int64_t count() const { return count_; }
   int64_t stride(int d) const { return count_ == 0 ? 0 : strides_[d]; }
@@ -43,10 +47,6 @@ class CheckedView {
 
  private:
   void check_fields() const {
-    if (view_.struct_size < sizeof(pk_view)) {
-      fail(PK_ERROR_INVALID_VALUE, "The %s's struct_size is %zu; set it to sizeof(pk_view).", role_,
-           view_.struct_size);
-    }
     if (view_.ndim < 0 || view_.ndim > PK_MAX_DIMS) {
       fail(PK_ERROR_INVALID_VALUE, "The %s has %d dimensions, but must have from 0 to %d.", role_,
            view_.ndim, PK_MAX_DIMS);
@@ -94,7 +94,7 @@ class CheckedView {
     }
   }
 
-  const pk_view& view_;
+  const pk_view view_;
   const char* role_;
   Element element_{};
   int64_t count_ = 0;
@@ -159,7 +159,7 @@ Gather make_gather(const pk_view& dst, const pk_view& src, int64_t count) {
   int64_t shape[PK_MAX_DIMS];
   std::copy_n(src.shape, src.ndim, shape);
   shape[0] = count;
-  pk_view picked = src;
+  pk_view picked = source.view();
   picked.shape = shape;
   Gather gather{pair_up(dst, target, picked, source), {}, src.shape[0]};
   gather.layout.dims[0].src_stride = src.shape[0] > 1 ? source.stride(0) : 0;

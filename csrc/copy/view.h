@@ -1,4 +1,5 @@
-// From the views of a caller, who may pass anything, to layouts.
+// From the views of a caller, who may pass anything, to layouts. A caller's pk_view may be shorter
+// than ours, so elsewhere only the first release's fields may be read from it.
 #pragma once
 
 #include "copy/layout.h"
