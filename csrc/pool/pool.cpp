@@ -1,227 +1,270 @@
-// The life of a block, which in the common case takes one lock at either end.
-#include "pool/pool.h"
-
+// Recovering freed memory from streams, and giving idle memory back.
 #include <algorithm>
+#include <chrono>
 
 #include "base/error.h"
-#include "pool/bump.h"
+#include "base/host_memory.h"
+#include "pool/moves.h"
+#include "pool/pool.h"
+#include "pool/registry.h"
+#include "pool/shared_segments.h"
 
 namespace pk {
 namespace {
 
-// The books of this many blocks outgrow a core's own cache.
-constexpr size_t kCrowded = 16384;
+using Awaited = std::vector<std::pair<StreamRef, Stream::Epoch>>;
 
-// Far enough apart that blocks of different pools never share a serial number.
-uint64_t next_serial_base() {
-  static constinit std::atomic<uint64_t> pools{0};
-  return pools++ << 40U;
-}
-
-// Within a workspace's arena, the slice that has the address. Memory that is lent to a workspace is
-// otherwise still its owner's, but a free there could be meant for a slice that has ended.
-[[gnu::noinline]] Block* innermost(Block* block, uintptr_t address, bool to_free) {
-  for (const auto& tenant : block->notes->tenants) {
-    if (!tenant->covers(address) || (to_free && tenant->abandoned())) continue;
-    if (Block* slice = tenant->block_around(address)) return innermost(slice, address, to_free);
-    if (!tenant->lent()) return nullptr;
-    if (to_free) {
-      fail(PK_ERROR_INVALID_VALUE,
-           "Cannot free %p: it is lent to a workspace, and is no live block of that.",
-           static_cast<void*>(pointer_to(address)));
-    }
+void await(const Awaited& streams, Pool::Patience patience) {
+  for (const auto& [stream, epoch] : streams) {
+    patience == Pool::Patience::wait ? stream->wait(epoch) : stream->poll(epoch);
   }
-  return block;
 }
 
-[[gnu::noinline]] void free_slice(Block* block, Stream* stream, Stream::Epoch epoch) {
-  Uses last;
-  if (stream != nullptr) last.add_earlier(stream->shared_from_this(), epoch);
-  block->notes->uses = std::move(last);
-  block->notes->cut_from->release(block);
+bool passed(const Block& block) {
+  return !block.lane->stream || block.lane->stream->passed() >= block.epoch;
 }
 
 }  // namespace
 
-Pool::Pool(const Setup& setup, const Tuning& tuning)
-    : setup_(setup),
-      ordered_(setup.space != PK_PAGEABLE && !backend().host_only()),
-      trace_(setup.kind == PK_POOL_DRY ? nullptr : Trace::find()),
-      serial_base_(next_serial_base()) {
-  tune(tuning);
+void free_segment(const Pool::Setup& setup, Context* context, void* base, size_t size) noexcept {
+  const pk_space space = setup.space;
+  if (setup.shared) return release_shared(space, context, base, size);
+  if (space == PK_PAGEABLE) return unmap_host(base, size);
+  space == PK_DEVICE ? context->free_device(base, size) : context->free_pinned(base, size);
 }
 
-size_t Pool::rounded(size_t bytes) const {
-  if (tuning_.step != 0) [[unlikely]] {
-    bytes = round_up(bytes, tuning_.step);
-  }
-  if (direct()) return bytes;  // so that a memory checker sees the first byte past the end
-  const size_t mask = alignment() - 1;
-  return (bytes + mask) & ~mask;
-}
-
-// The host cannot wait in a stream, and a graph may be launched in any.
-Lane* Pool::own_lane(const Request& request) {
-  const bool in_stream_order = request.stream && space() == PK_DEVICE && !request.capturing;
-  return in_stream_order ? &heap_->lane_of(*request.stream) : nullptr;
-}
-
-void* Pool::activate(Block* idle, size_t size, const Request& request) {
-  Lane* home = request.stream != nullptr ? &heap_->lane_of(*request.stream) : nullptr;
-  idle->arena->live.prepare();
-  heap_->prepare(1);
-  // Going beside a live block leaves the rest of the hole beside a gap, with no part-used page
-  // there.
-  const auto live = [](const Block* block) { return block && block->state == Block::State::live; };
-  const bool at_end = idle->arena->home == kLarge && live(idle->above) && !live(idle->below);
-  Block* block = heap_->carve(idle, at_end ? idle->end() - size : idle->address, size);
-  block->arena->live.insert(block->address, block);
-  block->state = Block::State::live;
-  block->freed = false;
-  block->bytes = request.bytes;
-  block->lane = home;
-  if (home != nullptr) ++home->references;
-  block->serial = serial_base_ + ++allocations_;
-  if (trace_ != nullptr) [[unlikely]] {
-    block->serial = trace_->allocated(request.bytes, space(), device());
-  }
-  ++live_;
-  requested_ += request.bytes;
-  used_ += size;
-  recent_peak_ = std::max(recent_peak_, used_);
-  return block->base();
-}
-
-void* Pool::take(const Request& request, size_t patience) {
-  const size_t size = rounded(request.bytes);
-  const Shelf shelf = size < kLargeBlock ? kSmall : kLarge;
-  const Arena* arena = shelves_[shelf];
-  if (arena == nullptr || direct() || (over_limit() && used_ + size > tuning_.limit))
-    return nullptr;
-  // Looking up a stream has shown that its context is alive.
-  const bool seen = !ordered_ || (request.stream && &request.stream->context() == arena->context);
-  if (!seen && !arena->context->alive()) return nullptr;
-  Lane* own = own_lane(request);
-  Block* fit = heap_->find(shelf, size, own, patience);
-  if (fit == nullptr && heap_->catch_up()) fit = heap_->find(shelf, size, own, patience);
-  if (fit == nullptr && shelf == kSmall && setup_.initial != 0) {
-    fit = heap_->find(kLarge, size, own, patience);
-  }
-  return fit != nullptr ? activate(fit, size, request) : nullptr;
-}
-
-// Looking also rearms a trigger that use has fallen well below.
-bool Pool::collection_due() {
-  const auto due = [](size_t now, size_t trigger, size_t& next) {
-    if (2 * now < trigger) next = trigger;
-    return trigger != 0 && now >= next;
+// Moves memory whose work is complete to the clean lane. Returns whether any is still pending.
+bool Pool::reclaim(const Stream* except, Patience patience) {
+  const auto excepted = [&](const Lane& lane) {
+    return lane.stream.get() == except && !lane.sealed;
   };
-  const bool by_bytes = due(used_, tuning_.collect_bytes, next_collect_bytes_);
-  return due(live_, tuning_.collect_blocks, next_collect_blocks_) || by_bytes;
-}
-
-[[gnu::flatten]] void* Pool::try_allocate(const Request& request) {
-  if (request.capturing || request.bytes > kMaxBytes) return nullptr;
+  Awaited streams;
+  BlockQueue released;
+  bool any_waiting = false;
+  {
+    const Guard guard(lock_);
+    if (!heap_) return false;
+    if (patience == Patience::wait) heap_->seal_lanes();
+    heap_->for_each_stream_lane([&](const Lane& lane) {
+      if (lane.oldest && !excepted(lane)) streams.emplace_back(lane.stream, lane.epoch);
+    });
+    released.take_all(released_);
+    any_waiting = waiting_ != 0;
+  }
+  if (streams.empty() && !any_waiting) return false;
+  limbo_.add(released);
+  await(streams, patience);
+  if (patience == Patience::wait) limbo_.wait();
+  limbo_.collect([&](Block* block) {
+    block->notes.reset();
+    const Guard guard(lock_);
+    --waiting_;
+    heap_->make_idle(block, heap_->clean(), 0);
+  });
   const Guard guard(lock_);
-  if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && collection_due()) return nullptr;
-  return over_limit() ? nullptr : take(request, Bins::kGlance);
+  if (!heap_) return false;
+  bool pending = waiting_ != 0;
+  heap_->for_each_stream_lane([&](Lane& lane) {
+    if (excepted(lane)) return;
+    heap_->hand_over(lane);
+    pending |= lane.oldest != nullptr;
+  });
+  return pending;
 }
 
-Block* Pool::block_around(const void* pointer, bool to_free) {
-  const uintptr_t address = address_of(pointer);
-  for (const auto& arena : arenas_) {
-    Block* block = arena->live.find(address);
-    if (block == nullptr || block->address > address) block = arena->live.before(address);
-    if (block != nullptr && address < block->address + block->bytes) {
-      return block->notes ? innermost(block, address, to_free) : block;
+// Recovers what is complete already, which takes a moment to learn: the events are only now
+// recorded.
+void Pool::reclaim_briefly(const Stream* except, bool may_fence,
+                           const std::function<bool()>& enough) {
+  // An event behind finished work completes well within this, and growing by one page costs more.
+  constexpr std::chrono::microseconds kBriefWait{25};
+  constexpr int kLeastPolls = 4;
+  const auto deadline = std::chrono::steady_clock::now() + kBriefWait;
+  for (int polls = 1;; ++polls) {
+    const bool pending = reclaim(except, Patience::poll);
+    if (enough() || !pending) return;
+    if (polls == 1 && may_fence) limbo_.fence_unknown_users(false);
+    if (polls >= kLeastPolls && std::chrono::steady_clock::now() > deadline) return;
+  }
+}
+
+bool Pool::has_pending() {
+  const Guard guard(lock_);
+  bool pending = waiting_ != 0;
+  if (heap_)
+    heap_->for_each_stream_lane([&](const Lane& lane) { pending |= lane.oldest != nullptr; });
+  return pending;
+}
+
+// Addresses that pages have left are neither unmapped nor reissued until their work is complete.
+void Pool::unmap_vacated(Arena& arena) {
+  const Lane* stuck = nullptr;
+  for (const Block* block = arena.vacated.front(); block != nullptr; block = block->next) {
+    if (passed(*block) || block->lane == stuck) continue;
+    block->lane->stream->poll(block->epoch);
+    if (!passed(*block)) stuck = block->lane;
+  }
+  BlockQueue all;
+  all.take_all(arena.vacated);
+  while (!all.empty()) {
+    Block* block = all.pop();
+    if (!passed(*block)) {
+      arena.vacated.push(block);
+      continue;
+    }
+    arena.pages->unmap(block->base(), block->size);
+    const Guard guard(lock_);
+    --block->lane->references;
+    heap_->make_gap(block);
+  }
+}
+
+void Pool::wait_for_vacated() {
+  Awaited streams;
+  {
+    const Guard growing(growth_);
+    for (const auto& arena : arenas_) {
+      for (const Block* block = arena->vacated.front(); block != nullptr; block = block->next) {
+        if (!passed(*block)) streams.emplace_back(block->lane->stream, block->epoch);
+      }
     }
   }
-  return nullptr;
+  await(streams, Patience::wait);
 }
 
-Block* Pool::block_to_free(const void* pointer) {
-  for (const auto& arena : arenas_) {
-    Block* block = arena->live.find(address_of(pointer));
-    prefetch(block);
-    if (block != nullptr && block->base() == pointer && !block->freed && !block->notes)
-      return block;
+void Pool::release_pages(Arena& arena, size_t& wanted) {
+  unmap_vacated(arena);
+  if (!arena.vacated.empty()) return;  // an idle page may still be mapped there too
+  BlockQueue taken;
+  {
+    const Guard guard(lock_);
+    std::vector<PageRun> runs;
+    const auto take = [&](Block* block) {
+      if (wanted == 0 || block->arena != &arena) return wanted > 0;
+      PageRun run = whole_pages(block);
+      run.size = std::min(run.size, round_up(wanted, arena.page_bytes));
+      wanted -= std::min(wanted, run.size);
+      if (run.size > 0) runs.push_back(run);
+      return true;
+    };
+    heap_->clean().bins[arena.shelf].for_each(arena.page_bytes, take);
+    heap_->prepare(2 * runs.size());
+    for (const PageRun& run : runs) taken.push(heap_->carve(run.block, run.address, run.size));
   }
-  Block* around = block_around(pointer, true);
-  if (around != nullptr && around->base() == pointer && !around->freed) return around;
-  if (around != nullptr && around->base() != pointer) {
-    fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it is %zu bytes into the block at %p.", pointer,
-         address_of(pointer) - around->address, static_cast<void*>(around->base()));
+  while (!taken.empty()) {
+    Block* block = taken.pop();
+    arena.pages->unmap(block->base(), block->size);
+    for (uintptr_t at = block->address; at < block->end(); at += arena.page_bytes) {
+      arena.pages->release(arena.mapped.extract(at).mapped());
+    }
+    const Guard guard(lock_);
+    reserved_ -= block->size;
+    heap_->make_gap(block);
   }
-  fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it has already been freed, or was never allocated.",
-       pointer);
 }
 
-void Pool::end_life(Block* block) noexcept {
-  block->arena->live.erase(block->address);
-  if (block->lane != nullptr) --block->lane->references;
-  --live_;
-  requested_ -= block->bytes;
-  used_ -= block->size;
-  if (trace_ != nullptr) [[unlikely]] {
-    trace_->freed(block->serial, block->bytes, space(), device());
-  }
-}
-
-bool Pool::free_at_once(Block* block, Stream* stream, Stream::Epoch epoch, const Context* idle) {
-  const auto covered = [&](const Stream& user) {
-    return stream != nullptr ? user.same_as(*stream) : &user.context() == idle;
+// The backend may wait for the device to free a segment, so no lock is held then.
+void Pool::release_segments(size_t wanted) {
+  struct Segment {
+    Context* context;
+    uintptr_t address;
+    size_t size;
   };
-  if (block->holds != 0) return false;
-  if (block->notes && (block->notes->used_anywhere || !block->notes->uses.all_on(covered))) {
-    return false;
+  std::vector<Segment> segments;
+  {
+    const Guard guard(lock_);
+    if (!heap_) return;
+    std::vector<Block*> whole;
+    for (const Bins& bins : heap_->clean().bins) {
+      bins.for_each(direct() ? 0 : kHugePage, [&](Block* block) {
+        if (wanted > 0 && !block->arena->pages && !block->below && !block->above) {
+          whole.push_back(block);
+          wanted -= std::min(wanted, block->size);
+        }
+        return wanted > 0;
+      });
+    }
+    segments.reserve(whole.size());
+    for (Block* block : whole) {
+      segments.push_back({block->arena->context, block->address, block->size});
+      unclaim_range(block->address);
+      reserved_ -= block->size;
+      heap_->remove_extent(heap_->carve(block, block->address, block->size));
+    }
   }
-  if (block->inherits_work() && !covered(*block->lane->stream)) return false;
-  if (block->notes && block->notes->cut_from != nullptr) [[unlikely]] {
-    free_slice(block, stream, epoch);
-    return true;
+  for (const auto& [context, address, size] : segments) {
+    free_segment(setup_, context, pointer_to(address), size);
   }
-  Lane& lane = stream != nullptr ? heap_->lane_of(*stream) : heap_->clean();
-  end_life(block);
-  block->notes.reset();
-  if (live_ < kCrowded) {
-    heap_->make_idle(block, lane, epoch);
-  } else {
-    heap_->make_idle_soon(block, lane, epoch);
-  }
-  return true;
 }
 
-[[gnu::flatten]] bool Pool::try_free(const void* pointer, Stream* stream, Stream::Epoch epoch,
-                                     const Context* idle) {
+// Arenas that can serve no more requests give their addresses back once they are empty.
+void Pool::drop_finished_arenas() {
+  std::vector<std::unique_ptr<Arena>> finished;
+  {
+    const Guard guard(lock_);
+    finished.reserve(arenas_.size());
+    for (auto& arena : arenas_) {
+      const bool empty =
+          arena->pages ? arena->mapped.empty() && arena->vacated.empty() : arena->extents.empty();
+      const bool lost = arena->shelf == kRetired && arena->context && !arena->context->alive();
+      if (empty && (closed_ || lost)) finished.push_back(std::move(arena));
+    }
+    std::erase(arenas_, nullptr);
+    if (closed_ && arenas_.empty()) heap_.reset();
+  }
+  for (const auto& arena : finished) {
+    for (const auto& [address, extent] : arena->extents) {
+      claim_pages(address, extent.claimed, nullptr);
+      arena->pages->unreserve(pointer_to(address), extent.size);
+    }
+  }
+}
+
+// Gives back about `wanted` idle bytes. Pages that `request` could use as they are stay.
+void Pool::release(Patience patience, size_t wanted, const Request* request, bool may_block) {
+  reclaim_briefly(nullptr, may_block, [] { return false; });
+  if (patience == Patience::wait) {
+    if (may_block) limbo_.fence_unknown_users(true);
+    reclaim(nullptr, patience);
+    wait_for_vacated();
+  }
+  if (may_block || !ordered_ || (setup_.shared && space() == PK_DEVICE)) release_segments(wanted);
+  if (setup_.shared) return;  // it has no pages, and may be pinning gigabytes under the next lock
+  const Guard growing(growth_);
+  const Arena* needed = nullptr;
+  if (request != nullptr) {
+    const Guard guard(lock_);
+    needed = shelves_[rounded(request->bytes) < kLargeBlock ? kSmall : kLarge];
+  }
+  for (const auto& arena : arenas_) {
+    if (arena->pages != nullptr && arena.get() != needed) release_pages(*arena, wanted);
+  }
+  drop_finished_arenas();
+}
+
+void Pool::tidy(bool may_block) noexcept {
+  try {
+    release(Patience::poll, kMaxBytes, nullptr, may_block);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+void Pool::trim() {
+  release(Patience::wait, kMaxBytes, nullptr, true);
   const Guard guard(lock_);
-  return free_at_once(block_to_free(pointer), stream, epoch, idle);
+  earlier_peak_ = std::max(earlier_peak_, std::exchange(recent_peak_, used_));
 }
 
-[[gnu::flatten]] bool Pool::try_free_at_home(const void* pointer, StreamRef& home) {
+bool Pool::close() {
+  const Guard growing(growth_);
   const Guard guard(lock_);
-  Block* block = block_to_free(pointer);
-  if (block->lane == nullptr) return false;
-  Stream* stream = block->lane->stream.get();
-  if (stream->legacy() && free_at_once(block, stream, stream->stamp(), nullptr)) return true;
-  home = block->lane->stream;
-  return false;
+  shelves_ = {};
+  return !closed_.exchange(true);
 }
 
-void Pool::release_unheld(Block* block) noexcept {
-  if (block->notes && block->notes->cut_from != nullptr)
-    return block->notes->cut_from->release(block);
-  if (block->borrowed) return disown(block);
-  end_life(block);
-  const bool stranded = std::exchange(block->stranded, false);
-  if (stranded) block->notes.reset();
-  if (stranded || (block->notes && block->notes->pending())) {
-    block->state = Block::State::waiting;
-    released_.push(block);
-    ++waiting_;
-  } else {
-    block->notes.reset();
-    heap_->make_idle(block, heap_->clean(), 0);
-  }
+bool Pool::gone() {
+  const Guard guard(lock_);
+  return !heap_;
 }
 
 }  // namespace pk
