@@ -27,14 +27,15 @@ set(public_include "${PROJECT_SOURCE_DIR}/csrc/include")
 set(public_headers "${public_include}/pykernels.h" "${public_include}/pykernels/flat.h")
 
 # Compiled once, then linked into the library, its sim build and pk_tests.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     csrc/base/*.cpp csrc/backend/*.cpp csrc/pool/*.cpp csrc/copy/*.cpp csrc/api/*.cpp)
+set(core_folders base backend stream heap pool workspace share copy api)
+list(TRANSFORM core_folders REPLACE ".+" "csrc/\\0/*.cpp" OUTPUT_VARIABLE core_patterns)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${core_patterns})
 add_library(pykernels_core OBJECT ${core_sources})
 target_include_directories(pykernels_core PUBLIC csrc "${public_include}")
 target_link_libraries(pykernels_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 pykernels_use_lto(pykernels_core)
 # Their hundreds of loops are called through a table, and every link would optimize them again.
-set_property(SOURCE csrc/copy/convert.cpp csrc/copy/convert_avx2.cpp
+set_property(SOURCE csrc/copy/host/convert.cpp csrc/copy/host/convert_avx2.cpp
              PROPERTY COMPILE_OPTIONS -fno-lto)
 
 # Only the CUDA backend can see cuda.h, which keeps everything else behind the seam.

@@ -10,14 +10,15 @@ set_target_properties(pykernels_sim PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJE
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(pk_tests ${test_sources})
+target_include_directories(pk_tests PRIVATE cpp)
 target_link_libraries(pk_tests PRIVATE pykernels_core pykernels_sim_objects)
 set_target_properties(pk_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 # The tests' own code takes longer to optimize than to run.
 target_compile_options(pk_tests PRIVATE -O1)
 
-# For the fault sweep; see cpp/host_faults.h, cpp/pool_audit.cpp and cpp/test_sweep.cpp.
+# For the fault sweep; see cpp/support/host_faults.h, cpp/support/pool_audit.cpp and cpp/sweep/test_sweep.cpp.
 target_link_options(pk_tests PRIVATE
                     "LINKER:--wrap=mmap,--wrap=munmap,--wrap=mprotect,--wrap=pthread_create")
-set_property(SOURCE cpp/pool_audit.cpp PROPERTY COMPILE_OPTIONS -fno-access-control)
-set_property(SOURCE cpp/test_sweep.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE cpp/support/pool_audit.cpp PROPERTY COMPILE_OPTIONS -fno-access-control)
+set_property(SOURCE cpp/sweep/test_sweep.cpp PROPERTY COMPILE_DEFINITIONS
              "PUBLIC_INCLUDE=\"${public_include}\"")

@@ -35,7 +35,10 @@ IGNORED_TESTS = re.compile(r"many_threads|fail_each_call")
 FAILURES_NEEDED = 3
 # Waits that no test can miss, each with the reason.
 NOT_FOR_ORDER = {
-    ("csrc/copy/background.cpp", "immortal<Queue>().wait(copy)"): "its loop would spin instead",
+    (
+        "csrc/copy/order/background.cpp",
+        "immortal<Queue>().wait(copy)",
+    ): "its loop would spin instead",
 }
 
 
@@ -109,7 +112,7 @@ def test_files(pattern: str) -> list[Path]:
 
 
 def cpp_tests() -> Iterator[str]:
-    for file in test_files("tests/cpp/test_*.cpp"):
+    for file in test_files("tests/cpp/**/test_*.cpp"):
         for source in file.read_text().split("\nTEST(")[1:]:
             if not IGNORED_TESTS.search(source):
                 yield f"{file.stem.removeprefix('test_')}.{source.partition(')')[0].strip()}"
@@ -128,7 +131,7 @@ def survey_cpp(word: str) -> dict[str, float]:
 
 
 def survey_python(word: str) -> dict[str, float]:
-    options = [str(file) for file in test_files("tests/python/test_*.py")]
+    options = [str(file) for file in test_files("tests/python/**/test_*.py")]
     options += ["--maxfail=0", "--durations=0", "--durations-min=0", "-rfE", "-k", word]
     options += ["-p", "pykernels._wait_switch"]
     output = run([*PYTHON.command, *options], None, PK_WAIT_LOG=str(LOG))[1]

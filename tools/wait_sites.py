@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 # The backends carry waits out, and those of base/ are for other threads.
-SOURCES = re.compile(r"csrc/(pool|copy|api|python|adapters)/.*\.(cpp|h)|pykernels/(?!bench/).*\.py")
+SOURCES = re.compile(
+    r"csrc/(?!include/|base/|kernels/|backend/|bench/).*\.(cpp|h)|pykernels/(?!cli/bench/).*\.py"
+)
 WAITS = re.compile(
     r"(pk_\w*|_)?(a?wait|synchronize|precede|follow|drain|record_stream)(_\w+)?"
     r"|order_after|finish_transfers|_finish_newest"

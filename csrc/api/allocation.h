@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "copy/background.h"
+#include "copy/order/background.h"
 #include "pool/defaults.h"
 
 namespace pk {

@@ -1,9 +1,9 @@
 #include <memory>
 
 #include "api/boundary.h"
-#include "copy/calls.h"
-#include "copy/contiguous.h"
-#include "pool/streams.h"
+#include "copy/paths/calls.h"
+#include "copy/paths/contiguous.h"
+#include "stream/streams.h"
 
 using namespace pk;
 

@@ -1,9 +1,9 @@
 #include "api/boundary.h"
 #include "backend/backend.h"
 #include "base/workers.h"
-#include "copy/background.h"
+#include "copy/order/background.h"
 #include "pool/pools.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 using namespace pk;
 

@@ -7,13 +7,13 @@
 #include "api/allocation.h"
 #include "api/boundary.h"
 #include "base/bytes.h"
-#include "copy/background.h"
-#include "copy/contiguous.h"
-#include "copy/element.h"
+#include "copy/layout/element.h"
+#include "copy/order/background.h"
+#include "copy/paths/contiguous.h"
 #include "pool/defaults.h"
 #include "pool/free.h"
 #include "pool/registry.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 using namespace pk;
 

@@ -2,13 +2,13 @@
 
 #include "api/allocation.h"
 #include "api/boundary.h"
-#include "copy/background.h"
-#include "copy/foreign_work.h"
-#include "pool/attachments.h"
+#include "copy/order/background.h"
+#include "copy/order/foreign_work.h"
 #include "pool/defaults.h"
 #include "pool/free.h"
 #include "pool/hold.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
+#include "workspace/attachments.h"
 
 using namespace pk;
 

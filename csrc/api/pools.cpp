@@ -2,7 +2,7 @@
 
 #include "api/boundary.h"
 #include "pool/defaults.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 using namespace pk;
 

@@ -1,4 +1,4 @@
-#include "pool/sharing.h"
+#include "share/sharing.h"
 
 #include "api/allocation.h"
 #include "api/boundary.h"

@@ -1,6 +1,6 @@
-#include "pool/streams.h"
+#include "stream/streams.h"
 #include "api/boundary.h"
-#include "copy/background.h"
+#include "copy/order/background.h"
 
 using namespace pk;
 

@@ -1,7 +1,7 @@
 #include "api/allocation.h"
 #include "api/boundary.h"
-#include "pool/attachments.h"
-#include "pool/footprints.h"
+#include "workspace/attachments.h"
+#include "workspace/footprints.h"
 
 using namespace pk;
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "base/spares.h"
+#include "base/free_list.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/heap.h"
+#include "heap/heap.h"
 
 #include <algorithm>
 #include <vector>

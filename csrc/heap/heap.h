@@ -7,10 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/spares.h"
-#include "pool/arena.h"
-#include "pool/bins.h"
+#include "base/free_list.h"
+#include "heap/bins.h"
 #include "pool/block.h"
+#include "pool/pool_zone.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/moves.h"
+#include "heap/moves.h"
 
 #include <algorithm>
 #include <tuple>

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "pool/heap.h"
+#include "heap/heap.h"
 
 namespace pk {
 

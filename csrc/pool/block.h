@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "pool/uses.h"
+#include "stream/uses.h"
 
 namespace pk {
 

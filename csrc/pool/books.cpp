@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "pool/bump.h"
+#include "workspace/arena.h"
 
 namespace pk {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "base/text.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

@@ -1,8 +1,8 @@
-#include "pool/limbo.h"
+#include "pool/deferred_frees.h"
 
 #include <vector>
 
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "pool/hold.h"
 #include "pool/registry.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "pool/registry.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/host_memory.h"
 #include "pool/pool.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

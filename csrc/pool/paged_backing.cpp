@@ -4,11 +4,11 @@
 #include "backend/host_pages.h"
 #include "base/error.h"
 #include "base/host_memory.h"
-#include "pool/moves.h"
+#include "heap/moves.h"
 #include "pool/pool.h"
 #include "pool/registry.h"
-#include "pool/shared_segments.h"
-#include "pool/streams.h"
+#include "share/shared_segments.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

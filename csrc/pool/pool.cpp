@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/host_memory.h"
-#include "pool/moves.h"
+#include "heap/moves.h"
 #include "pool/pool.h"
 #include "pool/registry.h"
-#include "pool/shared_segments.h"
+#include "share/shared_segments.h"
 
 namespace pk {
 namespace {

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "base/lock.h"
-#include "pool/heap.h"
-#include "pool/limbo.h"
+#include "heap/heap.h"
+#include "pool/deferred_frees.h"
 #include "pool/trace.h"
 
 namespace pk {

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/error.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

@@ -1,4 +1,4 @@
-#include "pool/share_handle.h"
+#include "share/share_handle.h"
 
 #include <bit>
 #include <cstddef>

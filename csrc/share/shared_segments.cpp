@@ -1,4 +1,4 @@
-#include "pool/shared_segments.h"
+#include "share/shared_segments.h"
 
 #include <pthread.h>
 

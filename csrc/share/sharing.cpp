@@ -1,4 +1,4 @@
-#include "pool/sharing.h"
+#include "share/sharing.h"
 
 #include <cstring>
 #include <map>
@@ -6,9 +6,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "pool/pools.h"
-#include "pool/share_handle.h"
-#include "pool/shared_segments.h"
-#include "pool/streams.h"
+#include "share/share_handle.h"
+#include "share/shared_segments.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

@@ -1,4 +1,4 @@
-#include "pool/fence.h"
+#include "stream/fence.h"
 
 #include <array>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "copy/private_stream.h"
+#include "stream/private_stream.h"
 
 #include <exception>
 #include <mutex>

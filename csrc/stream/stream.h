@@ -7,7 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/lock.h"
-#include "pool/fence.h"
+#include "stream/fence.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 #include <pthread.h>
 

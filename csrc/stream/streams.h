@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "pool/stream.h"
+#include "stream/stream.h"
 
 namespace pk {
 

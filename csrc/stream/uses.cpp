@@ -1,4 +1,4 @@
-#include "pool/uses.h"
+#include "stream/uses.h"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "pool/fence.h"
-#include "pool/stream.h"
+#include "stream/fence.h"
+#include "stream/stream.h"
 
 namespace pk {
 

@@ -1,11 +1,11 @@
-#include "pool/bump.h"
+#include "workspace/arena.h"
 
 #include <algorithm>
 #include <span>
 #include <utility>
 
 #include "base/error.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

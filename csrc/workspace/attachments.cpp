@@ -1,4 +1,4 @@
-#include "pool/attachments.h"
+#include "workspace/attachments.h"
 
 #include <algorithm>
 #include <ranges>

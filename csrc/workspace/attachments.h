@@ -2,7 +2,7 @@
 // so an attachment names its scope, and counts for nothing once that has ended.
 #pragma once
 
-#include "pool/workspace.h"
+#include "workspace/workspace.h"
 
 namespace pk {
 

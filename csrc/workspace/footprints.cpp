@@ -1,4 +1,4 @@
-#include "pool/footprints.h"
+#include "workspace/footprints.h"
 
 #include <algorithm>
 #include <unordered_map>

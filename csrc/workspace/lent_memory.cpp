@@ -1,11 +1,11 @@
-#include "pool/borrowed.h"
+#include "workspace/lent_memory.h"
 
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "pool/registry.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
 
 namespace pk {
 namespace {

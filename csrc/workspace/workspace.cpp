@@ -1,13 +1,13 @@
-#include "pool/workspace.h"
+#include "workspace/workspace.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "pool/borrowed.h"
 #include "pool/defaults.h"
-#include "pool/footprints.h"
-#include "pool/streams.h"
+#include "stream/streams.h"
+#include "workspace/footprints.h"
+#include "workspace/lent_memory.h"
 
 namespace pk {
 namespace {

@@ -9,7 +9,7 @@
 #include <array>
 #include <optional>
 
-#include "pool/bump.h"
+#include "workspace/arena.h"
 
 namespace pk {
 

@@ -1,10 +1,10 @@
-#include "copy/convert.h"
+#include "copy/host/convert.h"
 
 #include <cstring>
 #include <type_traits>
 
-#include "copy/convert_avx2.h"
-#include "copy/convert_loops.h"
+#include "copy/host/convert_avx2.h"
+#include "copy/host/convert_loops.h"
 #include "kernels/cast.h"
 
 namespace pk {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "copy/element.h"
+#include "copy/layout/element.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "copy/convert_avx2.h"
+#include "copy/host/convert_avx2.h"
 
 #ifdef __x86_64__
 
@@ -8,7 +8,7 @@
 #include <array>
 #include <type_traits>
 
-#include "copy/convert_loops.h"
+#include "copy/host/convert_loops.h"
 #include "kernels/cast.h"
 
 // Each function asks for the instructions itself. With -mavx2 on the file, the linker could give

@@ -1,4 +1,4 @@
-#include "copy/convert_loops.h"
+#include "copy/host/convert_loops.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "copy/convert.h"
+#include "copy/host/convert.h"
 #include "kernels/cast.h"
 
 namespace pk::loops {

@@ -1,4 +1,4 @@
-#include "copy/host_copy.h"
+#include "copy/host/host_copy.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "copy/walk.h"
+#include "copy/host/walk.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/workers.h"
-#include "copy/convert.h"
+#include "copy/host/convert.h"
 
 namespace pk {
 namespace {

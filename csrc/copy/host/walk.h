@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "copy/host_copy.h"
-#include "copy/layout.h"
+#include "copy/host/host_copy.h"
+#include "copy/layout/layout.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "copy/element.h"
+#include "copy/layout/element.h"
 
 #include "base/error.h"
 #include "kernels/cast.h"

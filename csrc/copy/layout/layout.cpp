@@ -1,4 +1,4 @@
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
 
 #include <bit>
 #include <cstdlib>

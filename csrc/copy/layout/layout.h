@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "base/bytes.h"
-#include "copy/element.h"
+#include "copy/layout/element.h"
 #include "pykernels.h"
 
 namespace pk {

@@ -1,4 +1,4 @@
-#include "copy/overlap.h"
+#include "copy/layout/overlap.h"
 
 #include <algorithm>
 #include <cstdlib>

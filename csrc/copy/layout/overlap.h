@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
 
 namespace pk {
 

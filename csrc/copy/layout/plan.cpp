@@ -1,4 +1,4 @@
-#include "copy/plan.h"
+#include "copy/layout/plan.h"
 
 #include <algorithm>
 #include <bit>

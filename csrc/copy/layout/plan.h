@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "copy/layout.h"
-#include "copy/route.h"
+#include "copy/layout/layout.h"
+#include "copy/layout/route.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "copy/view.h"
+#include "copy/layout/view.h"
 
 #include <string>
 

@@ -2,7 +2,7 @@
 // than ours, so elsewhere only the first release's fields may be read from it.
 #pragma once
 
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
 #include "pykernels.h"
 
 namespace pk {

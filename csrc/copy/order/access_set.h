@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "copy/batch.h"
+#include "copy/order/batch.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "copy/background.h"
+#include "copy/order/background.h"
 
 #include <pthread.h>
 
@@ -15,9 +15,9 @@
 #include "base/lock.h"
 #include "base/wait.h"
 #include "base/workers.h"
-#include "copy/footprint.h"
-#include "copy/many.h"
-#include "copy/private_stream.h"
+#include "copy/order/access_set.h"
+#include "copy/paths/many.h"
+#include "stream/private_stream.h"
 
 namespace pk {
 

@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "copy/batch.h"
+#include "copy/order/batch.h"
 
 namespace pk {
 

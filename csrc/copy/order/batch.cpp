@@ -1,13 +1,13 @@
-#include "copy/batch.h"
+#include "copy/order/batch.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "copy/overlap.h"
-#include "copy/plan.h"
-#include "copy/view.h"
+#include "copy/layout/overlap.h"
+#include "copy/layout/plan.h"
+#include "copy/layout/view.h"
 
 namespace pk {
 namespace {

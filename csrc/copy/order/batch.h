@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "copy/end.h"
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
+#include "copy/order/end.h"
 
 namespace pk {
 

@@ -1,10 +1,10 @@
-#include "copy/end.h"
+#include "copy/order/end.h"
 
 #include <algorithm>
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "copy/foreign_work.h"
+#include "copy/order/foreign_work.h"
 
 namespace pk {
 

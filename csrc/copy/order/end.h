@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <span>
 
-#include "copy/layout.h"
-#include "pool/fence.h"
+#include "copy/layout/layout.h"
 #include "pool/hold.h"
-#include "pool/streams.h"
+#include "stream/fence.h"
+#include "stream/streams.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "copy/foreign_work.h"
+#include "copy/order/foreign_work.h"
 
 #include <algorithm>
 #include <deque>
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/lock.h"
-#include "copy/footprint.h"
+#include "copy/order/access_set.h"
 
 namespace pk {
 namespace {

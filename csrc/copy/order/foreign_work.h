@@ -2,7 +2,7 @@
 // by address.
 #pragma once
 
-#include "copy/end.h"
+#include "copy/order/end.h"
 
 namespace pk {
 

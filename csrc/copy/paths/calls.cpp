@@ -1,14 +1,14 @@
-#include "copy/calls.h"
+#include "copy/paths/calls.h"
 
 #include <algorithm>
 #include <memory>
 
 #include "base/error.h"
-#include "copy/foreign_work.h"
-#include "copy/many.h"
-#include "copy/strided.h"
-#include "copy/view.h"
-#include "copy/walk.h"
+#include "copy/host/walk.h"
+#include "copy/layout/view.h"
+#include "copy/order/foreign_work.h"
+#include "copy/paths/many.h"
+#include "copy/paths/strided.h"
 
 namespace pk {
 namespace {

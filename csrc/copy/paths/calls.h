@@ -1,9 +1,9 @@
 // The calls that take views: they check them, find their place among other work, and copy.
 #pragma once
 
-#include "copy/background.h"
-#include "pool/fence.h"
+#include "copy/order/background.h"
 #include "pykernels.h"
+#include "stream/fence.h"
 
 namespace pk {
 

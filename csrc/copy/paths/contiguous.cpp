@@ -1,15 +1,15 @@
-#include "copy/contiguous.h"
+#include "copy/paths/contiguous.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/workers.h"
-#include "copy/background.h"
-#include "copy/host_copy.h"
-#include "copy/prefault.h"
-#include "copy/route.h"
-#include "copy/scratch.h"
-#include "copy/staging.h"
+#include "copy/host/host_copy.h"
+#include "copy/host/prefault.h"
+#include "copy/layout/route.h"
+#include "copy/order/background.h"
+#include "copy/paths/scratch.h"
+#include "copy/staging/staging.h"
 
 namespace pk {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "copy/end.h"
+#include "copy/order/end.h"
 
 namespace pk {
 

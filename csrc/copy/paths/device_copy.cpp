@@ -1,4 +1,4 @@
-#include "copy/device_copy.h"
+#include "copy/paths/device_copy.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "base/bytes.h"
-#include "copy/walk.h"
+#include "copy/host/walk.h"
 
 namespace pk {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "backend/backend.h"
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
 
 namespace pk {
 

@@ -1,14 +1,14 @@
-#include "copy/link.h"
+#include "copy/paths/link.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "base/error.h"
-#include "copy/device_copy.h"
-#include "copy/prefault.h"
-#include "copy/scratch.h"
-#include "copy/staging.h"
-#include "copy/walk.h"
+#include "copy/host/prefault.h"
+#include "copy/host/walk.h"
+#include "copy/paths/device_copy.h"
+#include "copy/paths/scratch.h"
+#include "copy/staging/staging.h"
 
 namespace pk {
 namespace {

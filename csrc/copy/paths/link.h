@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "copy/plan.h"
-#include "pool/stream.h"
+#include "copy/layout/plan.h"
+#include "stream/stream.h"
 
 namespace pk {
 

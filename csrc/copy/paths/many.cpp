@@ -1,16 +1,16 @@
-#include "copy/many.h"
+#include "copy/paths/many.h"
 
 #include <algorithm>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/workers.h"
-#include "copy/device_copy.h"
-#include "copy/packed.h"
-#include "copy/plan.h"
-#include "copy/private_stream.h"
-#include "copy/strided.h"
-#include "copy/walk.h"
+#include "copy/host/walk.h"
+#include "copy/layout/plan.h"
+#include "copy/paths/device_copy.h"
+#include "copy/paths/packed.h"
+#include "copy/paths/strided.h"
+#include "stream/private_stream.h"
 
 namespace pk {
 namespace {

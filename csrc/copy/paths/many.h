@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "copy/batch.h"
+#include "copy/order/batch.h"
 
 namespace pk {
 

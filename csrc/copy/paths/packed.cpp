@@ -1,13 +1,13 @@
-#include "copy/packed.h"
+#include "copy/paths/packed.h"
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "base/workers.h"
-#include "copy/device_copy.h"
-#include "copy/staging.h"
-#include "copy/walk.h"
+#include "copy/host/walk.h"
+#include "copy/paths/device_copy.h"
+#include "copy/staging/staging.h"
 
 namespace pk {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "copy/batch.h"
-#include "copy/route.h"
+#include "copy/layout/route.h"
+#include "copy/order/batch.h"
 
 namespace pk {
 

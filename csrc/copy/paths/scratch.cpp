@@ -1,4 +1,4 @@
-#include "copy/scratch.h"
+#include "copy/paths/scratch.h"
 
 #include "pool/defaults.h"
 #include "pool/free.h"

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "pool/stream.h"
+#include "stream/stream.h"
 
 namespace pk {
 

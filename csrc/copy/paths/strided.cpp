@@ -1,4 +1,4 @@
-#include "copy/strided.h"
+#include "copy/paths/strided.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,13 +6,13 @@
 #include <optional>
 
 #include "base/bytes.h"
-#include "copy/contiguous.h"
-#include "copy/device_copy.h"
-#include "copy/link.h"
-#include "copy/overlap.h"
-#include "copy/plan.h"
-#include "copy/scratch.h"
-#include "copy/walk.h"
+#include "copy/host/walk.h"
+#include "copy/layout/overlap.h"
+#include "copy/layout/plan.h"
+#include "copy/paths/contiguous.h"
+#include "copy/paths/device_copy.h"
+#include "copy/paths/link.h"
+#include "copy/paths/scratch.h"
 
 namespace pk {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "copy/end.h"
-#include "copy/layout.h"
+#include "copy/layout/layout.h"
+#include "copy/order/end.h"
 
 namespace pk {
 

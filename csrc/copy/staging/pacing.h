@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "copy/staging.h"
+#include "copy/staging/staging.h"
 
 namespace pk {
 

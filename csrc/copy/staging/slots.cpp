@@ -1,4 +1,4 @@
-#include "copy/slots.h"
+#include "copy/staging/slots.h"
 
 #include <algorithm>
 #include <array>

@@ -7,7 +7,7 @@
 
 #include "backend/backend.h"
 #include "base/bytes.h"
-#include "copy/private_stream.h"
+#include "stream/private_stream.h"
 
 namespace pk {
 

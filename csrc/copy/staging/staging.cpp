@@ -1,4 +1,4 @@
-#include "copy/staging.h"
+#include "copy/staging/staging.h"
 
 #include <algorithm>
 #include <array>
@@ -8,9 +8,9 @@
 
 #include "base/wait.h"
 #include "base/workers.h"
-#include "copy/pacing.h"
-#include "copy/slots.h"
-#include "pool/fence.h"
+#include "copy/staging/pacing.h"
+#include "copy/staging/slots.h"
+#include "stream/fence.h"
 
 namespace pk {
 namespace {

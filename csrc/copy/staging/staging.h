@@ -11,9 +11,9 @@
 
 #include "backend/backend.h"
 #include "base/bytes.h"
-#include "copy/host_copy.h"
-#include "copy/route.h"
-#include "copy/slots.h"
+#include "copy/host/host_copy.h"
+#include "copy/layout/route.h"
+#include "copy/staging/slots.h"
 
 namespace pk {
 

@@ -1,5 +1,5 @@
 // Nothing the library does spoils a graph capture: a call is captured, or refused.
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -1,5 +1,5 @@
 // Versions, errors, devices, and work that spans two of them.
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

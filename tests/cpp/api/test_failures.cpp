@@ -1,5 +1,5 @@
 // Device resets.
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

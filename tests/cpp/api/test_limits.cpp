@@ -1,6 +1,6 @@
 // The limits of docs/limits.md, at each and just past it. Those of text are in test_parsers.cpp.
-#include "copy/view.h"
-#include "pool_support.h"
+#include "copy/layout/view.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

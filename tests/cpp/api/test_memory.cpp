@@ -1,5 +1,5 @@
 // Allocation, holds, and what the library says about pointers.
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

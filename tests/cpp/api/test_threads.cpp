@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

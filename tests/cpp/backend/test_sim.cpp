@@ -3,7 +3,7 @@
 
 #include "backend/backend.h"
 #include "base/error.h"
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

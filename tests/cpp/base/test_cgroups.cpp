@@ -6,8 +6,8 @@
 #include <map>
 
 #include "base/cpus.h"
-#include "harness.h"
-#include "mutator.h"
+#include "support/harness.h"
+#include "support/mutator.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/growable.h"
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

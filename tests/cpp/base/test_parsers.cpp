@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/text.h"
-#include "mutator.h"
-#include "support.h"
+#include "support/mutator.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <thread>
 
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

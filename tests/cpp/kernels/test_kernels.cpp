@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
-#include "array_support.h"
-#include "convert_support.h"
 #include "kernels/launch.h"
+#include "support/array_support.h"
+#include "support/convert_support.h"
 
 namespace pk::test {
 namespace {

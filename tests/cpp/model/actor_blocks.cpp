@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "actor.h"
-#include "pool/fence.h"
+#include "stream/fence.h"
 
 namespace pk::test::model {
 namespace {

@@ -1,5 +1,5 @@
 // Blocks that are freed, and streams that are destroyed, while work on them is pending.
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -1,5 +1,5 @@
 // Pools and copies that span two devices.
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

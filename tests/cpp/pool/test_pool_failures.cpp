@@ -1,7 +1,7 @@
 // Pools when the device is reset, or the process forks.
 #include <cstring>
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

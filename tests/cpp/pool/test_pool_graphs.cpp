@@ -1,5 +1,5 @@
 // The blocks that a graph uses are held for as long as it lives, and no longer.
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,7 +1,7 @@
 // What a pool tells: statistics, its blocks with their locks and tags, and why it is out of memory.
 #include <algorithm>
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

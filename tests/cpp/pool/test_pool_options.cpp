@@ -1,5 +1,5 @@
 // Making, tuning and ending pools of one's own, of each kind.
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/host_memory.h"
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

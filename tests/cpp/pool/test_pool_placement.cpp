@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

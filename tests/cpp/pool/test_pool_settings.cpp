@@ -5,7 +5,7 @@
 #include <fstream>
 #include <map>
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {

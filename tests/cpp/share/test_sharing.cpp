@@ -9,9 +9,9 @@
 
 #include "base/error.h"
 #include "base/host_memory.h"
-#include "mutator.h"
-#include "pool/share_handle.h"
-#include "pool_support.h"
+#include "share/share_handle.h"
+#include "support/mutator.h"
+#include "support/pool_support.h"
 
 using namespace pk::test;
 

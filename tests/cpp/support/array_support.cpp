@@ -1,11 +1,11 @@
-#include "array_support.h"
+#include "support/array_support.h"
 
 #include <algorithm>
 #include <cstring>
 #include <random>
 #include <set>
 
-#include "convert_support.h"
+#include "support/convert_support.h"
 
 namespace pk::test {
 namespace {

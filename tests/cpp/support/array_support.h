@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "copy/element.h"
-#include "support.h"
+#include "copy/layout/element.h"
+#include "support/support.h"
 
 namespace pk::test {
 

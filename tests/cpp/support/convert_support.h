@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "copy/element.h"
+#include "copy/layout/element.h"
 #include "kernels/cast.h"
 
 namespace pk::test {

@@ -1,4 +1,4 @@
-#include "harness.h"
+#include "support/harness.h"
 
 #include <spawn.h>
 #include <sys/prctl.h>

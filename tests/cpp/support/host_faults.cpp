@@ -1,4 +1,4 @@
-#include "host_faults.h"
+#include "support/host_faults.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,9 +1,9 @@
-#include "mutator.h"
+#include "support/mutator.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "harness.h"
+#include "support/harness.h"
 
 namespace pk::test {
 

@@ -1,11 +1,11 @@
 // Compiled without access control, so that the library needs no door for it.
-#include "pool_audit.h"
+#include "support/pool_audit.h"
 
 #include <map>
 
-#include "harness.h"
 #include "pool/pools.h"
 #include "pool/registry.h"
+#include "support/harness.h"
 
 namespace pk::test {
 namespace {

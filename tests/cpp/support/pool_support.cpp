@@ -1,4 +1,4 @@
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 #include <atomic>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "support.h"
+#include "support/support.h"
 
 #define CHECK_OUT_OF_MEMORY(pool, bytes, stream) \
   CHECK_STATUS(PK_ERROR_OUT_OF_MEMORY, ::pk::test::allocation_status(pool, bytes, stream))

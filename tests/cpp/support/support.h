@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "harness.h"
 #include "pykernels.h"
 #include "pykernels/flat.h"
 #include "sim/sim.h"
+#include "support/harness.h"
 
 #define CHECK_OK(...) CHECK_STATUS(PK_SUCCESS, __VA_ARGS__)
 #define CHECK_INVALID(...) CHECK_STATUS(PK_ERROR_INVALID_VALUE, __VA_ARGS__)

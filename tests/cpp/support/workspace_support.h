@@ -1,7 +1,7 @@
 // What the tests of workspaces share.
 #pragma once
 
-#include "pool_support.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 

@@ -1,4 +1,4 @@
-#include "sweep.h"
+#include "sweep/sweep.h"
 
 #include <sys/mman.h>
 
@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "host_faults.h"
-#include "pool_audit.h"
+#include "support/host_faults.h"
+#include "support/pool_audit.h"
 
 namespace pk::test {
 namespace {

@@ -11,7 +11,7 @@
 #include <set>
 #include <string>
 
-#include "support.h"
+#include "support/support.h"
 
 // A test on sim, in a process of its own, whose body calls `sweep`.
 #define SWEEP(name)                                                         \

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <sstream>
 
-#include "array_support.h"
 #include "pool/trace.h"
-#include "pool_support.h"
-#include "sweep.h"
-#include "workspace_support.h"
+#include "support/array_support.h"
+#include "support/pool_support.h"
+#include "support/workspace_support.h"
+#include "sweep/sweep.h"
 
 namespace pk::test {
 namespace {

@@ -1,7 +1,7 @@
 // The fault sweep over each way to copy.
-#include "array_support.h"
-#include "pool_support.h"
-#include "sweep.h"
+#include "support/array_support.h"
+#include "support/pool_support.h"
+#include "sweep/sweep.h"
 
 namespace pk::test {
 namespace {

@@ -1,6 +1,6 @@
 // The fault sweep over pools and their blocks.
-#include "pool_support.h"
-#include "sweep.h"
+#include "support/pool_support.h"
+#include "sweep/sweep.h"
 
 namespace pk::test {
 namespace {

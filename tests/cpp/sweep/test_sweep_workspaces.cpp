@@ -1,7 +1,7 @@
 // The fault sweep over workspaces.
-#include "pool_support.h"
-#include "sweep.h"
-#include "workspace_support.h"
+#include "support/pool_support.h"
+#include "support/workspace_support.h"
+#include "sweep/sweep.h"
 
 namespace pk::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "workspace_support.h"
+#include "support/workspace_support.h"
 
 using namespace pk::test;
 

@@ -6,10 +6,10 @@
 #include <random>
 #include <vector>
 
-#include "convert_support.h"
-#include "copy/convert.h"
-#include "harness.h"
+#include "copy/host/convert.h"
 #include "kernels/cast.h"
+#include "support/convert_support.h"
+#include "support/harness.h"
 
 namespace pk {
 namespace {

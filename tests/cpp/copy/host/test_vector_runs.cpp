@@ -8,10 +8,10 @@
 #include <random>
 #include <vector>
 
-#include "convert_support.h"
-#include "copy/convert.h"
-#include "copy/convert_avx2.h"
-#include "harness.h"
+#include "copy/host/convert.h"
+#include "copy/host/convert_avx2.h"
+#include "support/convert_support.h"
+#include "support/harness.h"
 
 namespace pk {
 namespace {

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "base/error.h"
-#include "copy/convert.h"
-#include "copy/layout.h"
-#include "copy/view.h"
-#include "copy/walk.h"
-#include "harness.h"
+#include "copy/host/convert.h"
+#include "copy/host/walk.h"
+#include "copy/layout/layout.h"
+#include "copy/layout/view.h"
+#include "support/harness.h"
 
 namespace pk {
 namespace {

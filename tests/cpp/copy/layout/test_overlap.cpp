@@ -2,9 +2,9 @@
 #include <random>
 #include <set>
 
-#include "array_support.h"
 #include "base/bytes.h"
-#include "copy/overlap.h"
+#include "copy/layout/overlap.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,8 +1,8 @@
 // The planner: which way a copy goes, and what crosses the link.
-#include "array_support.h"
-#include "convert_support.h"
-#include "copy/plan.h"
-#include "copy/view.h"
+#include "copy/layout/plan.h"
+#include "copy/layout/view.h"
+#include "support/array_support.h"
+#include "support/convert_support.h"
 
 namespace pk::test {
 namespace {

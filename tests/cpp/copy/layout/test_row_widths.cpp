@@ -1,6 +1,6 @@
 // The driver's 2-D copy is fast only for wide pinned rows, so no others may reach it.
-#include "copy/plan.h"
-#include "harness.h"
+#include "copy/layout/plan.h"
+#include "support/harness.h"
 
 namespace pk {
 namespace {

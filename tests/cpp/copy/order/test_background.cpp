@@ -7,8 +7,8 @@
 #include <optional>
 #include <thread>
 
-#include "array_support.h"
-#include "workspace_support.h"
+#include "support/array_support.h"
+#include "support/workspace_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,5 +1,5 @@
 // Strided copies, batches and gathers on a stream that is capturing a graph.
-#include "array_support.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,5 +1,5 @@
 // A copy that fails half-way waits for what it has queued: the caller may free both ends at once.
-#include "array_support.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,7 +1,7 @@
 // Where copies stand among a caller's streams. On sim, work that nobody waits for has not run.
 #include <cstring>
 
-#include "array_support.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

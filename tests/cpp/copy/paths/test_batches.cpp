@@ -1,6 +1,6 @@
 // pk_copy_many.
-#include "array_support.h"
 #include "kernels/launch.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,6 +1,6 @@
 // pk_gather.
-#include "array_support.h"
-#include "convert_support.h"
+#include "support/array_support.h"
+#include "support/convert_support.h"
 
 namespace pk::test {
 namespace {

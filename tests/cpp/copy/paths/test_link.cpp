@@ -1,6 +1,6 @@
 // Strided and converting copies that cross the link, in each way that they can.
-#include "array_support.h"
-#include "copy/slots.h"
+#include "copy/staging/slots.h"
+#include "support/array_support.h"
 
 namespace pk::test {
 namespace {

@@ -1,6 +1,6 @@
 // How staged copies are cut and filled.
-#include "copy/pacing.h"
-#include "support.h"
+#include "copy/staging/pacing.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <memory>
 
-#include "support.h"
+#include "support/support.h"
 
 namespace pk::test {
 namespace {

@@ -2,10 +2,10 @@
 #include <atomic>
 #include <deque>
 
-#include "array_support.h"
-#include "copy/slots.h"
-#include "host_faults.h"
-#include "pool_support.h"
+#include "copy/staging/slots.h"
+#include "support/array_support.h"
+#include "support/host_faults.h"
+#include "support/pool_support.h"
 
 namespace pk::test {
 namespace {
