@@ -26,13 +26,15 @@ include(cmake/CudaHeaders.cmake)
 set(public_include "${PROJECT_SOURCE_DIR}/csrc/include")
 set(public_headers "${public_include}/pykernels.h" "${public_include}/pykernels/flat.h")
 
-# Compiled once, then linked into the library, its sim build and pk_tests.
 set(core_folders base backend stream heap pool workspace share copy api)
 list(TRANSFORM core_folders REPLACE ".+" "csrc/\\0/*.cpp" OUTPUT_VARIABLE core_patterns)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${core_patterns})
-add_library(pykernels_core OBJECT ${core_sources})
-target_include_directories(pykernels_core PUBLIC csrc "${public_include}")
-target_link_libraries(pykernels_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+function(pykernels_add_core target)
+  add_library(${target} OBJECT ${core_sources})
+  target_include_directories(${target} PUBLIC csrc "${public_include}")
+  target_link_libraries(${target} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+pykernels_add_core(pykernels_core)
 pykernels_use_lto(pykernels_core)
 # Their hundreds of loops are called through a table, and every link would optimize them again.
 set_property(SOURCE csrc/copy/host/convert.cpp csrc/copy/host/convert_avx2.cpp
@@ -50,7 +52,8 @@ file(CONFIGURE OUTPUT generated/kernels.ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @
 set_property(SOURCE csrc/backend/cuda/cuda_kernels.cpp PROPERTY INCLUDE_DIRECTORIES
              "${PROJECT_BINARY_DIR}/generated")
 
-pykernels_add_library(pykernels HEADERS ${public_headers})
+pykernels_add_library(pykernels CORE pykernels_core HEADERS ${public_headers})
+pykernels_use_lto(pykernels)
 target_include_directories(pykernels INTERFACE
                            "$<BUILD_INTERFACE:${public_include}>" "$<INSTALL_INTERFACE:include>")
 add_library(pykernels::pykernels ALIAS pykernels)
@@ -61,5 +64,11 @@ if(PYKERNELS_PYTHON)
   include(cmake/PythonModules.cmake)
 endif()
 if(PYKERNELS_TESTS)
+  # The same again with its assertions, for pk_tests and the sim build. What is installed has none.
+  pykernels_add_core(pykernels_checked)
+  target_compile_definitions(pykernels_checked PUBLIC PYKERNELS_CHECKED)
+  target_compile_options(pykernels_checked PRIVATE -O1)
+  # Or clang-tidy would read each file twice.
+  set_target_properties(pykernels_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_subdirectory(tests)
 endif()

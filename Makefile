@@ -88,7 +88,7 @@ $(VENV)/pyvenv.cfg: | venv ;
 package_inputs := $(call sources,csrc cmake pykernels) CMakeLists.txt pyproject.toml
 test_inputs := $(call sources,tests/cpp tests/sim) tests/CMakeLists.txt
 
-# Both stamps stand for one CMake build, so the library is compiled once.
+# Both stamps stand for one CMake build, so they share its objects.
 $(BUILD)/package.stamp: $(package_inputs) $(VENV)/pyvenv.cfg
 	$(call install,OFF)
 

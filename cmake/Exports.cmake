@@ -1,9 +1,9 @@
-# pykernels_add_library(target HEADERS header...)
+# pykernels_add_library(target CORE objects HEADERS header...)
 #
 # Links the core objects into a libpykernels.so that exports the functions declared in the headers
 # and nothing else. A declaration must start in the first column, with its name on that line.
 function(pykernels_add_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" HEADERS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" CORE HEADERS)
 
   set(names "")
   foreach(header IN LISTS arg_HEADERS)
@@ -18,9 +18,8 @@ function(pykernels_add_library target)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${arg_HEADERS})
 
   add_library(${target} SHARED)
-  target_link_libraries(${target} PRIVATE pykernels_core)
+  target_link_libraries(${target} PRIVATE ${arg_CORE})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME pykernels LINK_DEPENDS "${script}")
-  pykernels_use_lto(${target})
   target_link_options(${target} PRIVATE
     "LINKER:--version-script=${script}"
     # Another library in the process may export the flat names with another struct layout.

@@ -1,17 +1,18 @@
 file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS sim/*.cpp)
 add_library(pykernels_sim_objects OBJECT ${sim_sources})
 target_include_directories(pykernels_sim_objects PUBLIC .)
-target_link_libraries(pykernels_sim_objects PUBLIC pykernels_core)
+target_link_libraries(pykernels_sim_objects PUBLIC pykernels_checked)
 
 # It has the real library's name, so that LD_LIBRARY_PATH can put it under an installed package.
-pykernels_add_library(pykernels_sim HEADERS ${public_headers} "${CMAKE_CURRENT_SOURCE_DIR}/sim/sim.h")
+pykernels_add_library(pykernels_sim CORE pykernels_checked
+                      HEADERS ${public_headers} "${CMAKE_CURRENT_SOURCE_DIR}/sim/sim.h")
 target_link_libraries(pykernels_sim PRIVATE pykernels_sim_objects)
 set_target_properties(pykernels_sim PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/sim")
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(pk_tests ${test_sources})
 target_include_directories(pk_tests PRIVATE cpp)
-target_link_libraries(pk_tests PRIVATE pykernels_core pykernels_sim_objects)
+target_link_libraries(pk_tests PRIVATE pykernels_checked pykernels_sim_objects)
 set_target_properties(pk_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 # The tests' own code takes longer to optimize than to run.
 target_compile_options(pk_tests PRIVATE -O1)

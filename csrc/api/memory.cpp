@@ -20,11 +20,6 @@ void* allocate(pk_pool* pool, size_t bytes, pk_stream stream, bool only_if_ready
                               : allocate_block(pool, bytes, stream, only_if_ready);
 }
 
-// Its address may be another allocation's by now, so it must not be passed on to a consumer.
-void refuse_if_lost(const Hold& block) {
-  if (block.space() == PK_DEVICE && block.pool().ordered()) block.context()->require_alive();
-}
-
 void follow_foreign(Span span, pk_stream stream) {
   const Uses pending = pending_foreign_work(span, nullptr);
   if (stream == PK_STREAM_ANY || pending.empty()) return pending.wait();
@@ -65,7 +60,7 @@ PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {
     if (stream != PK_STREAM_UNKNOWN) {
       return block.record(find_stream_or_legacy(stream, block.device()));
     }
-    refuse_if_lost(block);
+    block.require_not_lost();
     block.record_anywhere();
   });
 }
@@ -77,7 +72,7 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
     await_background(span, {});
     if (!block) return follow_foreign(span, stream);
     if (block.space() == PK_PAGEABLE) return;
-    refuse_if_lost(block);
+    block.require_not_lost();
     if (stream == PK_STREAM_ANY) return block.pending(nullptr).wait();
     const StreamRef follower = find_stream(stream, block.device());
     block.pending(follower.get()).precede(*follower);
@@ -115,7 +110,7 @@ PK_EXPORT pk_status pk_set_tag(const void* pointer, const char* tag) {
 PK_EXPORT pk_status pk_get_pointer_info(const void* pointer, pk_pointer_info* out) {
   return guarded([&] {
     fill_result(out, [&](pk_pointer_info& info) {
-      if (const Hold block(pointer); block && !block.borrowed()) {
+      if (const Hold block(pointer); block && !block.foreign()) {
         info = {info.struct_size, block.space(), block.device(), block->base(), block->bytes};
         return;
       }

@@ -34,7 +34,7 @@ PK_EXPORT pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out) {
   return guarded([&] {
     fill_result(out, [&](pk_pool_options& options) {
       Pool& first = *open_pool(pool).members.front();
-      const Pool::Tuning tuning = first.tuning();
+      const PoolTuning tuning = first.tuning();
       options.space = first.space();
       options.kind = first.setup().kind;
       options.devices = pool->devices.data();
@@ -89,7 +89,7 @@ PK_EXPORT pk_status pk_pool_trim(pk_pool* pool) {
 PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
   return guarded([&] {
     fill_result(out, [&](pk_pool_stats& stats) {
-      for (Pool* member : open_pool(pool).members) member->add_stats(stats);
+      for (Pool* member : open_pool(pool).members) member->books().add_stats(stats);
     });
   });
 }
@@ -99,9 +99,9 @@ PK_EXPORT pk_status pk_list_blocks(pk_pool* pool,
                                    void* user) {
   return guarded([&] {
     required(visit, "visit");
-    std::vector<Pool::Listing> blocks;
+    std::vector<Books::Listing> blocks;
     for (Pool* member : pool != nullptr ? open_pool(pool).members : all_pools()) {
-      member->list(blocks);
+      member->books().list(blocks);
     }
     for (auto& [info, tag] : blocks) {
       info.tag = tag.c_str();

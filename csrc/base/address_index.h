@@ -119,7 +119,7 @@ class AddressIndex {
   unsigned top_ = 0;     // the root's ways are the key's bits from this one up
   uint64_t prefix_ = 0;  // the bits above those, which all keys share
   Node* root_ = nullptr;
-  alignas(kCacheLine) Spares<Node> nodes_;  // written far more often than the rest
+  alignas(kCacheLine) FreeList<Node> nodes_;  // written far more often than the rest
 };
 
 }  // namespace pk

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "base/assert.h"
 #include "base/bytes.h"
 #include "base/host_memory.h"
 
@@ -14,25 +16,24 @@ namespace pk {
 // once, and destroyed with the supply. Large supplies lie on huge pages: with a million objects,
 // misses in the address translation would cost as much as those in the cache.
 template <class T>
-class Spares {
+class FreeList {
  public:
-  Spares() = default;
-  ~Spares() {
-    for (const auto& [first, count] : slabs_) {
-      std::destroy_n(first, count);
-      count == kPerHugePage ? unmap_host(first, kHugePage)
-                            : std::allocator<T>().deallocate(first, count);
-    }
+  // Each T is the base of an Object.
+  template <class Object = T>
+  explicit FreeList(std::type_identity<Object> /*type*/ = {}) : add_slab_(add_slab<Object>) {}
+  ~FreeList() {
+    for (const Slab& slab : slabs_) slab.destroy(slab);
   }
-  Spares(const Spares&) = delete;
-  Spares& operator=(const Spares&) = delete;
+  FreeList(const FreeList&) = delete;
+  FreeList& operator=(const FreeList&) = delete;
 
   void prepare(size_t count) {
     while (ready_ < count) [[unlikely]] {
-      add_slab();
+      add_slab_(*this);
     }
   }
   T* take() noexcept {
+    PK_ASSERT(ready_ > 0);
     --ready_;
     return std::exchange(first_, first_->next);
   }
@@ -42,23 +43,38 @@ class Spares {
   }
 
  private:
-  static constexpr size_t kPerHugePage = kHugePage / sizeof(T);
-  static constexpr size_t kFirstSlab = 32;
+  struct Slab {
+    void* first;
+    size_t count;
+    void (*destroy)(const Slab&);
+  };
 
-  [[gnu::noinline]] void add_slab() {
+  template <class Object>
+  static void add_slab(FreeList& list) {
+    constexpr size_t kPerHugePage = kHugePage / sizeof(Object);
+    constexpr size_t kFirstSlab = 32;
+    const auto destroy = [](const Slab& slab) {
+      auto* first = static_cast<Object*>(slab.first);
+      std::destroy_n(first, slab.count);
+      slab.count == kPerHugePage ? unmap_host(first, kHugePage)
+                                 : std::allocator<Object>().deallocate(first, slab.count);
+    };
+    std::vector<Slab>& slabs = list.slabs_;
     const size_t count =
-        slabs_.empty() ? kFirstSlab : std::min(4 * slabs_.back().second, kPerHugePage);
-    if (slabs_.size() == slabs_.capacity()) slabs_.reserve(2 * slabs_.size() + 1);
-    T* first = count == kPerHugePage ? reinterpret_cast<T*>(map_host(kHugePage, Sharing::copied))
-                                     : std::allocator<T>().allocate(count);
+        slabs.empty() ? kFirstSlab : std::min(4 * slabs.back().count, kPerHugePage);
+    if (slabs.size() == slabs.capacity()) slabs.reserve(2 * slabs.size() + 1);
+    Object* first = count == kPerHugePage
+                        ? reinterpret_cast<Object*>(map_host(kHugePage, Sharing::copied))
+                        : std::allocator<Object>().allocate(count);
     std::uninitialized_default_construct_n(first, count);
-    slabs_.emplace_back(first, count);
-    for (size_t i = count; i-- > 0;) give(first + i);
+    slabs.push_back({first, count, destroy});
+    for (size_t i = count; i-- > 0;) list.give(first + i);
   }
 
   T* first_ = nullptr;
   size_t ready_ = 0;
-  std::vector<std::pair<T*, size_t>> slabs_;
+  void (*add_slab_)(FreeList&);
+  std::vector<Slab> slabs_;
 };
 
 }  // namespace pk

@@ -36,9 +36,11 @@ long faults_so_far() {
        describe_bytes(bytes).c_str());
 }
 
-std::byte* map_aligned(size_t bytes, int protection, int flags) {
+// Addresses that cannot be used yet do not count against the system's memory.
+std::byte* map_aligned(size_t bytes, int protection) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (protection == PROT_NONE ? MAP_NORESERVE : 0);
   const size_t length = round_up(bytes, page_bytes());
-  void* mapped = mmap(nullptr, length + kHugePage, protection, flags | MAP_ANONYMOUS, -1, 0);
+  void* mapped = mmap(nullptr, length + kHugePage, protection, flags, -1, 0);
   if (mapped == MAP_FAILED) refuse(bytes);
   std::byte* start = pointer_to(round_up(address_of(mapped), kHugePage));
   const size_t lead = address_of(start) - address_of(mapped);
@@ -53,7 +55,7 @@ std::byte* map_aligned(size_t bytes, int protection, int flags) {
 std::byte* map_host(size_t bytes, Sharing sharing) {
   constexpr int kUsable = PROT_READ | PROT_WRITE;
   if (sharing != Sharing::shared) {
-    std::byte* start = map_aligned(bytes, kUsable, MAP_PRIVATE);
+    std::byte* start = map_aligned(bytes, kUsable);
     if (sharing == Sharing::withheld) madvise(start, bytes, MADV_DONTFORK);
     return start;
   }
@@ -88,9 +90,7 @@ std::byte* map_shared_host(File& file, size_t bytes) {
   return static_cast<std::byte*>(mapped);
 }
 
-std::byte* reserve_host(size_t bytes) {
-  return map_aligned(bytes, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE);
-}
+std::byte* reserve_host(size_t bytes) { return map_aligned(bytes, PROT_NONE); }
 
 void commit_host(void* pointer, size_t bytes) {
   if (mprotect(pointer, bytes, PROT_READ | PROT_WRITE) != 0) refuse(bytes);

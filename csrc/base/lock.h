@@ -1,9 +1,13 @@
 // The library's mutex. Every one is taken around fork, so a child finds all state whole.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+
+#include "base/assert.h"
 
 namespace pk {
 
@@ -16,20 +20,43 @@ class Lock {
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
 
-  bool try_lock() { return !taken_.exchange(true, std::memory_order_acquire); }
-  [[gnu::always_inline]] void lock() {
-    if (!try_lock()) contend(taken_);
+  bool try_lock() {
+    if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    set_owner(pthread_self());
+    return true;
   }
-  void unlock() { taken_.store(false, std::memory_order_release); }
+  [[gnu::always_inline]] void lock() {
+    PK_ASSERT(!held());
+    if (try_lock()) return;
+    contend(taken_);
+    set_owner(pthread_self());
+  }
+  void unlock() {
+    PK_ASSERT(held());
+    set_owner({});
+    taken_.store(false, std::memory_order_release);
+  }
+  // By this thread. Only for PK_ASSERT: a release does not define it.
+  bool held() const;
 
  private:
   friend class AllLocks;
   static void contend(std::atomic<bool>& taken);
 
+#ifdef PYKERNELS_CHECKED
+  void set_owner(pthread_t thread) { owner_.store(thread, std::memory_order_relaxed); }
+  std::atomic<pthread_t> owner_{};
+#else
+  void set_owner(pthread_t /*thread*/) {}
+#endif
   std::atomic<bool> taken_{false};
   Lock* previous_ = nullptr;
   Lock* next_ = nullptr;
 };
+
+#ifdef PYKERNELS_CHECKED
+inline bool Lock::held() const { return owner_.load(std::memory_order_relaxed) == pthread_self(); }
+#endif
 
 using Guard = std::lock_guard<Lock>;
 

@@ -43,7 +43,7 @@ void wait_until(Ready ready) {
 
 // Lets threads sleep until there is news. A waiter reads rung(), checks its condition, and only
 // then calls wait(). Unlike with a condition variable, the ringer chooses how many to wake.
-class Bell {
+class Doorbell {
  public:
   uint32_t rung() const { return rung_.load(); }
 

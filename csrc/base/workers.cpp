@@ -25,7 +25,7 @@ constexpr int kWakeFanOut = 3;
 // Bridges the gap between back-to-back copies, and is about what a wake-up costs.
 constexpr std::chrono::microseconds kLinger{100};
 
-class Crew {
+class Workers {
  public:
   void post(std::shared_ptr<Job> job, size_t helpers) {
     const cpu_set_t cpus = allowed_cpus();
@@ -35,10 +35,10 @@ class Crew {
       postings_.push_back({std::move(job), helpers, cpus});
       while (workers_ < helpers && start_worker()) ++workers_;
     }
-    bell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
+    doorbell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
   }
 
-  void rouse() { bell_.ring(kWakeFanOut); }
+  void rouse() { doorbell_.ring(kWakeFanOut); }
 
   void withdraw(const Job* job) {
     const Guard guard(lock_);
@@ -60,7 +60,8 @@ class Crew {
   }
 
   bool start_worker() {
-    return start_thread([](void* crew) -> void* { static_cast<Crew*>(crew)->work(); }, this);
+    return start_thread([](void* workers) -> void* { static_cast<Workers*>(workers)->work(); },
+                        this);
   }
 
   // Joins the job that lacks the most helpers.
@@ -76,14 +77,14 @@ class Crew {
     pthread_setname_np(pthread_self(), "pykernels");
     cpu_set_t cpus{};
     for (;;) {
-      const uint32_t seen = bell_.rung();
+      const uint32_t seen = doorbell_.rung();
       const Posting posting = take();
       if (!posting.job) {
-        bell_.wait(seen, kLinger);
+        doorbell_.wait(seen, kLinger);
         continue;
       }
       if (posting.wanted > 0) {
-        bell_.wake(static_cast<int>(std::min<size_t>(posting.wanted, kWakeFanOut)));
+        doorbell_.wake(static_cast<int>(std::min<size_t>(posting.wanted, kWakeFanOut)));
       }
       if (!CPU_EQUAL(&cpus, &posting.cpus)) {
         cpus = posting.cpus;
@@ -94,7 +95,7 @@ class Crew {
   }
 
   Lock lock_;
-  Bell bell_;
+  Doorbell doorbell_;
   std::vector<Posting> postings_;
   size_t workers_ = 0;
   uint32_t generation_ = fork_generation();
@@ -145,14 +146,14 @@ bool start_thread(void* (*main)(void*), void* argument) {
 Offer::Offer(std::shared_ptr<Job> job, size_t helpers) {
   if (helpers == 0) return;
   job_ = job.get();
-  immortal<Crew>().post(std::move(job), helpers);
+  immortal<Workers>().post(std::move(job), helpers);
 }
 
 Offer::~Offer() {
-  if (job_ != nullptr) immortal<Crew>().withdraw(job_);
+  if (job_ != nullptr) immortal<Workers>().withdraw(job_);
 }
 
-void rouse_workers() { immortal<Crew>().rouse(); }
+void rouse_workers() { immortal<Workers>().rouse(); }
 
 size_t thread_count() {
   const auto& limits = immortal<ThreadLimits>();
@@ -165,11 +166,10 @@ size_t threads_for(size_t bytes) {
   // On an H200 machine, workers that are awake move 1 MiB 1.7 to 3 times as fast as the driver, and
   // ones that must be woken 0.8 to 1.25 times. So that size gets them only in a run of copies.
   constexpr size_t kIfAwake = 1 * MiB;
-  constexpr size_t kAlways = 2 * MiB;
   constexpr size_t kBytesPerThread = 256 * KiB;
   constexpr std::chrono::microseconds kRun{600};
   if (bytes < kIfAwake) return 1;
-  if (bytes < kAlways) {
+  if (bytes < kAlwaysThreaded) {
     static constinit std::atomic<std::chrono::steady_clock::time_point> latest{};
     const auto now = std::chrono::steady_clock::now();
     if (now - latest.exchange(now, std::memory_order_relaxed) > kRun) return 1;

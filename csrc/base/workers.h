@@ -6,6 +6,8 @@
 #include <functional>
 #include <memory>
 
+#include "base/bytes.h"
+
 namespace pk {
 
 // A detached thread that blocks all asynchronous signals. False if the system refuses one.
@@ -32,7 +34,11 @@ class Offer {
   const Job* job_ = nullptr;
 };
 
-// Wakes a few workers for a job that is about to be offered. They sleep again if none comes.
+// From this size on, a job gets workers even if they must be woken.
+inline constexpr size_t kAlwaysThreaded = 2 * MiB;
+
+// Wakes a few workers for a job that is about to be offered: they take 50 us to wake, and so does
+// the wait for the stream that comes first. They sleep again if no job comes.
 void rouse_workers();
 
 // The most threads on one job, its owner included: PYKERNELS_THREADS, else as the process's CPU

@@ -4,64 +4,68 @@
 #include <bit>
 #include <cstdint>
 
-#include "pool/block.h"
+#include "base/assert.h"
+#include "heap/range.h"
 
 namespace pk {
 
-// Idle blocks by size, in constant time: 32 bins to each power of two, and bitmaps of those in use.
+// Idle ranges by size, in constant time: 32 bins to each power of two, and bitmaps of those in use.
 class Bins {
  public:
-  // How many blocks of one bin a search looks at, unless it is the last before out-of-memory.
-  static constexpr size_t kGlance = 8;
+  // How many ranges of one bin a search looks at, unless it is the last before out-of-memory.
+  static constexpr size_t kFewCandidates = 8;
 
   Bins() {}  // NOLINT(modernize-use-equals-default): that would zero the heads, most never touched
 
-  void insert(Block* block) {
-    const unsigned bin = bin_of(block->size);
-    block->previous = nullptr;
-    block->next = used(bin) ? heads_[bin] : nullptr;
-    if (block->next != nullptr) block->next->previous = block;
-    heads_[bin] = block;
+  void insert(Range* range) {
+    const unsigned bin = bin_of(range->size);
+    range->previous = nullptr;
+    range->next = used(bin) ? heads_[bin] : nullptr;
+    if (range->next != nullptr) range->next->previous = range;
+    heads_[bin] = range;
     columns_[bin / kColumns] |= 1U << (bin % kColumns);
     rows_ |= uint64_t{1} << (bin / kColumns);
   }
 
-  void remove(Block* block) {
-    if (block->next != nullptr) block->next->previous = block->previous;
-    if (block->previous != nullptr) {
-      block->previous->next = block->next;
+  void remove(Range* range) {
+    PK_ASSERT(used(bin_of(range->size)));
+    PK_ASSERT(range->previous != nullptr ? range->previous->next == range
+                                         : heads_[bin_of(range->size)] == range);
+    if (range->next != nullptr) range->next->previous = range->previous;
+    if (range->previous != nullptr) {
+      range->previous->next = range->next;
       return;
     }
-    const unsigned bin = bin_of(block->size);
-    heads_[bin] = block->next;
-    if (block->next != nullptr) return;
+    const unsigned bin = bin_of(range->size);
+    heads_[bin] = range->next;
+    if (range->next != nullptr) return;
     columns_[bin / kColumns] &= ~(1U << (bin % kColumns));
     if (columns_[bin / kColumns] == 0) {
       rows_ &= ~(uint64_t{1} << (bin / kColumns));
     }
   }
 
-  // The smallest block of at least `size`, to within a bin's 3%.
-  Block* best_fit(size_t size, size_t patience) const {
+  // The smallest range of at least `size`, to within a bin's 3%.
+  Range* best_fit(size_t size, size_t candidates) const {
     if (rows_ == 0) return nullptr;
     const unsigned bin = bin_of(size);
-    Block* best = nullptr;
-    for (Block* block = used(bin) ? heads_[bin] : nullptr; block != nullptr && patience-- > 0;
-         block = block->next) {
-      if (block->size == size) return block;
-      if (block->size > size && (best == nullptr || block->size < best->size)) best = block;
+    Range* best = nullptr;
+    for (Range* range = used(bin) ? heads_[bin] : nullptr; range != nullptr && candidates-- > 0;
+         range = range->next) {
+      if (range->size == size) return range;
+      if (range->size > size && (best == nullptr || range->size < best->size)) best = range;
     }
     if (best != nullptr) return best;
     const unsigned larger = first_used(bin + 1);
     return larger == kBins ? nullptr : heads_[larger];
   }
 
-  // Visits the blocks of at least `size`, smaller bins first, until `visit` returns false.
+  // Visits the ranges of at least `size`, smaller bins first, until `visit` returns false.
   template <class Visit>
   void for_each(size_t size, Visit visit) const {
     for (unsigned bin = first_used(bin_of(size)); bin != kBins; bin = first_used(bin + 1)) {
-      for (Block* block = heads_[bin]; block != nullptr; block = block->next) {
-        if (block->size >= size && !visit(block)) return;
+      for (Range* range = heads_[bin]; range != nullptr; range = range->next) {
+        if (range->size >= size && !visit(range)) return;
       }
     }
   }
@@ -97,7 +101,7 @@ class Bins {
 
   uint64_t rows_ = 0;
   std::array<uint32_t, kRows + 1> columns_{};
-  std::array<Block*, kBins> heads_;  // valid where the bitmaps have a bit
+  std::array<Range*, kBins> heads_;  // valid where the bitmaps have a bit
 };
 
 }  // namespace pk

@@ -3,16 +3,27 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/assert.h"
+
 namespace pk {
 namespace {
 
-using State = Block::State;
+using State = Range::State;
 
-bool idle_in(const Block* block, const Lane& lane) {
-  return block != nullptr && block->state == State::idle && block->lane == &lane;
+bool idle_in(const Range* range, const Lane& lane) {
+  return range != nullptr && range->state == State::idle && range->lane == &lane;
 }
 
-bool is_gap(const Block* block) { return block != nullptr && block->state == State::gap; }
+bool is_gap(const Range* range) { return range != nullptr && range->state == State::gap; }
+
+// In no list, and edge to edge with its neighbours.
+[[maybe_unused]] bool is_loose(const Range* range) {
+  const Range* below = range->below;
+  const Range* above = range->above;
+  return range->size != 0 && range->state != State::idle && range->state != State::gap &&
+         (below == nullptr || (below->above == range && below->end() == range->address)) &&
+         (above == nullptr || (above->below == range && above->address == range->end()));
+}
 
 bool unused(const std::unique_ptr<Lane>& lane) {
   return lane->references == 0 && lane->oldest == nullptr;
@@ -20,174 +31,185 @@ bool unused(const std::unique_ptr<Lane>& lane) {
 
 }  // namespace
 
-bool Block::inherits_work() const { return epoch != 0 && epoch > lane->stream->passed(); }
+Lane* Heap::look_up_lane(const Stream& stream) {
+  const auto found = lanes_.find(&stream);
+  return recent_ = found != lanes_.end() ? found->second.get() : nullptr;
+}
 
-Lane& Heap::find_lane(Stream& stream) {
-  auto found = lanes_.find(&stream);
-  if (found == lanes_.end()) {
-    recent_ = nullptr;
-    if (lanes_.size() >= prune_at_) {
-      std::erase_if(lanes_, [](const auto& entry) { return unused(entry.second); });
-      prune_at_ = 2 * lanes_.size() + 16;
-    }
-    found = lanes_.emplace(&stream, std::make_unique<Lane>(stream.shared_from_this())).first;
+Lane& Heap::add_lane(const StreamRef& stream) {
+  PK_ASSERT(!lanes_.contains(stream.get()));
+  recent_ = nullptr;
+  if (lanes_.size() >= prune_at_) {
+    std::erase_if(lanes_, [](const auto& entry) { return unused(entry.second); });
+    prune_at_ = 2 * lanes_.size() + 16;
   }
-  return *(recent_ = found->second.get());
+  recent_ = lanes_.emplace(stream.get(), std::make_unique<Lane>(stream)).first->second.get();
+  return *recent_;
 }
 
-Block* Heap::create(Arena& arena, uintptr_t address, size_t size) {
-  Block* block = spares_.take();
-  block->address = address;
-  block->size = size;
-  block->arena = &arena;
-  block->below = block->above = nullptr;
-  block->state = State::busy;
-  return block;
+Range* Heap::create(Zone& zone, uintptr_t address, size_t size) {
+  Range* range = records_.take();
+  range->address = address;
+  range->size = size;
+  range->zone = &zone;
+  range->below = range->above = nullptr;
+  range->state = State::busy;
+  return range;
 }
 
-Block* Heap::add_extent(Arena& arena, uintptr_t address, size_t size) {
+Range* Heap::add_extent(Zone& zone, uintptr_t address, size_t size) {
   prepare(1);
-  Arena::Extent& extent = arena.extents[address];
-  extent = {create(arena, address, size), size, 0};
+  Zone::Extent& extent = zone.extents[address];
+  extent = {create(zone, address, size), size};
   return extent.first;
 }
 
-void Heap::remove_extent(Block* whole) {
-  whole->arena->extents.erase(whole->address);
-  spares_.give(whole);
+void Heap::remove_extent(Range* whole) {
+  PK_ASSERT(is_loose(whole) && whole->size == whole->zone->extents.at(whole->address).size);
+  whole->zone->extents.erase(whole->address);
+  records_.give(whole);
 }
 
-// Leaves `size` bytes to the block, and returns the rest.
-Block* Heap::cut(Block* block, size_t size) {
-  Block* rest = create(*block->arena, block->address + size, block->size - size);
-  rest->lane = block->lane;
-  rest->epoch = block->epoch;
-  rest->below = block;
-  rest->above = block->above;
+// Leaves `size` bytes to the range, and returns the rest.
+Range* Heap::cut(Range* range, size_t size) {
+  PK_ASSERT(is_loose(range) && size > 0 && size < range->size);
+  Range* rest = create(*range->zone, range->address + size, range->size - size);
+  rest->lane = range->lane;
+  rest->epoch = range->epoch;
+  rest->below = range;
+  rest->above = range->above;
   if (rest->above != nullptr) rest->above->below = rest;
-  block->above = rest;
-  block->size = size;
+  range->above = rest;
+  range->size = size;
   return rest;
 }
 
-Block* Heap::join(Block* lower, Block* upper) {
+Range* Heap::join(Range* lower, Range* upper) {
+  PK_ASSERT(is_loose(lower) && is_loose(upper) && lower->above == upper);
   lower->size += upper->size;
   lower->above = upper->above;
   if (lower->above != nullptr) lower->above->below = lower;
-  spares_.give(upper);
+  records_.give(upper);
   return lower;
 }
 
-void Heap::unlist(Block* block) {
-  if (block->state == State::gap) {
-    (block->previous != nullptr ? block->previous->next : block->arena->gaps) = block->next;
-    if (block->next != nullptr) block->next->previous = block->previous;
+void Heap::unlist(Range* range) {
+  PK_ASSERT(range->state == State::gap || (range->state == State::idle && idle_ranges_ > 0));
+  if (range->state == State::gap) {
+    (range->previous != nullptr ? range->previous->next : range->zone->gaps) = range->next;
+    if (range->next != nullptr) range->next->previous = range->previous;
   } else {
-    Lane& lane = *block->lane;
-    lane.bins[block->arena->shelf].remove(block);
-    --idle_blocks_;
+    Lane& lane = *range->lane;
+    lane.bins[range->zone->size_class].remove(range);
+    --idle_ranges_;
     if (lane.stream) {
-      (block->older != nullptr ? block->older->newer : lane.oldest) = block->newer;
-      (block->newer != nullptr ? block->newer->older : lane.newest) = block->older;
+      (range->older != nullptr ? range->older->newer : lane.oldest) = range->newer;
+      (range->newer != nullptr ? range->newer->older : lane.newest) = range->older;
     }
   }
-  block->state = State::busy;
+  range->state = State::busy;
 }
 
-void Heap::list_gap(Block* block) {
-  block->state = State::gap;
-  block->previous = nullptr;
-  block->next = std::exchange(block->arena->gaps, block);
-  if (block->next != nullptr) block->next->previous = block;
+void Heap::list_gap(Range* range) {
+  range->state = State::gap;
+  range->previous = nullptr;
+  range->next = std::exchange(range->zone->gaps, range);
+  if (range->next != nullptr) range->next->previous = range;
 }
 
-void Heap::list_idle(Block* block, Block* older) {
-  Lane& lane = *block->lane;
-  block->state = State::idle;
-  lane.bins[block->arena->shelf].insert(block);
-  ++idle_blocks_;
+void Heap::list_idle(Range* range, Range* older) {
+  Lane& lane = *range->lane;
+  range->state = State::idle;
+  lane.bins[range->zone->size_class].insert(range);
+  ++idle_ranges_;
   if (!lane.stream) return;
-  block->older = older;
-  block->newer = std::exchange(older != nullptr ? older->newer : lane.oldest, block);
-  (block->newer != nullptr ? block->newer->older : lane.newest) = block;
+  range->older = older;
+  range->newer = std::exchange(older != nullptr ? older->newer : lane.oldest, range);
+  (range->newer != nullptr ? range->newer->older : lane.newest) = range;
 }
 
-Block* Heap::carve(Block* block, uintptr_t address, size_t size) {
-  const bool gap = block->state == State::gap;
-  Block* older = block->older;
-  const auto put_back = [&](Block* rest) { gap ? list_gap(rest) : list_idle(rest, older); };
-  unlist(block);
-  if (address > block->address) {
-    Block* lead = std::exchange(block, cut(block, address - block->address));
+Range* Heap::carve(Range* range, uintptr_t address, size_t size) {
+  PK_ASSERT(size > 0 && address >= range->address && address + size <= range->end());
+  const bool gap = range->state == State::gap;
+  Range* older = range->older;
+  const auto put_back = [&](Range* rest) { gap ? list_gap(rest) : list_idle(rest, older); };
+  unlist(range);
+  if (address > range->address) {
+    Range* lead = std::exchange(range, cut(range, address - range->address));
     put_back(lead);
   }
-  if (size < block->size) put_back(cut(block, size));
-  return block;
+  if (size < range->size) put_back(cut(range, size));
+  return range;
 }
 
-Block* Heap::make_idle(Block* block, Lane& lane, Stream::Epoch epoch) {
-  if (Block* below = block->below; idle_in(below, lane)) {
+Range* Heap::make_idle(Range* range, Lane& lane, Epoch epoch) {
+  PK_ASSERT(is_loose(range));
+  PK_ASSERT(lane.stream || epoch == 0);
+  if (Range* below = range->below; idle_in(below, lane)) {
     epoch = std::max(epoch, below->epoch);
     unlist(below);
-    block = join(below, block);
+    range = join(below, range);
   }
-  if (Block* above = block->above; idle_in(above, lane)) {
+  if (Range* above = range->above; idle_in(above, lane)) {
     epoch = std::max(epoch, above->epoch);
     unlist(above);
-    join(block, above);
+    join(range, above);
   }
-  block->lane = &lane;
-  block->epoch = epoch;
+  range->lane = &lane;
+  range->epoch = epoch;
   lane.epoch = std::max(lane.epoch, epoch);
-  // The order is nearly always that of the epochs. Where not, a block is only handed over late.
+  // The order is nearly always that of the epochs. Where not, a range is only handed over late.
   const bool oldest = lane.oldest != nullptr && epoch < lane.oldest->epoch;
-  list_idle(block, oldest ? nullptr : lane.newest);
-  return block;
+  list_idle(range, oldest ? nullptr : lane.newest);
+  return range;
 }
 
-void Heap::make_idle_soon(Block* block, Lane& lane, Stream::Epoch epoch) {
-  block->state = State::busy;
-  block->lane = &lane;
-  block->epoch = epoch;
+void Heap::make_idle_soon(Range* range, Lane& lane, Epoch epoch) {
+  PK_ASSERT(is_loose(range));
+  range->state = State::busy;
+  range->lane = &lane;
+  range->epoch = epoch;
   ++lane.references;
-  prefetch(block->below);
-  prefetch(block->above);
+  prefetch(range->below);
+  prefetch(range->above);
   if (soon_[1] != nullptr) merge_late(soon_[1]);
-  soon_ = {block, soon_[0]};
+  soon_ = {range, soon_[0]};
   if (soon_[1] == nullptr) return;
-  for (const Block* neighbour : {soon_[1]->below, soon_[1]->above}) {
+  for (const Range* neighbour : {soon_[1]->below, soon_[1]->above}) {
     if (neighbour == nullptr || neighbour->state != State::idle) continue;
-    for (const Block* linked : {neighbour->above, neighbour->previous, neighbour->next,
+    for (const Range* linked : {neighbour->above, neighbour->previous, neighbour->next,
                                 neighbour->older, neighbour->newer}) {
       prefetch(linked);
     }
   }
 }
 
-void Heap::merge_late(Block* block) {
-  --block->lane->references;
-  make_idle(block, *block->lane, block->epoch);
+void Heap::merge_late(Range* range) {
+  PK_ASSERT(range->lane->references > 0);
+  --range->lane->references;
+  make_idle(range, *range->lane, range->epoch);
 }
 
 bool Heap::catch_up() {
   if (soon_[0] == nullptr) return false;
-  for (Block* block : {soon_[1], soon_[0]}) {
-    if (block != nullptr) merge_late(block);
+  for (Range* range : {soon_[1], soon_[0]}) {
+    if (range != nullptr) merge_late(range);
   }
   soon_ = {};
   return true;
 }
 
-void Heap::make_gap(Block* block) {
-  if (Block* below = block->below; is_gap(below)) {
+void Heap::make_gap(Range* range) {
+  PK_ASSERT(is_loose(range));
+  if (Range* below = range->below; is_gap(below)) {
     unlist(below);
-    block = join(below, block);
+    range = join(below, range);
   }
-  if (Block* above = block->above; is_gap(above)) {
+  if (Range* above = range->above; is_gap(above)) {
     unlist(above);
-    join(block, above);
+    join(range, above);
   }
-  list_gap(block);
+  list_gap(range);
 }
 
 void Heap::seal_lanes() {
@@ -201,47 +223,44 @@ void Heap::seal_lanes() {
   std::erase_if(lanes_, [](const auto& entry) { return !entry.second; });
 }
 
-void Heap::hand_over(Lane& lane) {
-  const Stream::Epoch passed = lane.stream->passed();
+void Heap::hand_over(Lane& lane, Epoch passed) {
   while (lane.oldest != nullptr && lane.oldest->epoch <= passed) {
-    Block* block = lane.oldest;
-    unlist(block);
-    make_idle(block, clean_, 0);
+    Range* range = lane.oldest;
+    unlist(range);
+    make_idle(range, clean_, 0);
   }
 }
 
 void Heap::absorb_neighbours(Lane& lane) {
-  // Collected first, since moving them changes the bins being walked. A block taken out of its bin
+  // Collected first, since moving them changes the bins being walked. A range taken out of its bin
   // is busy, so none is taken twice.
-  std::vector<Block*> found;
-  const auto look = [&](Block* block) {
-    for (Block* neighbour : {block->below, block->above}) {
-      if (block->lane == &lane && idle_in(neighbour, clean_)) found.push_back(neighbour);
-      if (block->lane == &clean_ && idle_in(neighbour, lane)) found.push_back(block);
+  std::vector<Range*> found;
+  const auto look = [&](Range* range) {
+    for (Range* neighbour : {range->below, range->above}) {
+      if (range->lane == &lane && idle_in(neighbour, clean_)) found.push_back(neighbour);
+      if (range->lane == &clean_ && idle_in(neighbour, lane)) found.push_back(range);
     }
     return true;
   };
   if (lane.oldest == nullptr) return;
   lane.bins[kLarge].for_each(kLargeBlock, look);
   clean_.bins[kLarge].for_each(kLargeBlock, look);
-  BlockQueue taken;
-  for (Block* block : found) {
-    if (block->state != State::idle) continue;
-    unlist(block);
-    taken.push(block);
+  RangeQueue<> taken;
+  for (Range* range : found) {
+    if (range->state != State::idle) continue;
+    unlist(range);
+    taken.push(range);
   }
   while (!taken.empty()) make_idle(taken.pop(), lane, 0);
 }
 
-void Heap::reshelve(Arena& arena, Shelf shelf) {
-  for (const auto& [address, extent] : arena.extents) {
-    for (Block* block = extent.first; block != nullptr; block = block->above) {
-      if (block->state != State::idle) continue;
-      block->lane->bins[arena.shelf].remove(block);
-      block->lane->bins[shelf].insert(block);
-    }
-  }
-  arena.shelf = shelf;
+void Heap::reclassify(Zone& zone, SizeClass size_class) {
+  zone.for_each_range([&](Range* range) {
+    if (range->state != State::idle) return;
+    range->lane->bins[zone.size_class].remove(range);
+    range->lane->bins[size_class].insert(range);
+  });
+  zone.size_class = size_class;
 }
 
 }  // namespace pk

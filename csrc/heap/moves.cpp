@@ -6,31 +6,31 @@
 namespace pk {
 namespace {
 
-Block* usable(Block* block, const Lane* own) {
-  const bool idle = block != nullptr && block->state == Block::State::idle;
-  return idle && (block->lane == own || !block->lane->stream) ? block : nullptr;
+Range* usable(Range* range, const Lane* own) {
+  const bool idle = range != nullptr && range->state == Range::State::idle;
+  return idle && (range->lane == own || !range->lane->stream) ? range : nullptr;
 }
 
-size_t size_of(const Block* block) { return block != nullptr ? block->size : 0; }
+size_t size_of(const Range* range) { return range != nullptr ? range->size : 0; }
 
 // Between sites of equal cost the lowest wins, so that vacated addresses get used again.
 auto rank(const MovePlan& site) { return std::tuple(site.fill.size, site.fill.address); }
 
-// A `snug` site has no whole page to spare in the idle blocks beside it.
-std::optional<MovePlan> choose_site(const Arena& arena, size_t size, const Lane* own, bool snug) {
+// A `snug` site has no whole page to spare in the idle ranges beside it.
+std::optional<MovePlan> choose_site(const Zone& zone, size_t size, const Lane* own, bool snug) {
   std::optional<MovePlan> best;
   const auto consider = [&](const MovePlan& site) {
     if (!best || rank(site) < rank(*best)) best = site;
   };
-  const auto lacking = [&](const Block* flank) {
-    return round_up(size - std::min(size - 1, size_of(flank)), arena.page_bytes);
+  const auto lacking = [&](const Range* flank) {
+    return round_up(size - std::min(size - 1, size_of(flank)), zone.page_bytes);
   };
-  for (Block* gap = arena.gaps; gap != nullptr; gap = gap->next) {
-    Block* below = usable(gap->below, own);
-    Block* above = usable(gap->above, own);
+  for (Range* gap = zone.gaps; gap != nullptr; gap = gap->next) {
+    Range* below = usable(gap->below, own);
+    Range* above = usable(gap->above, own);
     const size_t span = size_of(below) + gap->size + size_of(above);
     if (span < size) continue;
-    if (!snug || span - size < arena.page_bytes)
+    if (!snug || span - size < zone.page_bytes)
       consider({{gap, gap->address, gap->size}, below, above, {}});
     if (const size_t fill = lacking(below); fill <= gap->size) {
       consider({{gap, gap->address, fill}, below, nullptr, {}});
@@ -43,12 +43,12 @@ std::optional<MovePlan> choose_site(const Arena& arena, size_t size, const Lane*
 }
 
 void add_donors(MovePlan& site, size_t bytes, const Lane& clean, const Lane* own) {
-  const Arena& arena = *site.fill.block->arena;
-  const auto take = [&](Block* block) {
-    PageRun run = whole_pages(block);
-    if (bytes == 0 || run.size == 0 || block == site.below || block == site.above) return bytes > 0;
+  const Zone& zone = *site.fill.range->zone;
+  const auto take = [&](Range* range) {
+    PageRun run = whole_pages(range);
+    if (bytes == 0 || run.size == 0 || range == site.below || range == site.above) return bytes > 0;
     // A hole that gives only a part gives the end that widens a gap, if either does.
-    const bool gap_below = block->below != nullptr && block->below->state == Block::State::gap;
+    const bool gap_below = range->below != nullptr && range->below->state == Range::State::gap;
     if (run.size > bytes && !gap_below) run.address += run.size - bytes;
     run.size = std::min(run.size, bytes);
     bytes -= run.size;
@@ -56,26 +56,26 @@ void add_donors(MovePlan& site, size_t bytes, const Lane& clean, const Lane* own
     site.donors.push_back(run);
     return bytes > 0;
   };
-  if (own != nullptr) own->bins[arena.shelf].for_each(arena.page_bytes, take);
-  clean.bins[arena.shelf].for_each(arena.page_bytes, take);
+  if (own != nullptr) own->bins[zone.size_class].for_each(zone.page_bytes, take);
+  clean.bins[zone.size_class].for_each(zone.page_bytes, take);
 }
 
 }  // namespace
 
-PageRun whole_pages(Block* block) {
-  const size_t page = block->arena->page_bytes;
-  const uintptr_t origin = block->arena->extent_at(block->address).first->address;
-  const uintptr_t begin = origin + round_up(block->address - origin, page);
-  const uintptr_t end = origin + round_down(block->end() - origin, page);
-  return {block, begin, end > begin ? end - begin : 0};
+PageRun whole_pages(Range* range) {
+  const size_t page = range->zone->page_bytes;
+  const uintptr_t origin = range->zone->origin_of(range->address);
+  const uintptr_t begin = origin + round_up(range->address - origin, page);
+  const uintptr_t end = origin + round_down(range->end() - origin, page);
+  return {range, begin, end > begin ? end - begin : 0};
 }
 
-std::optional<MovePlan> plan_moves(const Arena& arena, size_t size, size_t slack, const Lane& clean,
+std::optional<MovePlan> plan_moves(const Zone& zone, size_t size, size_t slack, const Lane& clean,
                                    const Lane* own) {
-  slack = round_down(slack, arena.page_bytes);
+  slack = round_down(slack, zone.page_bytes);
   std::optional<MovePlan> plan;
   for (const bool snug : {false, true}) {
-    plan = choose_site(arena, size, own, snug);
+    plan = choose_site(zone, size, own, snug);
     if (!plan) break;
     const size_t wanted = plan->fill.size - std::min(plan->fill.size, slack);
     add_donors(*plan, wanted, clean, own);

@@ -1,15 +1,15 @@
 // The life of a block, which in the common case takes one lock at either end.
-#include "pool/pool.h"
+#include "pool/books.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "workspace/arena.h"
+#include "pool/registry.h"
 
 namespace pk {
 namespace {
 
-// The books of this many blocks outgrow a core's own cache.
+// The records of this many blocks outgrow a core's own cache.
 constexpr size_t kCrowded = 16384;
 
 // Far enough apart that blocks of different pools never share a serial number.
@@ -21,10 +21,10 @@ uint64_t next_serial_base() {
 // Within a workspace's arena, the slice that has the address. Memory that is lent to a workspace is
 // otherwise still its owner's, but a free there could be meant for a slice that has ended.
 [[gnu::noinline]] Block* innermost(Block* block, uintptr_t address, bool to_free) {
-  for (const auto& tenant : block->notes->tenants) {
-    if (!tenant->covers(address) || (to_free && tenant->abandoned())) continue;
-    if (Block* slice = tenant->block_around(address)) return innermost(slice, address, to_free);
-    if (!tenant->lent()) return nullptr;
+  for (const auto& inner : block->extras->suballocators) {
+    if (!inner->covers(address) || (to_free && inner->abandoned())) continue;
+    if (Block* slice = inner->block_around(address)) return innermost(slice, address, to_free);
+    if (!inner->lent()) return nullptr;
     if (to_free) {
       fail(PK_ERROR_INVALID_VALUE,
            "Cannot free %p: it is lent to a workspace, and is no live block of that.",
@@ -34,84 +34,103 @@ uint64_t next_serial_base() {
   return block;
 }
 
-[[gnu::noinline]] void free_slice(Block* block, Stream* stream, Stream::Epoch epoch) {
+[[gnu::noinline]] void free_slice(Block* block, Stream* stream, Epoch epoch) {
   Uses last;
   if (stream != nullptr) last.add_earlier(stream->shared_from_this(), epoch);
-  block->notes->uses = std::move(last);
-  block->notes->cut_from->release(block);
+  block->extras->uses = std::move(last);
+  block->extras->cut_from->release(block);
+}
+
+void disown(Block* block) noexcept {
+  zone_of(*block).live.erase(block->address);
+  unclaim_range(block->address);
+  delete block;
 }
 
 }  // namespace
 
-Pool::Pool(const Setup& setup, const Tuning& tuning)
-    : setup_(setup),
+Books::Books(Pool* pool, const PoolSetup& setup)
+    : pool_(pool),
+      setup_(setup),
       ordered_(setup.space != PK_PAGEABLE && !backend().host_only()),
-      trace_(setup.kind == PK_POOL_DRY ? nullptr : Trace::find()),
-      serial_base_(next_serial_base()) {
-  tune(tuning);
-}
+      trace_(setup.dry() ? nullptr : Trace::find()),
+      heap_(std::make_unique<Heap>(std::type_identity<Block>())),
+      serial_base_(next_serial_base()) {}
 
-size_t Pool::rounded(size_t bytes) const {
+size_t Books::rounded(size_t bytes) const {
+  PK_ASSERT(lock_.held());
   if (tuning_.step != 0) [[unlikely]] {
     bytes = round_up(bytes, tuning_.step);
   }
-  if (direct()) return bytes;  // so that a memory checker sees the first byte past the end
-  const size_t mask = alignment() - 1;
+  if (setup_.direct()) return bytes;  // so that a memory checker sees the first byte past the end
+  const size_t mask = setup_.alignment() - 1;
   return (bytes + mask) & ~mask;
 }
 
-// The host cannot wait in a stream, and a graph may be launched in any.
-Lane* Pool::own_lane(const Request& request) {
-  const bool in_stream_order = request.stream && space() == PK_DEVICE && !request.capturing;
-  return in_stream_order ? &heap_->lane_of(*request.stream) : nullptr;
+Lane& Books::lane_of(Stream& stream) {
+  Lane* lane = heap().find_lane(stream);
+  return lane != nullptr ? *lane : heap().add_lane(stream.shared_from_this());
 }
 
-void* Pool::activate(Block* idle, size_t size, const Request& request) {
-  Lane* home = request.stream != nullptr ? &heap_->lane_of(*request.stream) : nullptr;
-  idle->arena->live.prepare();
-  heap_->prepare(1);
+// The host cannot wait in a stream, and a graph may be launched in any.
+Lane* Books::own_lane(const PoolRequest& request) {
+  const bool in_stream_order = request.stream && setup_.space == PK_DEVICE && !request.capturing;
+  return in_stream_order ? &lane_of(*request.stream) : nullptr;
+}
+
+void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
+  PK_ASSERT(idle->state == Range::State::idle && size >= request.bytes);
+  PK_ASSERT(!idle->lane->stream || idle->lane->stream.get() == request.stream);
+  Lane* home = request.stream != nullptr ? &lane_of(*request.stream) : nullptr;
+  PoolZone& zone = zone_of(*idle);
+  zone.live.prepare();
+  heap().prepare(1);
   // Going beside a live block leaves the rest of the hole beside a gap, with no part-used page
   // there.
-  const auto live = [](const Block* block) { return block && block->state == Block::State::live; };
-  const bool at_end = idle->arena->home == kLarge && live(idle->above) && !live(idle->below);
-  Block* block = heap_->carve(idle, at_end ? idle->end() - size : idle->address, size);
-  block->arena->live.insert(block->address, block);
-  block->state = Block::State::live;
+  const auto live = [](const Range* range) { return range && range->state == Range::State::live; };
+  const bool at_end = zone.home == kLarge && live(idle->above) && !live(idle->below);
+  auto* block =
+      static_cast<Block*>(heap().carve(idle, at_end ? idle->end() - size : idle->address, size));
+  PK_ASSERT(block->holds == 0 && !block->extras);
+  zone.live.insert(block->address, block);
+  block->state = Range::State::live;
   block->freed = false;
   block->bytes = request.bytes;
   block->lane = home;
   if (home != nullptr) ++home->references;
   block->serial = serial_base_ + ++allocations_;
   if (trace_ != nullptr) [[unlikely]] {
-    block->serial = trace_->allocated(request.bytes, space(), device());
+    block->serial = trace_->allocated(request.bytes, setup_.space, setup_.device);
   }
   ++live_;
   requested_ += request.bytes;
   used_ += size;
+  PK_ASSERT(requested_ <= used_ && used_ <= reserved_);
   recent_peak_ = std::max(recent_peak_, used_);
   return block->base();
 }
 
-void* Pool::take(const Request& request, size_t patience) {
+void* Books::take(const PoolRequest& request, size_t candidates) {
   const size_t size = rounded(request.bytes);
-  const Shelf shelf = size < kLargeBlock ? kSmall : kLarge;
-  const Arena* arena = shelves_[shelf];
-  if (arena == nullptr || direct() || (over_limit() && used_ + size > tuning_.limit))
+  const SizeClass size_class = size_class_of(size);
+  const PoolZone* zone = serving_[size_class];
+  if (zone == nullptr || setup_.direct() || (over_limit() && used_ + size > tuning_.limit)) {
     return nullptr;
+  }
   // Looking up a stream has shown that its context is alive.
-  const bool seen = !ordered_ || (request.stream && &request.stream->context() == arena->context);
-  if (!seen && !arena->context->alive()) return nullptr;
+  const bool seen = !ordered_ || (request.stream && &request.stream->context() == zone->context);
+  if (!seen && !zone->context->alive()) return nullptr;
   Lane* own = own_lane(request);
-  Block* fit = heap_->find(shelf, size, own, patience);
-  if (fit == nullptr && heap_->catch_up()) fit = heap_->find(shelf, size, own, patience);
-  if (fit == nullptr && shelf == kSmall && setup_.initial != 0) {
-    fit = heap_->find(kLarge, size, own, patience);
+  Range* fit = heap().find(size_class, size, own, candidates);
+  if (fit == nullptr && heap().catch_up()) fit = heap().find(size_class, size, own, candidates);
+  if (fit == nullptr && size_class == kSmall && setup_.initial != 0) {
+    fit = heap().find(kLarge, size, own, candidates);
   }
   return fit != nullptr ? activate(fit, size, request) : nullptr;
 }
 
 // Looking also rearms a trigger that use has fallen well below.
-bool Pool::collection_due() {
+bool Books::trigger_reached() {
   const auto due = [](size_t now, size_t trigger, size_t& next) {
     if (2 * now < trigger) next = trigger;
     return trigger != 0 && now >= next;
@@ -120,31 +139,42 @@ bool Pool::collection_due() {
   return due(live_, tuning_.collect_blocks, next_collect_blocks_) || by_bytes;
 }
 
-[[gnu::flatten]] void* Pool::try_allocate(const Request& request) {
-  if (request.capturing || request.bytes > kMaxBytes) return nullptr;
-  const Guard guard(lock_);
-  if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && collection_due()) return nullptr;
-  return over_limit() ? nullptr : take(request, Bins::kGlance);
+bool Books::fire_triggers() {
+  PK_ASSERT(lock_.held());
+  const bool reached = trigger_reached();
+  if (used_ >= next_collect_bytes_) next_collect_bytes_ = 2 * used_;
+  if (live_ >= next_collect_blocks_) next_collect_blocks_ = 2 * live_;
+  return reached;
 }
 
-Block* Pool::block_around(const void* pointer, bool to_free) {
+[[gnu::flatten]] void* Books::try_allocate(const PoolRequest& request) {
+  if (request.capturing || request.bytes > kMaxBytes) return nullptr;
+  const Guard guard(lock_);
+  if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && trigger_reached()) return nullptr;
+  return over_limit() ? nullptr : take(request, Bins::kFewCandidates);
+}
+
+Block* Books::block_around(const void* pointer, bool to_free) {
+  PK_ASSERT(lock_.held());
   const uintptr_t address = address_of(pointer);
-  for (const auto& arena : arenas_) {
-    Block* block = arena->live.find(address);
-    if (block == nullptr || block->address > address) block = arena->live.before(address);
+  for (const auto& zone : zones_) {
+    Block* block = zone->live.find(address);
+    if (block == nullptr || block->address > address) block = zone->live.before(address);
     if (block != nullptr && address < block->address + block->bytes) {
-      return block->notes ? innermost(block, address, to_free) : block;
+      return block->extras ? innermost(block, address, to_free) : block;
     }
   }
   return nullptr;
 }
 
-Block* Pool::block_to_free(const void* pointer) {
-  for (const auto& arena : arenas_) {
-    Block* block = arena->live.find(address_of(pointer));
+Block* Books::block_to_free(const void* pointer) {
+  PK_ASSERT(lock_.held());
+  for (const auto& zone : zones_) {
+    Block* block = zone->live.find(address_of(pointer));
     prefetch(block);
-    if (block != nullptr && block->base() == pointer && !block->freed && !block->notes)
+    if (block != nullptr && block->base() == pointer && !block->freed && !block->extras) {
       return block;
+    }
   }
   Block* around = block_around(pointer, true);
   if (around != nullptr && around->base() == pointer && !around->freed) return around;
@@ -156,48 +186,51 @@ Block* Pool::block_to_free(const void* pointer) {
        pointer);
 }
 
-void Pool::end_life(Block* block) noexcept {
-  block->arena->live.erase(block->address);
+void Books::end_life(Block* block) noexcept {
+  PK_ASSERT(lock_.held() && block->state == Range::State::live && block->holds == 0);
+  PK_ASSERT(live_ > 0 && used_ >= block->size && requested_ >= block->bytes);
+  PK_ASSERT(block->lane == nullptr || block->lane->references > 0);
+  zone_of(*block).live.erase(block->address);
   if (block->lane != nullptr) --block->lane->references;
   --live_;
   requested_ -= block->bytes;
   used_ -= block->size;
   if (trace_ != nullptr) [[unlikely]] {
-    trace_->freed(block->serial, block->bytes, space(), device());
+    trace_->freed(block->serial, block->bytes, setup_.space, setup_.device);
   }
 }
 
-bool Pool::free_at_once(Block* block, Stream* stream, Stream::Epoch epoch, const Context* idle) {
+bool Books::free_at_once(Block* block, Stream* stream, Epoch epoch, const Context* idle) {
   const auto covered = [&](const Stream& user) {
     return stream != nullptr ? user.same_as(*stream) : &user.context() == idle;
   };
   if (block->holds != 0) return false;
-  if (block->notes && (block->notes->used_anywhere || !block->notes->uses.all_on(covered))) {
+  if (block->extras && (block->extras->used_anywhere || !block->extras->uses.all_on(covered))) {
     return false;
   }
   if (block->inherits_work() && !covered(*block->lane->stream)) return false;
-  if (block->notes && block->notes->cut_from != nullptr) [[unlikely]] {
+  if (block->is_slice()) [[unlikely]] {
     free_slice(block, stream, epoch);
     return true;
   }
-  Lane& lane = stream != nullptr ? heap_->lane_of(*stream) : heap_->clean();
+  Lane& lane = stream != nullptr ? lane_of(*stream) : heap().clean();
   end_life(block);
-  block->notes.reset();
+  block->extras.reset();
   if (live_ < kCrowded) {
-    heap_->make_idle(block, lane, epoch);
+    heap().make_idle(block, lane, epoch);
   } else {
-    heap_->make_idle_soon(block, lane, epoch);
+    heap().make_idle_soon(block, lane, epoch);
   }
   return true;
 }
 
-[[gnu::flatten]] bool Pool::try_free(const void* pointer, Stream* stream, Stream::Epoch epoch,
-                                     const Context* idle) {
+[[gnu::flatten]] bool Books::try_free(const void* pointer, Stream* stream, Epoch epoch,
+                                      const Context* idle) {
   const Guard guard(lock_);
   return free_at_once(block_to_free(pointer), stream, epoch, idle);
 }
 
-[[gnu::flatten]] bool Pool::try_free_at_home(const void* pointer, StreamRef& home) {
+[[gnu::flatten]] bool Books::try_free_at_home(const void* pointer, StreamRef& home) {
   const Guard guard(lock_);
   Block* block = block_to_free(pointer);
   if (block->lane == nullptr) return false;
@@ -207,21 +240,70 @@ bool Pool::free_at_once(Block* block, Stream* stream, Stream::Epoch epoch, const
   return false;
 }
 
-void Pool::release_unheld(Block* block) noexcept {
-  if (block->notes && block->notes->cut_from != nullptr)
-    return block->notes->cut_from->release(block);
-  if (block->borrowed) return disown(block);
+void Books::drop_hold(Block* block) noexcept {
+  PK_ASSERT(lock_.held() && block->holds > 0);
+  if (--block->holds == 0 && block->freed) release_unheld(block);
+}
+
+void Books::release_unheld(Block* block) noexcept {
+  if (block->is_slice()) return block->extras->cut_from->release(block);
+  if (block->foreign) return disown(block);
   end_life(block);
   const bool stranded = std::exchange(block->stranded, false);
-  if (stranded) block->notes.reset();
-  if (stranded || (block->notes && block->notes->pending())) {
-    block->state = Block::State::waiting;
+  if (stranded) block->extras.reset();
+  if (stranded || (block->extras && block->extras->pending())) {
+    block->state = Range::State::waiting;
     released_.push(block);
     ++waiting_;
   } else {
-    block->notes.reset();
-    heap_->make_idle(block, heap_->clean(), 0);
+    block->extras.reset();
+    heap().make_idle(block, heap().clean(), 0);
   }
+}
+
+void Books::end_wait(Block* block) {
+  PK_ASSERT(block->state == Range::State::waiting && !block->extras && waiting_ > 0);
+  --waiting_;
+  heap().make_idle(block, heap().clean(), 0);
+}
+
+bool Books::forget(uintptr_t address) {
+  const Guard guard(lock_);
+  Block* block = block_around(pointer_to(address));
+  if (!setup_.direct() || setup_.shared || setup_.space != PK_DEVICE || block == nullptr ||
+      block->holds != 0 || !zone_of(*block).context->alive()) {
+    return false;
+  }
+  end_life(block);
+  block->extras.reset();
+  remove_reserved(block->size);
+  unclaim_range(address);
+  heap().remove_extent(block);
+  return true;
+}
+
+Block* Books::adopt(uintptr_t address, size_t bytes, Context& context) {
+  PK_ASSERT(pool_ == nullptr);
+  auto block = std::make_unique<Block>();
+  block->foreign = true;
+  block->state = Range::State::live;
+  block->freed = true;
+  block->holds = 1;
+  block->address = address;
+  block->size = block->bytes = bytes;
+  const Guard guard(lock_);
+  if (zones_.empty() || zones_.back()->context != &context) {
+    add_zone(std::make_unique<PoolZone>(*this, kRetired, &context, 0, setup_.alignment()));
+  }
+  PoolZone& zone = *zones_.back();
+  block->zone = &zone;
+  zone.live.prepare();
+  if (claim_range(address, bytes, *this).owner != nullptr) {
+    fail(PK_ERROR_INVALID_VALUE, "The memory at %p is partly in use by a pool or a workspace.",
+         static_cast<void*>(block->base()));
+  }
+  zone.live.insert(address, block.get());
+  return block.release();
 }
 
 }  // namespace pk

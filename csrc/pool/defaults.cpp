@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "base/text.h"
+#include "pool/allocate.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -61,8 +62,8 @@ Pool& member_for(pk_pool& handle, pk_stream stream) {
     return *handle.members.front();
   }
   const bool by_default = stream == PK_STREAM_ANY || is_default_stream(stream);
-  const int device =
-      by_default ? backend().current_device() : peek_stream(stream, -1).stream->context().device();
+  const int device = by_default ? backend().current_device()
+                                : resolve_stream(stream, -1).stream->context().device();
   for (Pool* pool : handle.members) {
     if (pool->device() == device) return *pool;
   }
@@ -93,7 +94,7 @@ pk_pool& default_handle(pk_space space, int device) {
 }
 
 void set_default_pool(pk_pool& handle) {
-  if (handle.members.front()->setup().kind == PK_POOL_DRY) {
+  if (handle.members.front()->setup().dry()) {
     fail(PK_ERROR_INVALID_VALUE, "A dry pool has no memory, so it cannot be a default pool.");
   }
   // All that can fail comes first, so that no device changes its pool alone.
@@ -125,9 +126,9 @@ size_t parse_pool_size(const char* text, const char* what, pk_space space, int d
 void* allocate_block(pk_pool* handle, size_t bytes, pk_stream stream, bool only_if_ready) {
   if (handle == nullptr && only_if_ready && !any_device_default) return nullptr;
   Pool* pool = handle != nullptr ? &member_for(*handle, stream) : nullptr;
-  Pool::Request request{bytes, nullptr, false};
+  PoolRequest request{bytes, nullptr, false};
   if (stream != PK_STREAM_ANY && (pool == nullptr || pool->space() != PK_PAGEABLE)) {
-    const Sighting seen = peek_stream(stream, pool != nullptr ? pool->device() : -1);
+    const ResolvedStream seen = resolve_stream(stream, pool != nullptr ? pool->device() : -1);
     request = {bytes, seen.stream, seen.capturing};
   }
   if (pool == nullptr) {
@@ -136,7 +137,7 @@ void* allocate_block(pk_pool* handle, size_t bytes, pk_stream stream, bool only_
     pool = &default_pool(PK_DEVICE, device);
   }
   if (!pool->ordered()) request.stream = nullptr;
-  return only_if_ready ? pool->try_allocate(request) : pool->allocate(request);
+  return only_if_ready ? pool->books().try_allocate(request) : allocate_from(*pool, request);
 }
 
 }  // namespace pk

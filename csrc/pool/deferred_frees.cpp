@@ -6,18 +6,18 @@
 
 namespace pk {
 
-void Limbo::add(BlockQueue& blocks) {
+void DeferredFrees::add(BlockQueue& blocks) {
   const Guard guard(lock_);
   while (!blocks.empty()) {
     Block* block = blocks.pop();
     block->epoch = ++unfenced_so_far_;
-    const Notes* notes = block->notes.get();
-    const bool anywhere = notes == nullptr || notes->used_anywhere;
-    (anywhere ? unfenced_ : (notes->postponed ? postponed_ : arrivals_)).push(block);
+    const BlockExtras* extras = block->extras.get();
+    const bool anywhere = extras == nullptr || extras->used_anywhere;
+    (anywhere ? unfenced_ : (extras->postponed ? postponed_ : arrivals_)).push(block);
   }
 }
 
-void Limbo::fence_unknown_users(bool even_postponed) {
+void DeferredFrees::fence_unknown_users(bool even_postponed) {
   uint64_t covered = 0;
   {
     const Guard guard(lock_);
@@ -36,19 +36,19 @@ void Limbo::fence_unknown_users(bool even_postponed) {
   }
   const Guard guard(lock_);
   while (!unfenced_.empty() && unfenced_.front()->epoch <= covered) {
-    Uses& uses = unfenced_.front()->need_notes().uses;
+    Uses& uses = unfenced_.front()->need_extras().uses;
     for (const auto& [stream, fence] : fences) uses.settle(stream, fence);
     arrivals_.push(unfenced_.pop());
   }
 }
 
-void Limbo::wait() {
+void DeferredFrees::wait() {
   std::vector<Uses> pending;
   {
     const Guard guard(lock_);
     const auto note = [&](const BlockQueue& queue) {
-      for (Block* block = queue.front(); block != nullptr; block = block->next) {
-        pending.push_back(block->notes->uses);
+      for (Block* block = queue.front(); block != nullptr; block = BlockQueue::after(block)) {
+        pending.push_back(block->extras->uses);
       }
     };
     note(arrivals_);
@@ -57,11 +57,11 @@ void Limbo::wait() {
   for (const Uses& uses : pending) uses.wait();
 }
 
-void Limbo::collect(const std::function<void(Block*)>& done) {
+void DeferredFrees::collect(const std::function<void(Block*)>& done) {
   const Guard guard(lock_);
   const auto advance = [&](BlockQueue& queue, const Stream* stream) {
     while (!queue.empty()) {
-      Uses& uses = queue.front()->notes->uses;
+      Uses& uses = queue.front()->extras->uses;
       if (uses.expire()) {
         done(queue.pop());
       } else if (uses.first_stream() == stream) {

@@ -10,9 +10,9 @@ namespace pk {
 
 // Freed blocks that wait for more than one stream. Each queues behind the first stream that it
 // still waits for, so a stalled stream costs one query however many blocks it holds.
-class Limbo {
+class DeferredFrees {
  public:
-  // A block without notes may be in use anywhere.
+  // A block without extras may be in use anywhere.
   void add(BlockQueue& blocks);
 
   // Gives the blocks that may be in use anywhere a fence over every context.

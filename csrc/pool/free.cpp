@@ -2,37 +2,35 @@
 
 #include "base/error.h"
 #include "pool/hold.h"
+#include "pool/pool.h"
 #include "pool/registry.h"
 #include "stream/streams.h"
 
 namespace pk {
 namespace {
 
-// No queued work can touch a block whose context has ended.
-bool has_streams(const Hold& block) { return block.pool().ordered() && block.context()->alive(); }
-
-bool try_free_on(Pool& pool, void* pointer, pk_stream handle) {
-  if (!pool.ordered()) return pool.try_free(pointer, nullptr, 0, nullptr);
+bool try_free_on(Books& books, void* pointer, pk_stream handle) {
+  if (!books.ordered()) return books.try_free(pointer, nullptr, 0, nullptr);
   if (handle == PK_STREAM_UNKNOWN) return false;
   try {
     if (handle != PK_STREAM_HOME) {
       const auto [stream, capturing] =
-          peek_stream(handle == PK_STREAM_ANY ? nullptr : handle, pool.device());
-      return !capturing && pool.try_free(pointer, stream, stream->stamp(), nullptr);
+          resolve_stream(handle == PK_STREAM_ANY ? nullptr : handle, books.setup().device);
+      return !capturing && books.try_free(pointer, stream, stream->stamp(), nullptr);
     }
     StreamRef home;
-    return pool.try_free_at_home(pointer, home) ||
+    return books.try_free_at_home(pointer, home) ||
            (home && home->durable() && !home->capturing() &&
-            pool.try_free(pointer, home.get(), home->stamp(), nullptr));
+            books.try_free(pointer, home.get(), home->stamp(), nullptr));
   } catch (const Error&) {
-    return false;  // the slow way either copes with it, as with a lost stream, or meets it again
+    return false;  // the slow path either copes with it, as with a lost stream, or meets it again
   }
 }
 
-void free_slowly(Pool& pool, void* pointer, pk_stream handle) {
-  const Hold block = Hold::for_free(pool, pointer);
+void free_slowly(Books& books, void* pointer, pk_stream handle) {
+  const Hold block = Hold::for_free(books, pointer);
   StreamRef after;
-  if (has_streams(block)) {
+  if (block.has_streams()) {
     if (handle == PK_STREAM_HOME && block->lane != nullptr && block->lane->stream->durable()) {
       after = block->lane->stream;
     } else if (handle == PK_STREAM_HOME || handle == PK_STREAM_UNKNOWN) {
@@ -47,21 +45,21 @@ void free_slowly(Pool& pool, void* pointer, pk_stream handle) {
 }  // namespace
 
 void free_block(void* pointer, pk_stream stream) {
-  Pool* pool = owner_of(pointer);
-  if (pool == nullptr) {
+  Books* books = owner_of(pointer);
+  if (books == nullptr) {
     fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it is not a live block of pykernels.", pointer);
   }
-  if (!try_free_on(*pool, pointer, stream)) free_slowly(*pool, pointer, stream);
-  if (pool->keeps_nothing() || (pool->direct() && !pool->ordered())) [[unlikely]] {
-    pool->tidy(false);
+  if (!try_free_on(*books, pointer, stream)) free_slowly(*books, pointer, stream);
+  if (books->keeps_nothing() || (books->setup().direct() && !books->ordered())) [[unlikely]] {
+    books->pool().tidy(false);
   }
 }
 
 void wait_and_free(void* pointer) {
-  Pool* pool = owner_of(pointer);
-  if (pool == nullptr) return backend().free_foreign(pointer);
+  Books* books = owner_of(pointer);
+  if (books == nullptr) return backend().free_foreign(pointer);
   Context* idle = nullptr;
-  if (const Hold block = Hold::for_free(*pool, pointer); has_streams(block)) {
+  if (const Hold block = Hold::for_free(*books, pointer); block.has_streams()) {
     idle = block.context();
     if (block.space() == PK_DEVICE) {
       idle->synchronize_if_busy();
@@ -69,8 +67,8 @@ void wait_and_free(void* pointer) {
       for (Context* context : contexts_in_use()) context->synchronize_if_busy();
     }
   }
-  if (!pool->try_free(pointer, nullptr, 0, idle)) Hold::for_free(*pool, pointer).free(nullptr);
-  if (pool->closed() || pool->direct()) pool->tidy(true);
+  if (!books->try_free(pointer, nullptr, 0, idle)) Hold::for_free(*books, pointer).free(nullptr);
+  if (books->closed() || books->setup().direct()) books->pool().tidy(true);
 }
 
 }  // namespace pk

@@ -7,10 +7,10 @@
 namespace pk {
 
 Hold::Hold(const void* pointer) {
-  Pool* pool = owner_of(pointer);
-  if (pool == nullptr) return;
-  const Guard guard(pool->lock_);
-  Block* block = pool->block_around(pointer);
+  Books* books = owner_of(pointer);
+  if (books == nullptr) return;
+  const Guard guard(books->lock());
+  Block* block = books->block_around(pointer);
   if (block == nullptr) {
     fail(PK_ERROR_INVALID_VALUE,
          "%p is in no live block of its pool: it has already been freed, or is past a block's end.",
@@ -20,18 +20,18 @@ Hold::Hold(const void* pointer) {
   block_ = block;
 }
 
-Hold Hold::for_free(Pool& pool, const void* pointer) {
+Hold Hold::for_free(Books& books, const void* pointer) {
   Hold hold;
-  const Guard guard(pool.lock_);
-  hold.block_ = pool.block_to_free(pointer);
+  const Guard guard(books.lock());
+  hold.block_ = books.block_to_free(pointer);
   ++hold.block_->holds;
   return hold;
 }
 
 void Hold::drop(Block* block) noexcept {
-  Pool& pool = block->arena->pool;
-  const Guard guard(pool.lock_);
-  if (--block->holds == 0 && block->freed) pool.release_unheld(block);
+  Books& books = zone_of(*block).books;
+  const Guard guard(books.lock());
+  books.drop_hold(block);
 }
 
 Hold required_block(const void* pointer) {
@@ -41,17 +41,17 @@ Hold required_block(const void* pointer) {
 }
 
 bool Hold::freed() const {
-  const Guard guard(pool().lock_);
+  const Guard guard(books().lock());
   return block_->freed;
 }
 
 bool Hold::is_slice() const {
-  const Guard guard(pool().lock_);
-  return block_->notes && block_->notes->cut_from != nullptr;
+  const Guard guard(books().lock());
+  return block_->is_slice();
 }
 
 Hold Hold::again() const {
-  const Guard guard(pool().lock_);
+  const Guard guard(books().lock());
   ++block_->holds;
   return attach(block_);
 }
@@ -64,47 +64,47 @@ void Hold::give_to_graph(Stream& stream) const {
 }
 
 void Hold::set_locked(bool locked) const {
-  const Guard guard(pool().lock_);
-  if (std::exchange(block_->need_notes().locked, locked) == locked) return;
+  const Guard guard(books().lock());
+  if (std::exchange(block_->need_extras().locked, locked) == locked) return;
   locked ? ++block_->holds : --block_->holds;
 }
 
 void Hold::set_tag(const char* tag) const {
-  const Guard guard(pool().lock_);
-  block_->need_notes().tag = tag;
+  const Guard guard(books().lock());
+  block_->need_extras().tag = tag;
 }
 
 void Hold::note(const StreamRef& stream, const Fence& fence) const {
-  const Guard guard(pool().lock_);
-  block_->need_notes().uses.add(stream, fence);
+  const Guard guard(books().lock());
+  block_->need_extras().uses.add(stream, fence);
 }
 
 void Hold::record(const StreamRef& stream) const {
-  if (!pool().ordered()) return;
+  if (!books().ordered()) return;
   // Another thread cannot name this one's default stream, but the legacy stream waits for it.
   if (stream->handle() == kPerThreadStream) {
     return record(legacy_stream(stream->context()).shared_from_this());
   }
-  const Guard guard(pool().lock_);
+  const Guard guard(books().lock());
   if (block_->freed && !stream->durable()) {
-    block_->need_notes().used_anywhere = true;  // nothing says how long that stream will live
+    block_->need_extras().used_anywhere = true;  // nothing says how long that stream will live
   } else {
-    block_->need_notes().uses.add_standing(stream);
+    block_->need_extras().uses.add_standing(stream);
   }
 }
 
 void Hold::record_anywhere() const {
-  if (!pool().ordered()) return;
-  const Guard guard(pool().lock_);
-  block_->need_notes().used_anywhere = true;
+  if (!books().ordered()) return;
+  const Guard guard(books().lock());
+  block_->need_extras().used_anywhere = true;
 }
 
 Uses Hold::pending(const Stream* stream) const {
   Uses pending;
   {
-    const Guard guard(pool().lock_);
-    if (const Notes* notes = block_->notes.get()) {
-      pending = stream != nullptr ? notes->uses.apart_from(*stream) : notes->uses;
+    const Guard guard(books().lock());
+    if (const BlockExtras* extras = block_->extras.get()) {
+      pending = stream != nullptr ? extras->uses.apart_from(*stream) : extras->uses;
     }
   }
   if (block_->lane != nullptr && (stream == nullptr || !block_->lane->stream->same_as(*stream))) {
@@ -123,8 +123,8 @@ bool Hold::try_free(const StreamRef& stream) const {
   Uses uses;
   uint64_t changes = 0;
   {
-    const Guard guard(pool().lock_);
-    if (block_->notes) uses = block_->notes->uses;
+    const Guard guard(books().lock());
+    if (block_->extras) uses = block_->extras->uses;
     changes = uses.changes();
   }
   if (stream) uses.add_standing(stream);
@@ -142,14 +142,14 @@ bool Hold::try_free(const StreamRef& stream) const {
     anywhere = true;
     uses.settle(user, {});
   }
-  const Guard guard(pool().lock_);
+  const Guard guard(books().lock());
   if (block_->freed) {
     fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it has already been freed.",
          static_cast<void*>(block_->base()));
   }
-  if (block_->notes && block_->notes->uses.changes() != changes) return false;
-  if (!uses.empty()) block_->need_notes().uses = std::move(uses);
-  if (anywhere) block_->need_notes().postponed = true;
+  if (block_->extras && block_->extras->uses.changes() != changes) return false;
+  if (!uses.empty()) block_->need_extras().uses = std::move(uses);
+  if (anywhere) block_->need_extras().postponed = true;
   block_->freed = true;
   return true;
 }
@@ -168,7 +168,7 @@ void Hold::free_regardless(Stream* stream) const noexcept {
     }
     free(stream != nullptr && context()->alive() ? stream->shared_from_this() : nullptr);
   } catch (const std::exception&) {
-    const Guard guard(pool().lock_);
+    const Guard guard(books().lock());
     if (!block_->freed) block_->free_for_anywhere();
   }
 }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "pool/pool.h"
+#include "pool/books.h"
 
 namespace pk {
 
@@ -23,19 +23,27 @@ class Hold {
   }
 
   // The block that starts at `pointer`, which has not been freed.
-  static Hold for_free(Pool& pool, const void* pointer);
+  static Hold for_free(Books& books, const void* pointer);
 
   explicit operator bool() const { return block_ != nullptr; }
   const Block* operator->() const { return block_; }
-  Pool& pool() const { return block_->arena->pool; }
-  pk_space space() const { return pool().space(); }
-  int device() const { return pool().device(); }  // -1 for host memory
-  Context* context() const { return block_->arena->context; }
+  Block* get() const { return block_; }
+  Books& books() const { return zone_of(*block_).books; }
+  const PoolSetup& setup() const { return books().setup(); }
+  pk_space space() const { return setup().space; }
+  int device() const { return setup().device; }  // -1 for host memory
+  Context* context() const { return zone_of(*block_).context; }
+  // Whether queued work can touch it, which none can once its context has ended.
+  bool has_streams() const { return books().ordered() && context()->alive(); }
+  // Throws for device memory whose context has ended: the address may be another allocation's now.
+  void require_not_lost() const {
+    if (space() == PK_DEVICE && books().ordered()) context()->require_alive();
+  }
 
   bool freed() const;
   bool is_slice() const;  // of a workspace
   // Whether it stands for foreign memory, of which it may be only a part.
-  bool borrowed() const { return block_->borrowed; }
+  bool foreign() const { return block_->foreign; }
 
   // These pass on a hold that stays counted.
   static Hold attach(Block* block) {
@@ -64,8 +72,6 @@ class Hold {
   void free_regardless(Stream* stream) const noexcept;
 
  private:
-  friend class Bump;
-
   Hold again() const;
   // False if another holder has added a use meanwhile.
   bool try_free(const StreamRef& stream) const;

@@ -26,13 +26,13 @@ void require_size(uint64_t value, const char* name) {
   }
 }
 
-Pool::Tuning checked_tuning(const pk_pool_options& options) {
+PoolTuning checked_tuning(const pk_pool_options& options) {
   require_size(options.limit, "limit");
   require_size(options.step, "step");
   return {options.limit, options.step, options.collect_bytes, options.collect_blocks};
 }
 
-Pool::Setup checked_setup(const pk_pool_options& options) {
+PoolSetup checked_setup(const pk_pool_options& options) {
   require_space(options.space);
   require_size(options.initial, "initial size");
   const auto refuse = [](const char* why) { fail(PK_ERROR_INVALID_VALUE, "%s", why); };
@@ -74,7 +74,7 @@ std::vector<int32_t> checked_devices(const pk_pool_options& options) {
   return devices;
 }
 
-Pool& add_pool(const Pool::Setup& setup, const Pool::Tuning& tuning) {
+Pool& add_pool(const PoolSetup& setup, const PoolTuning& tuning) {
   auto pool = std::make_unique<Pool>(setup, tuning);
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
@@ -87,7 +87,7 @@ Pool& add_pool(const Pool::Setup& setup, const Pool::Tuning& tuning) {
 void open_to_each_other(const pk_pool& handle) {
   for (Pool* pool : handle.members) {
     for (const int peer : handle.devices) {
-      if (peer != pool->device() && !pool->direct() && find_context(pool->device()).pages() &&
+      if (peer != pool->device() && pool->backing().admits_peers() &&
           find_context(peer).can_reach(pool->device())) {
         pool->allow_peer(peer);
       }
@@ -110,8 +110,8 @@ pk_pool& new_handle() {
 }
 
 pk_pool& create_pool(const pk_pool_options& options) {
-  Pool::Setup setup = checked_setup(options);
-  const Pool::Tuning tuning = checked_tuning(options);
+  PoolSetup setup = checked_setup(options);
+  const PoolTuning tuning = checked_tuning(options);
   std::vector<int32_t> devices = checked_devices(options);
   pk_pool& handle = new_handle();
   handle.devices = std::move(devices);
@@ -131,15 +131,15 @@ pk_pool& create_pool(const pk_pool_options& options) {
   return handle;
 }
 
-Pool& add_shared_pool(pk_space space, int device) {
+Pool& add_shared_pool(pk_space space, int device, SegmentSource& source) {
   Pool& pool =
-      add_pool({.space = space, .kind = PK_POOL_DIRECT, .device = device, .shared = true}, {});
+      add_pool({.space = space, .kind = PK_POOL_DIRECT, .device = device, .shared = &source}, {});
   ++to_sweep;
   return pool;
 }
 
 void tune_pool(pk_pool& handle, const pk_pool_options& options) {
-  const Pool::Tuning tuning = checked_tuning(options);
+  const PoolTuning tuning = checked_tuning(options);
   for (Pool* pool : handle.members) pool->tune(tuning);
 }
 
@@ -162,12 +162,12 @@ void sweep_pools(const Pool* growing) {
   if (to_sweep == 0) return;
   for (Pool* pool : all_pools()) {
     const bool may_block = growing == nullptr || (growing->ordered() && pool->closed());
-    if (pool->keeps_nothing()) pool->tidy(may_block);
+    if (pool->books().keeps_nothing()) pool->tidy(may_block);
   }
 }
 
 void trim_rivals(const Pool& pool) {
-  if (pool.setup().kind == PK_POOL_DRY) return;
+  if (pool.setup().dry()) return;
   for (Pool* rival : all_pools()) {
     if (rival == &pool || rival->device() != pool.device()) continue;
     // A pool with an initial size was given that memory to keep.

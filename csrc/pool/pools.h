@@ -23,7 +23,7 @@ void destroy_pool(pk_pool& handle);
 void require_space(int space);
 
 pk_pool& new_handle();
-Pool& add_shared_pool(pk_space space, int device);
+Pool& add_shared_pool(pk_space space, int device, SegmentSource& source);
 std::vector<Pool*> all_pools();
 
 // Gives back what destroyed and shared pools can. For a pool that is `growing`, it spares the waits

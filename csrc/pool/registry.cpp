@@ -14,20 +14,20 @@ namespace {
 
 // 2^15 tables of 2^13 huge pages cover the 49 bits of a device's addresses.
 constexpr size_t kTablePages = size_t{1} << 13;
-using Table = std::array<std::atomic<Pool*>, kTablePages>;
+using Table = std::array<std::atomic<Books*>, kTablePages>;
 constinit std::array<std::atomic<Table*>, size_t{1} << 15> tables{};
 
 struct Ranges {
   struct Range {
     size_t size;
-    Pool* pool;
+    Books* owner;
   };
 
   Claim overlapping(uintptr_t address, size_t size) const {
     const auto after = by_address.lower_bound(address + size);
     if (after == by_address.begin()) return {};
     const auto& [start, range] = *std::prev(after);
-    return start + range.size > address ? Claim{range.pool, start} : Claim{};
+    return start + range.size > address ? Claim{range.owner, start} : Claim{};
   }
 
   Lock lock;
@@ -38,20 +38,20 @@ constinit std::atomic<size_t> range_count{0};
 
 }  // namespace
 
-Pool* owner_of(const void* pointer) {
+Books* owner_of(const void* pointer) {
   const size_t page = address_of(pointer) / kHugePage;
   if (page / kTablePages < tables.size()) {
     const Table* table = tables[page / kTablePages].load(std::memory_order_acquire);
-    Pool* pool = table ? (*table)[page % kTablePages].load(std::memory_order_acquire) : nullptr;
-    if (pool != nullptr) return pool;
+    Books* owner = table ? (*table)[page % kTablePages].load(std::memory_order_acquire) : nullptr;
+    if (owner != nullptr) return owner;
   }
   if (range_count == 0) return nullptr;
   auto& ranges = immortal<Ranges>();
   const Guard guard(ranges.lock);
-  return ranges.overlapping(address_of(pointer), 1).pool;
+  return ranges.overlapping(address_of(pointer), 1).owner;
 }
 
-void claim_pages(uintptr_t address, size_t size, Pool* pool) {
+void claim_pages(uintptr_t address, size_t size, Books* owner) {
   const size_t first = address / kHugePage;
   const size_t end = first + size / kHugePage;
   if (end > tables.size() * kTablePages) {
@@ -64,15 +64,16 @@ void claim_pages(uintptr_t address, size_t size, Pool* pool) {
     if (tables[index].compare_exchange_strong(none, made.get())) std::ignore = made.release();
   }
   for (size_t page = first; page < end; ++page) {
-    (*tables[page / kTablePages].load())[page % kTablePages].store(pool, std::memory_order_release);
+    (*tables[page / kTablePages].load())[page % kTablePages].store(owner,
+                                                                   std::memory_order_release);
   }
 }
 
-Claim claim_range(uintptr_t address, size_t size, Pool& pool) {
+Claim claim_range(uintptr_t address, size_t size, Books& owner) {
   auto& ranges = immortal<Ranges>();
   const Guard guard(ranges.lock);
-  if (const Claim earlier = ranges.overlapping(address, size); earlier.pool) return earlier;
-  ranges.by_address.emplace(address, Ranges::Range{size, &pool});
+  if (const Claim earlier = ranges.overlapping(address, size); earlier.owner) return earlier;
+  ranges.by_address.emplace(address, Ranges::Range{size, &owner});
   ++range_count;
   return {};
 }

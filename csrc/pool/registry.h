@@ -1,5 +1,5 @@
-// Which pool owns an address. Pools are never destroyed, so an answer is safe to use even if it is
-// out of date.
+// Which pool's books have an address. They are never destroyed, so an answer is safe to use even if
+// it is out of date.
 #pragma once
 
 #include <cstddef>
@@ -7,22 +7,22 @@
 
 namespace pk {
 
-class Pool;
+class Books;
 
-Pool* owner_of(const void* pointer);
+Books* owner_of(const void* pointer);
 
 // For whole huge pages that nobody else can be given while they are claimed. Finding them takes
-// no lock. A null pool ends the claim.
-void claim_pages(uintptr_t address, size_t size, Pool* pool);
+// no lock. A null owner ends the claim.
+void claim_pages(uintptr_t address, size_t size, Books* owner);
 
 struct Claim {
-  Pool* pool;
+  Books* owner;
   uintptr_t address;
 };
 
 // For any other range. The driver can reissue one behind our back, after a reset or a cudaFree, so
 // this may return an earlier claim that is in the way, and claim nothing.
-Claim claim_range(uintptr_t address, size_t size, Pool& pool);
+Claim claim_range(uintptr_t address, size_t size, Books& owner);
 void unclaim_range(uintptr_t address) noexcept;
 
 }  // namespace pk

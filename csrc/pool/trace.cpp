@@ -15,6 +15,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/settings.h"
+#include "pool/setup.h"
 
 namespace pk {
 namespace {
@@ -29,10 +30,6 @@ constinit std::atomic<Trace*> recording{nullptr};
 }
 
 }  // namespace
-
-const char* space_name(pk_space space) {
-  return space == PK_DEVICE ? "device" : (space == PK_PINNED ? "pinned" : "pageable");
-}
 
 Trace* Trace::find() {
   immortal<Trace>().start();

@@ -39,6 +39,4 @@ class Trace {
   bool buffering_ = true;
 };
 
-const char* space_name(pk_space space);
-
 }  // namespace pk

@@ -38,9 +38,16 @@ void forget(const void* base) noexcept {
   }
 }
 
-}  // namespace
+class SharedSegments final : public SegmentSource {
+ public:
+  virtual ~SharedSegments() = default;
 
-void* acquire_shared(pk_space space, Context* context, size_t bytes, const File* file) {
+  void* acquire(pk_space space, Context* context, size_t bytes, const File* file) override;
+  void release(pk_space space, Context* context, void* base, size_t bytes) noexcept override;
+  bool may_block(pk_space space) const override { return space != PK_DEVICE; }
+};
+
+void* SharedSegments::acquire(pk_space space, Context* context, size_t bytes, const File* file) {
   auto& segments = immortal<Segments>();
   const Token token = random_token();
   SharedSegment segment{nullptr, bytes, space, {}, file != nullptr ? file->duplicate() : File()};
@@ -56,17 +63,21 @@ void* acquire_shared(pk_space space, Context* context, size_t bytes, const File*
     segments.tokens.emplace(base, token);
     segments.by_token.emplace(token, std::move(segment));
   } catch (...) {
-    release_shared(space, context, base, bytes);
+    release(space, context, base, bytes);
     throw;
   }
   return base;
 }
 
-void release_shared(pk_space space, Context* context, void* base, size_t bytes) noexcept {
+void SharedSegments::release(pk_space space, Context* context, void* base, size_t bytes) noexcept {
   forget(base);
   if (space == PK_PAGEABLE) return unmap_host(base, bytes);
   space == PK_DEVICE ? context->unmap_shared(base, bytes) : context->free_pinned(base, bytes);
 }
+
+}  // namespace
+
+SegmentSource& shared_segments() { return immortal<SharedSegments>(); }
 
 Token token_of(const void* base) {
   auto& segments = immortal<Segments>();

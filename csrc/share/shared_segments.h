@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "base/mailbox.h"
+#include "pool/segment_backing.h"
 
 namespace pk {
 
@@ -17,9 +18,7 @@ struct SharedSegment {
   File file;
 };
 
-// Maps `file`, or new memory if that is null. `context` is null for pageable memory.
-void* acquire_shared(pk_space space, Context* context, size_t bytes, const File* file);
-void release_shared(pk_space space, Context* context, void* base, size_t bytes) noexcept;
+SegmentSource& shared_segments();
 
 // A segment's name, which no later one at its address has.
 Token token_of(const void* base);

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "pool/allocate.h"
 #include "pool/pools.h"
 #include "share/share_handle.h"
 #include "share/shared_segments.h"
@@ -32,20 +33,20 @@ Pool& shared_pool(pk_space space, int device) {
   auto& pools = immortal<SharedPools>();
   const Guard guard(pools.lock);
   Pool*& pool = pools.by_place[{space, device}];
-  if (pool == nullptr) pool = &add_shared_pool(space, device);
+  if (pool == nullptr) pool = &add_shared_pool(space, device, shared_segments());
   return *pool;
 }
 
 void* allocate(pk_space space, int device, size_t bytes, pk_stream stream, const File* file) {
-  Pool::Request request{bytes, nullptr, false, file};
+  PoolRequest request{bytes, nullptr, false, file};
   if (space != PK_PAGEABLE && stream != PK_STREAM_ANY) {
-    const Sighting seen = peek_stream(stream, space == PK_DEVICE ? device : -1);
+    const ResolvedStream seen = resolve_stream(stream, space == PK_DEVICE ? device : -1);
     request = {bytes, seen.stream, seen.capturing, file};
     if (device == -1) device = seen.stream->context().device();
   }
   Pool& pool = shared_pool(space, space == PK_DEVICE ? find_context(device).device() : -1);
   if (!pool.ordered()) request.stream = nullptr;
-  return pool.allocate(request);
+  return allocate_from(pool, request);
 }
 
 bool is_live(const void* base) {
@@ -93,12 +94,12 @@ void* allocate_shareable(pk_space space, int device, size_t bytes, pk_stream str
 }
 
 pk_share_handle share(const Hold& block) {
-  if (!block.pool().setup().shared || block.is_slice()) {
+  if (!block.setup().shared || block.is_slice()) {
     fail(PK_ERROR_INVALID_VALUE, "The block at %p was not allocated as shareable.",
          static_cast<void*>(block->base()));
   }
   if (block.freed()) fail(PK_ERROR_INVALID_VALUE, "Cannot share a block that has been freed.");
-  if (block.space() == PK_DEVICE && block.pool().ordered()) block.context()->require_alive();
+  block.require_not_lost();
   return encode_handle({.mailbox = open_mailbox(describe), .segment = token_of(block->base())});
 }
 

@@ -16,10 +16,10 @@ class SpareEvents {
   EventHandle take(Context& context) {
     {
       const Guard guard(lock_);
-      Shelf& shelf = shelves_.at(context.device());
-      if (shelf.context == &context && !shelf.events.empty()) {
-        EventHandle event = shelf.events.back();
-        shelf.events.pop_back();
+      OfDevice& spare = devices_.at(context.device());
+      if (spare.context == &context && !spare.events.empty()) {
+        EventHandle event = spare.events.back();
+        spare.events.pop_back();
         return event;
       }
     }
@@ -35,12 +35,12 @@ class SpareEvents {
 
   void give(Context& context, EventHandle event) noexcept {
     const Guard guard(lock_);
-    Shelf& shelf = shelves_[context.device()];
-    if (shelf.context == &context) shelf.events.push_back(event);
+    OfDevice& spare = devices_[context.device()];
+    if (spare.context == &context) spare.events.push_back(event);
   }
 
  private:
-  struct Shelf {
+  struct OfDevice {
     Context* context = nullptr;
     std::vector<EventHandle> events;
     size_t created = 0;
@@ -49,14 +49,14 @@ class SpareEvents {
   // There is room for every event, so that giving one back cannot fail.
   void make_room(Context& context) {
     const Guard guard(lock_);
-    Shelf& shelf = shelves_.at(context.device());
-    if (shelf.context != &context) shelf = {&context, {}, 0};
-    if (shelf.created == shelf.events.capacity()) shelf.events.reserve(2 * shelf.created + 2);
-    ++shelf.created;
+    OfDevice& spare = devices_.at(context.device());
+    if (spare.context != &context) spare = {&context, {}, 0};
+    if (spare.created == spare.events.capacity()) spare.events.reserve(2 * spare.created + 2);
+    ++spare.created;
   }
 
   Lock lock_;
-  std::array<Shelf, kMaxDevices> shelves_;
+  std::array<OfDevice, kMaxDevices> devices_;
 };
 
 }  // namespace

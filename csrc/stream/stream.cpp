@@ -44,7 +44,7 @@ std::optional<Fence> Stream::fence() {
   return now;
 }
 
-Stream::Epoch Stream::stamp_with_event() {
+Epoch Stream::stamp_with_event() {
   const Guard guard(marks_);
   if (latest_.fence) {
     latest_.fence.renew(handle_);

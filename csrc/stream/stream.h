@@ -7,15 +7,13 @@
 
 #include "backend/backend.h"
 #include "base/lock.h"
+#include "stream/epoch.h"
 #include "stream/fence.h"
 
 namespace pk {
 
 class Stream : public std::enable_shared_from_this<Stream> {
  public:
-  // Stands for the work in the stream up to some moment. Epoch 0 has always been passed.
-  using Epoch = uint64_t;
-
   Stream(Context& context, StreamHandle handle, uint64_t id, bool durable)
       : context_(context), handle_(handle), id_(id), durable_(durable) {}
 
@@ -86,8 +84,6 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Mark watched_;  // stays put until it is passed, so that a busy stream still makes progress
   Mark latest_;   // only if not durable
 };
-
-using StreamRef = std::shared_ptr<Stream>;
 
 // Later work in `stream` waits for the work now in `other`.
 void order_after(Stream& stream, Stream& other);

@@ -22,7 +22,7 @@ struct Directory {
   Lock lock;
   std::vector<StreamRef> legacy;
   std::unordered_map<pk_stream, Entry> durable;
-  std::unordered_map<uint64_t, std::weak_ptr<Stream>> borrowed;  // by id
+  std::unordered_map<uint64_t, std::weak_ptr<Stream>> foreign;  // by id
   size_t prune_at = 64;
 };
 
@@ -83,11 +83,11 @@ StreamRef look_up(pk_stream handle, int device) {
       find_context(handle == kPerThreadStream ? device : backend().stream_device(handle));
   const uint64_t id = identify(context, handle);
   const Guard guard(directory.lock);
-  if (directory.borrowed.size() >= directory.prune_at) {
-    std::erase_if(directory.borrowed, [](const auto& entry) { return entry.second.expired(); });
-    directory.prune_at = 2 * directory.borrowed.size() + 64;
+  if (directory.foreign.size() >= directory.prune_at) {
+    std::erase_if(directory.foreign, [](const auto& entry) { return entry.second.expired(); });
+    directory.prune_at = 2 * directory.foreign.size() + 64;
   }
-  std::weak_ptr<Stream>& known = directory.borrowed[id];
+  std::weak_ptr<Stream>& known = directory.foreign[id];
   StreamRef stream = known.lock();
   if (!stream || &stream->context() != &context || stream->handle() != handle) {
     known = stream = std::make_shared<Stream>(context, handle, id, false);
@@ -95,7 +95,7 @@ StreamRef look_up(pk_stream handle, int device) {
   return stream;
 }
 
-// Whether a borrowed handle is still this stream, and is not capturing.
+// Whether a foreign handle is still this stream, and is not capturing.
 bool unchanged(const Stream& stream, int device) {
   if (stream.handle() == kPerThreadStream && &stream.context() != &find_context(device)) {
     return false;
@@ -163,7 +163,7 @@ Stream& legacy_stream(Context& context) {
   return made;
 }
 
-Sighting peek_stream(pk_stream handle, int device) {
+ResolvedStream resolve_stream(pk_stream handle, int device) {
   if (is_default_stream(handle) && handle != kPerThreadStream) {
     return {&legacy_stream(find_context(device)), false};
   }
@@ -194,7 +194,7 @@ std::vector<Context*> contexts_in_use() {
 }
 
 void synchronize_context(Context& context) {
-  std::vector<std::pair<StreamRef, Stream::Epoch>> ended;
+  std::vector<std::pair<StreamRef, Epoch>> ended;
   const auto end = [&](const StreamRef& stream) {
     if (&stream->context() == &context) ended.emplace_back(stream, stream->end_epoch());
   };

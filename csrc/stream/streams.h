@@ -7,17 +7,17 @@
 
 namespace pk {
 
-struct Sighting {
+struct ResolvedStream {
   Stream* stream;  // valid until this thread's next lookup
   bool capturing;
 };
 
 // A caller's handle, which is no PK_STREAM_ constant. A default stream is the one on `device`, or
 // on the current device if that is -1. A stream seen lately is found with no lock.
-Sighting peek_stream(pk_stream handle, int device);
+ResolvedStream resolve_stream(pk_stream handle, int device);
 
 inline StreamRef find_stream(pk_stream handle, int device) {
-  return peek_stream(handle, device).stream->shared_from_this();
+  return resolve_stream(handle, device).stream->shared_from_this();
 }
 
 // As find_stream, with PK_STREAM_ANY standing for the legacy stream.

@@ -30,7 +30,7 @@ void Uses::add_standing(const StreamRef& stream) {
   use.standing = true;
 }
 
-void Uses::add_earlier(const StreamRef& stream, Stream::Epoch epoch) {
+void Uses::add_earlier(const StreamRef& stream, Epoch epoch) {
   Use& use = on(stream);
   if (use.standing || use.fence) return;
   use.standing = stream->durable();

@@ -21,7 +21,7 @@ class Uses {
   // All work in the stream, from now until it is settled.
   void add_standing(const StreamRef& stream);
   // Work in the stream up to an epoch, unless a use there is known already.
-  void add_earlier(const StreamRef& stream, Stream::Epoch epoch);
+  void add_earlier(const StreamRef& stream, Epoch epoch);
   // Never calls the backend. False if it ran out of memory.
   bool absorb(const Uses& other) noexcept;
   void clear() noexcept {

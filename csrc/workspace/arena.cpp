@@ -17,42 +17,44 @@ StreamRef all_streams(Context& context) {
 
 }  // namespace
 
-Bump::Bump(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t bytes, bool lent)
+Arena::Arena(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t bytes, bool lent)
     : lock_(std::move(lock)),
       parent_(std::move(block)),
-      pool_(parent_.pool()),
+      books_(parent_.books()),
       context_(parent_.context()),
       address_(address),
       capacity_(bytes),
-      alignment_(alignment_of(pool_.space())),
+      alignment_(alignment_of(books_.setup().space)),
       lent_(lent),
-      ordered_(pool_.ordered()),
-      pinned_(pool_.space() == PK_PINNED) {}
+      ordered_(books_.ordered()),
+      pinned_(books_.setup().space == PK_PINNED) {}
 
-std::shared_ptr<Bump> Bump::make(std::shared_ptr<Lock> lock, Hold block, uintptr_t address,
-                                 size_t bytes, bool lent) {
-  std::shared_ptr<Bump> made(new Bump(std::move(lock), std::move(block), address, bytes, lent));
-  const Guard guard(made->pool_.lock_);
-  Notes& notes = made->parent_.block_->need_notes();
-  for (const auto& other : notes.tenants) {
-    if (other->covers(address) || made->covers(other->address_)) {
+std::shared_ptr<Arena> Arena::make(std::shared_ptr<Lock> lock, Hold block, uintptr_t address,
+                                   size_t bytes, bool lent) {
+  std::shared_ptr<Arena> made(new Arena(std::move(lock), std::move(block), address, bytes, lent));
+  const Guard guard(made->books_.lock());
+  BlockExtras& extras = made->parent_.get()->need_extras();
+  for (const auto& inner : extras.suballocators) {
+    const auto& other = static_cast<const Arena&>(*inner);
+    if (other.covers(address) || made->covers(other.address_)) {
       fail(PK_ERROR_INVALID_VALUE, "The memory at %p is in use by another workspace.",
            static_cast<void*>(pointer_to(address)));
     }
   }
-  notes.tenants.push_back(made);
-  if (!lent) notes.tag = "workspace";
+  extras.suballocators.push_back(made);
+  if (!lent) extras.tag = "workspace";
   return made;
 }
 
-Bump::User& Bump::user(Stream& stream) {
+Arena::User& Arena::user(Stream& stream) {
   const auto found =
       std::ranges::find(users_, &stream, [](const User& user) { return user.stream.get(); });
   return found != users_.end() ? *found
                                : users_.emplace_back(User{stream.shared_from_this(), false});
 }
 
-[[gnu::noinline]] bool Bump::admitted(const Request& request) {
+[[gnu::noinline]] bool Arena::admitted(const Request& request) {
+  PK_ASSERT(lock_->held());
   User& own = user(*request.stream);
   const bool host = for_host(request);
   const auto in_order = [&](const Stream& other) { return !host && other.same_as(*own.stream); };
@@ -65,7 +67,7 @@ Bump::User& Bump::user(Stream& stream) {
 
 // Puts a fence behind all earlier work that no capture hides, and gives that work. Work that may be
 // in any stream is left as it is, unless `anywhere`.
-Bump::Settled Bump::settle(bool anywhere) {
+Arena::Settled Arena::settle(bool anywhere) {
   for (;;) {
     std::unique_lock guard(*lock_);
     Uses uses = earlier_.uses;
@@ -88,11 +90,11 @@ Bump::Settled Bump::settle(bool anywhere) {
 }
 
 // Work on memory that is lent, which its owner has queued since the last cycle.
-void Bump::follow_owner() {
+void Arena::follow_owner() {
   Hold owner;
-  if (const Guard pools(pool_.lock_); parent_) {
-    ++parent_.block_->holds;
-    owner = Hold::attach(parent_.block_);
+  if (const Guard books(books_.lock()); parent_) {
+    ++parent_.get()->holds;
+    owner = Hold::attach(parent_.get());
   }
   if (!owner) return;
   const Uses pending = owner.pending(nullptr);
@@ -101,18 +103,18 @@ void Bump::follow_owner() {
   if (!earlier_.uses.absorb(pending)) throw std::bad_alloc();
 }
 
-void Bump::tell_owner() {
+void Arena::tell_owner() {
   constexpr size_t kUnchecked = 8;  // a long-lived block may meet any number of streams
-  const Guard pools(pool_.lock_);
-  Notes& notes = *parent_->notes;
+  const Guard books(books_.lock());
+  BlockExtras& extras = *parent_->extras;
   {
     const Guard guard(*lock_);
-    notes.absorb(earlier_);
+    extras.absorb(earlier_);
   }
-  if (notes.uses.streams() > kUnchecked) notes.uses.forget_complete();
+  if (extras.uses.streams() > kUnchecked) extras.uses.forget_complete();
 }
 
-bool Bump::admit(const Request& request) {
+bool Arena::admit(const Request& request) {
   const Stream* own = for_host(request) ? nullptr : request.stream;
   if (lent_) follow_owner();
   auto [others, rewinds] = settle(true);
@@ -126,7 +128,7 @@ bool Bump::admit(const Request& request) {
   return true;
 }
 
-Bump::Slice* Bump::slice_around(uintptr_t address) {
+Arena::Slice* Arena::slice_around(uintptr_t address) {
   const size_t offset = address - address_;
   if (offset >= offset_) return nullptr;
   Slice& slice = offset >= slices_.back().offset
@@ -135,7 +137,8 @@ Bump::Slice* Bump::slice_around(uintptr_t address) {
   return offset - slice.offset < slice.bytes && (!slice.freed || slice.block) ? &slice : nullptr;
 }
 
-bool Bump::try_free(const void* pointer, pk_stream handle) {
+bool Arena::try_free(const void* pointer, pk_stream handle) {
+  PK_ASSERT(lock_->held());
   Slice* slice = slice_around(address_of(pointer));
   if (slice == nullptr || slice->block != nullptr ||
       pointer_to(address_ + slice->offset) != pointer)
@@ -145,7 +148,8 @@ bool Bump::try_free(const void* pointer, pk_stream handle) {
     if (handle == PK_STREAM_HOME) {
       if (slice->any || home->capturing()) return false;
     } else {
-      const Sighting seen = peek_stream(handle == PK_STREAM_ANY ? nullptr : handle, pool_.device());
+      const ResolvedStream seen =
+          resolve_stream(handle == PK_STREAM_ANY ? nullptr : handle, books_.setup().device);
       if (seen.stream != home || seen.capturing) return false;
     }
   }
@@ -153,42 +157,42 @@ bool Bump::try_free(const void* pointer, pk_stream handle) {
   return true;
 }
 
-// With both locks.
-Block* Bump::block_of(Slice& slice) {
+Block* Arena::block_of(Slice& slice) {
+  PK_ASSERT(books_.lock().held() && lock_->held());
   if (slice.block != nullptr) return slice.block;
   auto block = std::make_unique<Block>();
-  Notes& notes = block->need_notes();
-  notes.cut_from = this;
-  block->state = Block::State::live;
+  BlockExtras& extras = block->need_extras();
+  extras.cut_from = this;
+  block->state = Range::State::live;
   block->address = address_ + slice.offset;
   block->size = block->bytes = slice.bytes;
-  block->arena = parent_->arena;
+  block->zone = parent_->zone;
   if (slice.stream != nullptr && !slice.any) {
     // Others follow a durable home stream, and with it the memory's earlier users.
-    if (!slice.stream->durable()) notes.uses = earlier_.uses;
-    block->lane = &pool_.heap_->lane_of(*slice.stream);
+    if (!slice.stream->durable()) extras.uses = earlier_.uses;
+    block->lane = &books_.lane_of(*slice.stream);
     ++block->lane->references;
   }
   ++blocks_;
   return slice.block = block.release();
 }
 
-Block* Bump::block_around(uintptr_t address) {
+Block* Arena::block_around(uintptr_t address) {
   const Guard guard(*lock_);
   Slice* slice = slice_around(address);
   return slice != nullptr ? block_of(*slice) : nullptr;
 }
 
-// With both locks.
-void Bump::forget(Slice& slice) noexcept {
+void Arena::forget(Slice& slice) noexcept {
+  PK_ASSERT(books_.lock().held() && lock_->held());
   const std::unique_ptr<Block> block(std::exchange(slice.block, nullptr));
   slice.freed = true;
   --blocks_;
   if (block->lane != nullptr) --block->lane->references;
-  ended_.absorb(*block->notes);
+  ended_.absorb(*block->extras);
 }
 
-void Bump::release(Block* block) noexcept {
+void Arena::release(Block* block) noexcept {
   {
     const Guard guard(*lock_);
     forget(*slice_around(block->address));
@@ -197,7 +201,7 @@ void Bump::release(Block* block) noexcept {
 }
 
 // Frees those slices that need more than their stream's next fence.
-void Bump::free_slices(size_t first) {
+void Arena::free_slices(size_t first) {
   std::vector<const Stream*> unsafe;  // to ask later; one slice's free will stand for all of them
   {
     const Guard guard(*lock_);
@@ -210,11 +214,11 @@ void Bump::free_slices(size_t first) {
   const std::vector<const Stream*> all_unsafe = unsafe;
   const auto safe_on = [&](const Stream* stream, const Block& block) {
     if (block.holds != 0 || std::ranges::count(all_unsafe, stream) != 0) return false;
-    return block.notes->uses.all_on([&](const Stream& user) { return &user == stream; });
+    return block.extras->uses.all_on([&](const Stream& user) { return &user == stream; });
   };
   std::vector<std::pair<Hold, Stream*>> careful;
   {
-    const Guard pools(pool_.lock_);
+    const Guard books(books_.lock());
     const Guard guard(*lock_);
     careful.reserve(blocks_ + unsafe.size());
     for (Slice& slice : std::span(slices_).subspan(first)) {
@@ -234,8 +238,8 @@ void Bump::free_slices(size_t first) {
 }
 
 // Frees the rest. One that has a block by now was missed, for want of memory or in a race.
-void Bump::end_slices(size_t first) noexcept {
-  const Guard pools(pool_.lock_);
+void Arena::end_slices(size_t first) noexcept {
+  const Guard books(books_.lock());
   const Guard guard(*lock_);
   for (Slice& slice : std::span(slices_).subspan(first)) {
     slice.freed = true;
@@ -245,7 +249,7 @@ void Bump::end_slices(size_t first) noexcept {
   }
 }
 
-bool Bump::take_back(size_t first) noexcept {
+bool Arena::take_back(size_t first) noexcept {
   const Guard guard(*lock_);
   if (blocks_ != 0 && std::ranges::any_of(std::span(slices_).subspan(first), &Slice::block)) {
     return false;
@@ -263,7 +267,7 @@ bool Bump::take_back(size_t first) noexcept {
   return true;
 }
 
-bool Bump::rewind(size_t first) noexcept {
+bool Arena::rewind(size_t first) noexcept {
   if (const Guard guard(*lock_); first >= slices_.size()) return true;
   try {
     free_slices(first);
@@ -289,34 +293,34 @@ bool Bump::rewind(size_t first) noexcept {
   return true;
 }
 
-void Bump::wait_for_users() {
+void Arena::wait_for_users() {
   if (!ordered_) return;
   {
-    const Guard pools(pool_.lock_);
+    const Guard books(books_.lock());
     const Guard guard(*lock_);
     earlier_.absorb(ended_);
     for (const Slice& slice : slices_) {
-      if (slice.block != nullptr) earlier_.absorb(*slice.block->notes);  // it is still held
+      if (slice.block != nullptr) earlier_.absorb(*slice.block->extras);  // it is still held
     }
     ++edits_;
   }
   settle(true).uses.wait();
 }
 
-// With the pool's lock.
-void Bump::end_if_unused() noexcept {
+void Arena::end_if_unused() noexcept {
+  PK_ASSERT(books_.lock().held());
   if (const Guard guard(*lock_); !abandoned_ || blocks_ != 0) return;
-  const std::shared_ptr<Bump> keep = weak_from_this().lock();
+  const std::shared_ptr<Arena> keep = weak_from_this().lock();
   Block* parent = parent_.detach();
-  parent->notes->absorb(earlier_);
-  parent->notes->absorb(ended_);
-  std::erase(parent->notes->tenants, keep);
-  if (--parent->holds == 0 && parent->freed) pool_.release_unheld(parent);
+  parent->extras->absorb(earlier_);
+  parent->extras->absorb(ended_);
+  std::erase(parent->extras->suballocators, keep);
+  books_.drop_hold(parent);
 }
 
-void Bump::abandon() noexcept {
-  const Guard pools(pool_.lock_);
-  if (!lent_) parent_.block_->freed = true;
+void Arena::abandon() noexcept {
+  const Guard books(books_.lock());
+  if (!lent_) parent_.get()->freed = true;
   {
     const Guard guard(*lock_);
     abandoned_ = true;

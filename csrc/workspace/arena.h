@@ -12,7 +12,7 @@
 
 namespace pk {
 
-class Bump : public std::enable_shared_from_this<Bump> {
+class Arena final : public Suballocator, public std::enable_shared_from_this<Arena> {
  public:
   struct Request {
     size_t bytes;
@@ -21,11 +21,13 @@ class Bump : public std::enable_shared_from_this<Bump> {
   };
 
   // A new block of the default pool, or a part of a block that stays the caller's.
-  static std::shared_ptr<Bump> make(std::shared_ptr<Lock> lock, Hold block, uintptr_t address,
-                                    size_t bytes, bool lent);
+  static std::shared_ptr<Arena> make(std::shared_ptr<Lock> lock, Hold block, uintptr_t address,
+                                     size_t bytes, bool lent);
+
+  virtual ~Arena() = default;
 
   size_t capacity() const { return capacity_; }
-  bool lent() const { return lent_; }
+  bool lent() const override { return lent_; }
   bool alive() const { return !ordered_ || context_->alive(); }
 
   // ---- With the workspace's lock ----
@@ -46,12 +48,11 @@ class Bump : public std::enable_shared_from_this<Bump> {
   // As pk_free, in the common case. False in any other, and for other memory.
   bool try_free(const void* pointer, pk_stream handle);
 
-  // ---- With the pool's lock ----
-  bool covers(uintptr_t address) const { return address - address_ < capacity_; }
-  bool abandoned() const { return abandoned_; }
-  Block* block_around(uintptr_t address);
-  // Takes back a slice's block, which is freed and not held. Never calls the backend.
-  void release(Block* block) noexcept;
+  // ---- With the lock of the pool's books ----
+  bool covers(uintptr_t address) const override { return address - address_ < capacity_; }
+  bool abandoned() const override { return abandoned_; }
+  Block* block_around(uintptr_t address) override;
+  void release(Block* block) noexcept override;
 
   // ---- With neither ----
   // Orders a request's stream, or the host, after the earlier users of the memory. False if a
@@ -81,7 +82,7 @@ class Bump : public std::enable_shared_from_this<Bump> {
     uint64_t rewinds;
   };
 
-  Bump(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t bytes, bool lent);
+  Arena(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t bytes, bool lent);
 
   bool for_host(const Request& request) const { return request.any || pinned_; }
   bool admitted(const Request& request);
@@ -99,7 +100,7 @@ class Bump : public std::enable_shared_from_this<Bump> {
 
   const std::shared_ptr<Lock> lock_;
   Hold parent_;
-  Pool& pool_;
+  Books& books_;
   Context* const context_;
   const uintptr_t address_;
   const size_t capacity_;
@@ -117,9 +118,9 @@ class Bump : public std::enable_shared_from_this<Bump> {
   const Stream* last_admitted_ = nullptr;
   bool host_admitted_ = false;
   uint64_t rewinds_ = 0;
-  uint64_t edits_ = 0;  // to earlier_
-  Notes earlier_;       // the work on memory that has been taken back
-  Notes ended_;         // that on slices freed since
+  uint64_t edits_ = 0;   // to earlier_
+  PendingWork earlier_;  // the work on memory that has been taken back
+  PendingWork ended_;    // that on slices freed since
 };
 
 }  // namespace pk

@@ -56,7 +56,7 @@ void Workspace::lend(Side& side, void* memory, size_t bytes) {
          bytes, memory, alignment);
   }
   side.lent = {static_cast<std::byte*>(memory) + skipped, (bytes - skipped) & ~(alignment - 1)};
-  Hold block = borrow(side.lent.begin, side.lent.bytes, side.space);
+  Hold block = hold_lent_memory(side.lent.begin, side.lent.bytes, side.space);
   if (side.space == PK_DEVICE) {
     if (device_ != -1 && device_ != block.device()) {
       fail(PK_ERROR_INVALID_VALUE,
@@ -66,17 +66,18 @@ void Workspace::lend(Side& side, void* memory, size_t bytes) {
     device_ = block.device();
   }
   side.arena =
-      Bump::make(lock_, std::move(block), address_of(side.lent.begin), side.lent.bytes, true);
+      Arena::make(lock_, std::move(block), address_of(side.lent.begin), side.lent.bytes, true);
 }
 
-// With turn_, and no scope open.
+// With turn_, or in the constructor.
 void Workspace::replace_arena(Side& side, size_t capacity) {
-  std::shared_ptr<Bump> arena;
+  PK_ASSERT(scopes_.empty());
+  std::shared_ptr<Arena> arena;
   if (capacity != 0) {
     void* memory = allocate_block(&default_handle(side.space, device_), capacity, PK_STREAM_ANY);
     const Hold block(memory);
     try {
-      arena = Bump::make(lock_, Hold(memory), address_of(memory), capacity, false);
+      arena = Arena::make(lock_, Hold(memory), address_of(memory), capacity, false);
     } catch (...) {
       block.free_regardless(nullptr);
       throw;
@@ -247,11 +248,11 @@ bool Workspace::is_open(ScopeId scope) {
 
 void* Workspace::allocate(pk_space space, size_t bytes, pk_stream stream, bool follow_stream,
                           bool only_if_ready) {
-  Bump::Request request{bytes, nullptr, stream == PK_STREAM_ANY};
-  Sighting seen{nullptr, false};
+  Arena::Request request{bytes, nullptr, stream == PK_STREAM_ANY};
+  ResolvedStream seen{nullptr, false};
   if (ordered_ || !(request.any || is_default_stream(stream))) {
-    seen = peek_stream(request.any ? nullptr : stream,
-                       follow_stream || space == PK_PINNED ? -1 : device_);
+    seen = resolve_stream(request.any ? nullptr : stream,
+                          follow_stream || space == PK_PINNED ? -1 : device_);
   }
   if (ordered_) request.stream = seen.stream;
   const int device = follow_stream && ordered_ ? seen.stream->context().device() : device_;
@@ -265,12 +266,12 @@ void* Workspace::allocate(pk_space space, size_t bytes, pk_stream stream, bool f
   return only_if_ready ? nullptr : allocate_slowly(side, request, stream, device, seen.capturing);
 }
 
-[[gnu::noinline]] void* Workspace::allocate_slowly(Side& side, const Bump::Request& request,
+[[gnu::noinline]] void* Workspace::allocate_slowly(Side& side, const Arena::Request& request,
                                                    pk_stream stream, int device, bool capturing) {
   // Other lookups may push the stream out of this thread's cache.
   const StreamRef keep = request.stream != nullptr ? request.stream->shared_from_this() : nullptr;
   const bool suits = !capturing && device == device_;
-  for (std::shared_ptr<Bump> arena; !arena || arena->admit(request);) {
+  for (std::shared_ptr<Arena> arena; !arena || arena->admit(request);) {
     const Guard turn(turn_);
     const Guard guard(*lock_);
     if (!open_) fail_for_no_scope();
@@ -303,7 +304,7 @@ bool Workspace::try_free(const void* pointer, pk_stream stream) {
              return side.arena && side.arena->try_free(pointer, stream);
            });
   } catch (const Error&) {
-    return false;  // the slow way either copes with it, or meets it again
+    return false;  // the slow path either copes with it, or meets it again
   }
 }
 

@@ -52,7 +52,7 @@ class Workspace {
   struct Side {
     pk_space space;
     Span lent{};
-    std::shared_ptr<Bump> arena{};
+    std::shared_ptr<Arena> arena{};
     std::vector<Spill> spills{};
     size_t wanted = 0;   // the capacity for the next cycle
     size_t largest = 0;  // capacity so far, to which it returns after a shortage
@@ -78,7 +78,7 @@ class Workspace {
   void begin_cycle(Side& side);
   bool end_scope(Side& side, const Mark& mark) noexcept;
   void drop_arenas() noexcept;
-  void* allocate_slowly(Side& side, const Bump::Request& request, pk_stream stream, int device,
+  void* allocate_slowly(Side& side, const Arena::Request& request, pk_stream stream, int device,
                         bool capturing);
 
   const std::shared_ptr<Lock> lock_ = std::make_shared<Lock>();

@@ -40,16 +40,16 @@ bool GraphPools::Capture::abandoned() const {
 
 // torch makes a stream's cuBLAS workspace at its first need, in a warm-up or a capture, and uses it
 // in later captures. Some versions free it with the first of those graphs to go.
-void GraphPools::borrow_live_tensors(Pool& pool, pk_stream origin) {
-  const auto borrow = [&](void* pointer) {
-    pk_block*& hold = pool.borrowed[pointer];
+void GraphPools::hold_live_tensors(Pool& pool, pk_stream origin) {
+  const auto keep = [&](void* pointer) {
+    pk_block*& hold = pool.held[pointer];
     if (hold == nullptr) pk_hold(pointer, &hold);
   };
   for (const auto& [pointer, tensor] : tensors_) {
-    if (tensor.pool.get() != &pool) borrow(pointer);
+    if (tensor.pool.get() != &pool) keep(pointer);
   }
   for (const auto& [pointer, stream] : ordinary_) {
-    if (stream == origin) borrow(pointer);
+    if (stream == origin) keep(pointer);
   }
 }
 
@@ -65,7 +65,7 @@ void GraphPools::begin(int device, PoolId id, StreamFilter filter) {
   const Key key{device, id};
   std::shared_ptr<Pool>& pool = pools_[key];
   if (!pool) pool = std::make_shared<Pool>();
-  borrow_live_tensors(*pool, origin);
+  hold_live_tensors(*pool, origin);
   // The latest comes first, since an abandoned capture's filter may answer for a later graph.
   captures_.insert(captures_.begin(), {key, std::move(filter), std::this_thread::get_id(), origin});
   ++pool->references;
@@ -87,7 +87,7 @@ void GraphPools::release_locked(const Key& key) {
   any_capture_ = !captures_.empty();
   found->second->unpark();
   give_back_idle(*found->second);
-  for (const auto& [pointer, hold] : std::exchange(found->second->borrowed, {})) {
+  for (const auto& [pointer, hold] : std::exchange(found->second->held, {})) {
     if (hold != nullptr) pk_record_stream(pointer, PK_STREAM_UNKNOWN);
     pk_release(hold);
   }

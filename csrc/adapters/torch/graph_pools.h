@@ -47,7 +47,7 @@ class GraphPools {
     // Freed, but another stream may be using them until the capture has joined it.
     std::vector<std::pair<pk_stream, std::byte*>> parked;
     // The blocks under other tensors that its graphs may use.
-    std::unordered_map<void*, pk_block*> borrowed;
+    std::unordered_map<void*, pk_block*> held;
 
     void unpark();
   };
@@ -69,7 +69,7 @@ class GraphPools {
 
   void* allocate_in_capture(size_t bytes, int device, pk_stream stream);
   void give_back_idle(Pool& pool);
-  void borrow_live_tensors(Pool& pool, pk_stream origin);
+  void hold_live_tensors(Pool& pool, pk_stream origin);
   void end_locked(const Key& key);
   void release_locked(const Key& key);
 

@@ -36,7 +36,7 @@ void pk_torch_free(void* pointer, size_t /*bytes*/, int /*device*/, pk_stream st
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
 }
 
-// torch also passes memory that it only borrowed, which is not ours to delay.
+// torch also passes foreign memory, which is not ours to delay.
 void pk_torch_record_stream(void* pointer, pk_stream stream) {
   if (graphs().record_stream(pointer, stream)) return;
   if (pk_record_stream(pointer, stream) != PK_SUCCESS) pk_record_stream(pointer, PK_STREAM_UNKNOWN);

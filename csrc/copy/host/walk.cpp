@@ -65,8 +65,8 @@ bool transposes(const Layout& box) {
   });
 }
 
-// Copies a simplified layout with no picks, in whichever order suits the cache. Its dimensions are
-// scratch space.
+// Copies a simplified layout with no indices, in whichever order suits the cache. Its dimensions
+// are scratch space.
 class BoxCopy {
  public:
   BoxCopy(Layout& box, Store store) : box_(box) {
@@ -175,8 +175,8 @@ void copy_picked_rows(const Layout& box, Store store) {
   BoxCopy copy(row, store);
   const Dim& dim = box.dims[0];
   for (int64_t i = 0; i < dim.extent; ++i) {
-    const int64_t* pick = box.picks.rows + i;
-    if (box.picks.end - pick > kRowsAhead) {
+    const int64_t* pick = box.indices.rows + i;
+    if (box.indices.end - pick > kRowsAhead) {
       prefetch(address_of(first.begin + pick[kRowsAhead] * dim.src_stride), bytes_ahead);
     }
     copy.run(box.dst + i * dim.dst_stride, box.src + *pick * dim.src_stride);
@@ -188,14 +188,14 @@ void copy_box(Layout& box, Store store) {
   const size_t item = box.to.bytes;
   if (store == Store::streaming && kAssembledBytes % item == 0 &&
       box.count() * item >= kStreamedRow && dst_is_dense(box) && !has_long_rows(box) &&
-      (box.picks || !transposes(box))) {
+      (box.indices || !transposes(box))) {
     return assemble(box.dst, box.count() * item,
                     [&](std::byte* block, size_t offset, size_t bytes) {
                       box.dst = pointer_to(address_of(block) - offset);
                       copy_range(box, offset / item, bytes / item);
                     });
   }
-  box.picks ? copy_picked_rows(box, store) : BoxCopy(box, store).run(box.dst, box.src);
+  box.indices ? copy_picked_rows(box, store) : BoxCopy(box, store).run(box.dst, box.src);
 }
 
 // The bytes that the cache moves for one end: a lone element costs a whole line.

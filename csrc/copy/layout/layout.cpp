@@ -49,7 +49,7 @@ bool is_dense(const Layout& layout, End end, Element element) {
 
 void make_one_run(Layout& layout, int64_t extent) {
   layout.ndim = 0;
-  layout.picks = {};
+  layout.indices = {};
   layout.append(
       {extent, static_cast<int64_t>(layout.to.bytes), static_cast<int64_t>(layout.from.bytes)});
 }
@@ -115,10 +115,10 @@ void simplify(Layout& layout) {
 }
 
 bool dst_overlaps_itself(const Layout& layout) {
-  if (layout.picks) {
+  if (layout.indices) {
     if (layout.dims[0].extent > 1 && layout.dims[0].dst_stride == 0) return true;
     Layout unpicked = layout;
-    unpicked.picks = {};
+    unpicked.indices = {};
     simplify(unpicked);
     return dst_overlaps_itself(unpicked);
   }
@@ -169,7 +169,7 @@ Layout scatter_side(const Layout& layout, const std::byte* packed, Element as) {
   Layout side = layout;
   side.src = packed;
   side.from = as;
-  side.picks = {};
+  side.indices = {};
   make_dense(side, &Dim::src_stride, as);
   return side;
 }
@@ -194,14 +194,14 @@ Layout leading_box(const Layout& layout, size_t first, size_t count) {
     const int64_t index = position % dim.extent;
     position /= dim.extent;
     box.dst += index * dim.dst_stride;
-    if (d > 0 || !layout.picks) {
+    if (d > 0 || !layout.indices) {
       box.src += index * dim.src_stride;
     } else if (outer > 0) {
-      box.src += layout.picks.rows[index] * dim.src_stride;
+      box.src += layout.indices.rows[index] * dim.src_stride;
     } else {
-      box.picks = layout.picks;
-      box.picks.rows += index;
-      box.picks.on_device += index * sizeof(int64_t);
+      box.indices = layout.indices;
+      box.indices.rows += index;
+      box.indices.on_device += index * sizeof(int64_t);
     }
     if (d == outer) box.dims[0].extent = std::min(steps, dim.extent - index);
   }
@@ -211,12 +211,12 @@ Layout leading_box(const Layout& layout, size_t first, size_t count) {
 bool dst_is_dense(const Layout& layout) { return is_dense(layout, &Dim::dst_stride, layout.to); }
 
 bool src_is_dense(const Layout& layout) {
-  return !layout.picks && is_dense(layout, &Dim::src_stride, layout.from);
+  return !layout.indices && is_dense(layout, &Dim::src_stride, layout.from);
 }
 
 bool is_plain(const Layout& layout) {
   const auto bytes = static_cast<int64_t>(layout.to.bytes);
-  return layout.to == layout.from && layout.ndim == 1 && !layout.picks &&
+  return layout.to == layout.from && layout.ndim == 1 && !layout.indices &&
          layout.dims[0].dst_stride == bytes && layout.dims[0].src_stride == bytes;
 }
 

@@ -22,7 +22,7 @@ struct Dim {
 };
 
 // In a gather, index i of the first dimension reads the source at index `rows[i]`.
-struct Picks {
+struct RowIndices {
   const int64_t* rows = nullptr;
   const int64_t* end = nullptr;  // of the whole gather's, so that a part of it can look ahead
   uintptr_t on_device = 0;       // a copy of `rows`, where kernels need one
@@ -36,7 +36,7 @@ struct Layout {
   std::byte* dst = nullptr;  // the first element of the iteration, at either end
   const std::byte* src = nullptr;
   Element to{}, from{};
-  Picks picks;
+  RowIndices indices;
   int ndim = 0;
   Dim dims[PK_MAX_DIMS];  // outermost first
 
@@ -50,7 +50,7 @@ struct Layout {
     src = other.src;
     to = other.to;
     from = other.from;
-    picks = other.picks;
+    indices = other.indices;
     ndim = other.ndim;
     std::copy_n(other.dims, ndim, dims);
     return *this;
@@ -61,7 +61,7 @@ struct Layout {
 
   size_t count() const;
   // Dimensions from this one on may be reversed, reordered and merged.
-  int first_free_dim() const { return picks ? 1 : 0; }
+  int first_free_dim() const { return indices ? 1 : 0; }
 
   // From the lowest byte of any element to the highest. Zero bytes if there are no elements.
   // A gather's source has only the span that make_gather gives.

@@ -9,7 +9,7 @@
 
 namespace pk {
 
-// The bytes of one end of a layout that is not empty and has no picks.
+// The bytes of one end of a layout that is not empty and has no indices.
 class Region {
  public:
   static Region dst_of(const Layout& layout);
@@ -33,7 +33,7 @@ class Region {
   std::vector<Level> levels_;
 };
 
-// For a layout with no picks. True as well if finding out would take long.
+// For a layout with no indices. True as well if finding out would take long.
 bool ends_overlap(const Layout& layout);
 
 }  // namespace pk

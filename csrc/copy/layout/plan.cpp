@@ -17,14 +17,14 @@ bool is_small(const Layout& layout) {
 }
 
 bool is_fill(const Layout& layout) {
-  return !layout.picks && layout.to.bytes <= kLargestValue &&
+  return !layout.indices && layout.to.bytes <= kLargestValue &&
          std::has_single_bit(layout.to.bytes) &&
          std::all_of(layout.dims, layout.dims + layout.ndim,
                      [](const Dim& dim) { return dim.src_stride == 0; });
 }
 
 bool is_wide_rows(const Layout& layout) {
-  if (layout.ndim != 2 || layout.picks || layout.to != layout.from) return false;
+  if (layout.ndim != 2 || layout.indices || layout.to != layout.from) return false;
   const auto item = static_cast<int64_t>(layout.to.bytes);
   const Dim& row = layout.dims[1];
   const int64_t width = row.extent * item;
@@ -72,20 +72,20 @@ Layout placed(Layout side, bool packs, std::byte* packed, size_t offset) {
 
 }  // namespace
 
-Way choose_way(const Layout& layout, const Situation& situation) {
+Route strided_route(const Layout& layout, const Situation& situation) {
   const auto [dst, src, one_device, queued, has_kernels] = situation;
   const bool in_order = dst_overlaps_itself(layout);
   const bool kernels = has_kernels && !in_order;
   if (dst != PK_DEVICE && src != PK_DEVICE) {
-    return queued && kernels && dst == PK_PINNED && src == PK_PINNED ? Way::kernel : Way::host;
+    return queued && kernels && dst == PK_PINNED && src == PK_PINNED ? Route::kernel : Route::host;
   }
-  if (dst == src) return one_device && kernels ? Way::kernel : Way::relay;
-  if (src == PK_PAGEABLE && kernels && is_fill(layout)) return Way::fill;
-  if (dst == PK_PAGEABLE || src == PK_PAGEABLE || in_order) return Way::staged;
-  if (is_wide_rows(layout)) return Way::rows;
+  if (dst == src) return one_device && kernels ? Route::kernel : Route::relay;
+  if (src == PK_PAGEABLE && kernels && is_fill(layout)) return Route::fill;
+  if (dst == PK_PAGEABLE || src == PK_PAGEABLE || in_order) return Route::staged;
+  if (is_wide_rows(layout)) return Route::rows;
   const Direction direction = dst == PK_DEVICE ? Direction::upload : Direction::download;
-  if (kernels && !is_small(layout) && plan_bounce(layout, direction)) return Way::bounce;
-  return kernels && queued ? Way::kernel : Way::staged;
+  if (kernels && !is_small(layout) && plan_bounce(layout, direction)) return Route::bounce;
+  return kernels && queued ? Route::kernel : Route::staged;
 }
 
 Layout Wire::host_side(std::byte* packed, size_t offset) const {
@@ -115,7 +115,7 @@ Wire plan_wire(Layout layout, Direction direction, bool kernels) {
 }
 
 std::optional<Wire> plan_bounce(Layout layout, Direction direction) {
-  if (layout.picks) return std::nullopt;
+  if (layout.indices) return std::nullopt;
   const bool upload = direction == Direction::upload;
   split_items(layout);
   const Layout repeats = upload ? take_repeats(layout) : Layout();

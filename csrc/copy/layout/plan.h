@@ -1,4 +1,4 @@
-// Which way a strided or converting copy goes. Pure: it touches no memory and no device.
+// The route of a strided or converting copy. Pure: it touches no memory and no device.
 #pragma once
 
 #include <cstdint>
@@ -9,16 +9,6 @@
 
 namespace pk {
 
-enum class Way : uint8_t {
-  host,    // the CPU alone
-  fill,    // one host value to all of a device array
-  kernel,  // a kernel reads one end and writes the other
-  rows,    // the driver's 2-D copy, between pinned and device memory
-  bounce,  // dense pinned memory crosses the link as it is, to or from a kernel
-  staged,  // the host packs or unpacks slots, and the device does the rest
-  relay    // between device arrays, through the host
-};
-
 struct Situation {
   pk_space dst;
   pk_space src;
@@ -28,7 +18,7 @@ struct Situation {
 };
 
 // For a simplified layout that is not empty.
-Way choose_way(const Layout& layout, const Situation& situation);
+Route strided_route(const Layout& layout, const Situation& situation);
 
 // A copy between host and device, cut in two at the link. Each side's packed end is null.
 struct Wire {

@@ -13,7 +13,7 @@ namespace pk {
 Layout make_layout(const pk_view& dst, const pk_view& src);
 
 struct Gather {
-  Layout layout;  // its picks are left to the caller, as is simplifying it then
+  Layout layout;  // its indices are left to the caller, as is simplifying it then
   Span source;
   int64_t source_rows;
 };

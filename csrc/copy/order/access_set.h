@@ -10,9 +10,9 @@ namespace pk {
 
 // The spans that a batch writes and reads. Two copies conflict unless both only read what they
 // share.
-class Footprint {
+class AccessSet {
  public:
-  explicit Footprint(const Batch& batch) {
+  explicit AccessSet(const Batch& batch) {
     for (const Batch::Pair& pair : batch.pairs()) {
       writes_.push_back(pair.dst.span());
       reads_.push_back(pair.src.span());
@@ -21,13 +21,13 @@ class Footprint {
     merge(reads_);
   }
 
-  explicit Footprint(std::vector<Span> written) : writes_(std::move(written)) { merge(writes_); }
+  explicit AccessSet(std::vector<Span> written) : writes_(std::move(written)) { merge(writes_); }
 
   bool conflicts(Span written, Span read) const {
     return meets(writes_, written) || meets(reads_, written) || meets(writes_, read);
   }
 
-  bool conflicts(const Footprint& other) const {
+  bool conflicts(const AccessSet& other) const {
     return std::ranges::any_of(other.writes_, [&](Span span) { return conflicts(span, {}); }) ||
            std::ranges::any_of(other.reads_, [&](Span span) { return conflicts({}, span); });
   }

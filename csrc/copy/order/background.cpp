@@ -7,7 +7,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <list>
+#include <map>
 #include <new>
 
 #include "base/cpus.h"
@@ -16,13 +16,13 @@
 #include "base/wait.h"
 #include "base/workers.h"
 #include "copy/order/access_set.h"
-#include "copy/paths/many.h"
-#include "stream/private_stream.h"
+#include "stream/streams.h"
 
 namespace pk {
 
 struct BackgroundCopy {
-  const Footprint footprint;
+  const MakeCopies make;
+  const AccessSet accesses;
   const StreamRef stream;  // none for a default one, if no GPU work could be pending
   const cpu_set_t cpus;
   const uint64_t devices;  // a bit for each
@@ -59,30 +59,26 @@ void set_error(BackgroundCopy& copy, pk_status status, const char* message) {
   std::snprintf(copy.message, sizeof copy.message, "%s", message);
 }
 
-void carry_out(const Batch& batch, const std::vector<Fence>& after) {
-  for (const Fence& fence : after) fence.wait();  // passed by now, unless it has an error to tell
-  for (const End* end : batch.ends()) {
-    if (end->block && end->on_device()) end->block.context()->require_alive();
+void carry_out(const BackgroundCopy& copy) {
+  for (const Fence& fence : copy.after)
+    fence.wait();  // passed by now, unless it has an error to tell
+  for (const End* end : copy.batch->ends()) {
+    if (end->block && end->on_device()) end->block.require_not_lost();
   }
-  const Batch::Pair& leader = batch.leader();
-  if (leader.stays_on(-1)) {
-    copy_batch(batch, Order(), std::nullopt, Pinned::complete);
-    return;
-  }
-  const PrivateStream stream(find_context(leader.device()));
-  copy_batch(batch, Order(stream.handle(), leader.dst, leader.src, true), std::nullopt,
-             Pinned::complete);
+  copy.make(*copy.batch);
 }
 
 class Queue {
+  using Copies = std::map<uint64_t, BackgroundRef>;  // by number
+
  public:
   void add(const BackgroundRef& copy) {
     bool alone = false;
     {
       const Guard guard(lock_);
       forget_parent();
-      copies_.push_back(copy);
       copy->number = ++added_;
+      copies_.emplace_hint(copies_.end(), copy->number, copy);
       ++unfinished;
       ++waiting_;
       find_runner();
@@ -120,17 +116,22 @@ class Queue {
   BackgroundRef newest(uint64_t before, Predicate wanted) {
     const Guard guard(lock_);
     forget_parent();
-    const auto found = std::find_if(
-        copies_.rbegin(), copies_.rend(),
-        [&](const BackgroundRef& copy) { return copy->number < before && wanted(*copy); });
-    return found != copies_.rend() ? *found : nullptr;
+    return newest_before(copies_.lower_bound(before), wanted);
+  }
+
+  template <class Predicate>
+  BackgroundRef newest_before(Copies::iterator place, Predicate wanted) {
+    while (place != copies_.begin()) {
+      if (wanted(*(--place)->second)) return place->second;
+    }
+    return nullptr;
   }
 
   // The child does not make these copies: their destination may be memory shared with the parent.
   void forget_parent() {
     if (generation_ == fork_generation()) return;
     generation_ = fork_generation();
-    for (const BackgroundRef& copy : copies_) {
+    for (const auto& [number, copy] : copies_) {
       set_error(*copy, PK_ERROR_FORKED,
                 "The copy was still in progress at the fork, and goes on only in the parent.");
       copy->batch.reset();
@@ -152,15 +153,14 @@ class Queue {
     if (start_thread(main, this)) ++runners_;
   }
 
-  bool is_unblocked(std::list<BackgroundRef>::iterator place) {
-    BackgroundCopy& copy = **place;
+  bool is_unblocked(Copies::iterator place) {
+    BackgroundCopy& copy = *place->second;
     if (copy.unblocked) return true;
     if (copy.blocker && !copy.blocker->ended) return false;
-    const auto found = std::find_if(
-        std::make_reverse_iterator(place), copies_.rend(),
-        [&](const BackgroundRef& earlier) { return earlier->footprint.conflicts(copy.footprint); });
-    copy.unblocked = found == copies_.rend();
-    copy.blocker = copy.unblocked ? nullptr : *found;
+    copy.blocker = newest_before(place, [&](const BackgroundCopy& earlier) {
+      return earlier.accesses.conflicts(copy.accesses);
+    });
+    copy.unblocked = !copy.blocker;
     return copy.unblocked;
   }
 
@@ -173,12 +173,12 @@ class Queue {
   }
 
   // The first copy that can start. `stalled` is set if another waits only for a device.
-  std::list<BackgroundRef>::iterator find_ready(bool& stalled) {
+  Copies::iterator find_ready(bool& stalled) {
     // Where one copy waits for its stream, so do the later ones, and they need not be asked.
     std::array<const Stream*, 16> behind{};
     size_t found = 0;
     for (auto place = copies_.begin(); place != copies_.end(); ++place) {
-      const BackgroundCopy& copy = **place;
+      const BackgroundCopy& copy = *place->second;
       if (copy.running || !is_unblocked(place)) continue;
       if (copy.after.empty()) return place;
       if (std::ranges::find(behind, copy.stream.get()) != behind.end()) continue;
@@ -216,9 +216,8 @@ class Queue {
     }
   }
 
-  void run(std::list<BackgroundRef>::iterator place, std::unique_lock<Lock>& guard,
-           bool own_thread) {
-    const BackgroundRef copy = *place;  // NOLINT(performance-*): it outlives its place
+  void run(Copies::iterator place, std::unique_lock<Lock>& guard, bool own_thread) {
+    const BackgroundRef copy = place->second;  // NOLINT(performance-*): it outlives its place
     copy->running = true;
     ++busy_;
     const bool more = --waiting_ > 0;
@@ -227,7 +226,7 @@ class Queue {
     if (more) work_.ring();
     if (own_thread) sched_setaffinity(0, sizeof copy->cpus, &copy->cpus);
     try {
-      carry_out(*copy->batch, copy->after);
+      carry_out(*copy);
     } catch (const Error& error) {
       set_error(*copy, error.code(), error.what());
     } catch (const std::bad_alloc&) {
@@ -249,9 +248,9 @@ class Queue {
   }
 
   Lock lock_;
-  Bell work_;
-  Bell ends_;
-  std::list<BackgroundRef> copies_;  // that have not ended, oldest first
+  Doorbell work_;
+  Doorbell ends_;
+  Copies copies_;  // that have not ended
   uint64_t added_ = 0;
   size_t waiting_ = 0;
   size_t runners_ = 0;
@@ -270,14 +269,16 @@ void await_those(Predicate wanted) {
 
 }  // namespace
 
-BackgroundRef start_in_background(Batch batch, std::vector<Fence> after, StreamRef stream) {
+BackgroundRef start_in_background(MakeCopies make, Batch batch, std::vector<Fence> after,
+                                  StreamRef stream) {
   uint64_t devices = 0;
   bool holds_blocks = false;
   for (const End* end : batch.ends()) {
     if (end->on_device()) devices |= uint64_t{1} << end->device;
     if (end->block) holds_blocks = true;
   }
-  const BackgroundRef copy(new BackgroundCopy{.footprint = Footprint(batch),
+  const BackgroundRef copy(new BackgroundCopy{.make = make,
+                                              .accesses = AccessSet(batch),
                                               .stream = std::move(stream),
                                               .cpus = allowed_cpus(),
                                               .devices = devices,
@@ -302,13 +303,13 @@ void wait_for(const BackgroundCopy& copy) {
 }
 
 void await_background(Span written, Span read) {
-  await_those([&](const BackgroundCopy& copy) { return copy.footprint.conflicts(written, read); });
+  await_those([&](const BackgroundCopy& copy) { return copy.accesses.conflicts(written, read); });
 }
 
 void await_background(const Batch& batch) {
   await_those([&](const BackgroundCopy& copy) {
     return std::ranges::any_of(batch.pairs(), [&](const Batch::Pair& pair) {
-      return copy.footprint.conflicts(pair.dst.span(), pair.src.span());
+      return copy.accesses.conflicts(pair.dst.span(), pair.src.span());
     });
   });
 }

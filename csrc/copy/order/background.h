@@ -16,8 +16,12 @@ namespace pk {
 struct BackgroundCopy;
 using BackgroundRef = std::shared_ptr<BackgroundCopy>;
 
+// Starts at once, in no order with any stream, and is complete on return.
+using MakeCopies = void (*)(const Batch& batch);
+
 // `stream` is the caller's, and is only remembered. There are no fences without one.
-BackgroundRef start_in_background(Batch batch, std::vector<Fence> after, StreamRef stream);
+BackgroundRef start_in_background(MakeCopies make, Batch batch, std::vector<Fence> after,
+                                  StreamRef stream);
 
 // Both throw the copy's error, if it has one. In a forked child, one that had not ended has failed.
 bool has_ended(const BackgroundCopy& copy);

@@ -110,6 +110,7 @@ void Batch::add(const pk_view& dst, const pk_view& src, size_t position) {
   pairs_.push_back({find_end(layout.dst_span(), dst.data, "destination"),
                     find_end(layout.src_span(), src.data, "source"), position,
                     plain ? kPlain : shapes_.size()});
+  bytes_ = std::min(kMaxBytes, bytes_ + layout.count() * layout.to.bytes);
   if (plain) return;
   shapes_.push_back({layout.dst, layout.src, layout.to, layout.from, dims_.size(), layout.ndim});
   dims_.insert(dims_.end(), layout.dims, layout.dims + layout.ndim);

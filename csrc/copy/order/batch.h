@@ -34,6 +34,7 @@ class Batch {
   void require_no_overlap() const;
 
   const std::vector<Pair>& pairs() const { return pairs_; }
+  size_t bytes() const { return bytes_; }  // that are written, up to kMaxBytes
   Layout layout(const Pair& pair) const;
   std::vector<const End*> ends() const;
   // The pair that decides where the batch is ordered: the first with an end on a device, if any.
@@ -56,6 +57,7 @@ class Batch {
   std::vector<Pair> pairs_;
   std::vector<Shape> shapes_;
   std::vector<Dim> dims_;
+  size_t bytes_ = 0;
   uintptr_t host_granule_ = UINTPTR_MAX;
 };
 

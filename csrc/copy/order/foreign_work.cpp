@@ -12,7 +12,7 @@ namespace pk {
 namespace {
 
 struct Copy {
-  Footprint footprint;
+  AccessSet accesses;
   Fence fence;
 
   // A failure is for its transfer to report, and does not show that the work is over.
@@ -53,7 +53,7 @@ void note_foreign_work(Ends ends, const StreamRef& stream, const Fence& fence) {
     if (!end->block && end->space != PK_PAGEABLE) spans.push_back(end->span());
   }
   if (spans.empty()) return;
-  Copy copy{Footprint(std::move(spans)), fence};
+  Copy copy{AccessSet(std::move(spans)), fence};
   auto& work = immortal<ForeignWork>();
   const Guard guard(work.lock);
   work.forget_ended();
@@ -72,7 +72,7 @@ Uses pending_foreign_work(Span span, const Stream* own) {
   for (const auto& [stream, copies] : work.streams) {
     if (own != nullptr && stream->same_as(*own)) continue;
     for (const Copy& copy : copies) {
-      if (copy.footprint.conflicts(span, {})) pending.add(stream, copy.fence);
+      if (copy.accesses.conflicts(span, {})) pending.add(stream, copy.fence);
     }
   }
   if (!pending.empty()) work.forget_ended();

@@ -101,7 +101,7 @@ void copy_pairs(Batch batch, pk_stream stream, Timing timing, Transfer* left) {
   }
   std::vector<Fence> after = earlier_work(batch, order, stream);
   BackgroundRef copy =
-      start_in_background(std::move(batch), std::move(after), order.named_stream());
+      start_in_background(copy_batch_now, std::move(batch), std::move(after), order.named_stream());
   if (left != nullptr) left->background = std::move(copy);
 }
 
@@ -117,7 +117,7 @@ void gather_rows(const pk_view& dst, const pk_view& src, const pk_view& rows, pk
                 rows.dtype != PK_UINT64);
   Layout& layout = gather.layout;
   if (layout.count() == 0) return;
-  layout.picks = {indices.get(), indices.get() + count, 0};
+  layout.indices = {indices.get(), indices.get() + count, 0};
   simplify(layout);
   const End target = find_end(layout.dst_span(), dst, "destination");
   const End source = find_end(gather.source, src, "source");

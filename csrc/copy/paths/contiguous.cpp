@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kBounceBytes = 32 * MiB;
 
-class Upload final : public Cargo {
+class Upload final : public Payload {
  public:
   Upload(Context& context, std::byte* dst, const std::byte* src, size_t bytes)
       : context_(context), dst_(dst), src_(src), prefault_(src, bytes, Access::read) {}
@@ -36,7 +36,7 @@ class Upload final : public Cargo {
   Prefault prefault_;
 };
 
-class Download final : public Cargo {
+class Download final : public Payload {
  public:
   Download(Context& context, std::byte* dst, const std::byte* src, size_t bytes)
       : context_(context), dst_(dst), src_(src), prefault_(dst, bytes, Access::write) {}
@@ -59,16 +59,16 @@ class Download final : public Cargo {
 };
 
 void copy_staged(const End& dst, const End& src, size_t bytes, const Order& order, size_t threads) {
-  if (threads > 1) rouse_workers();  // they take 50 us to wake, and so do the steps up to the offer
+  if (threads > 1) rouse_workers();
   order.wait_for_stream();
   Context& context = find_context(dst.on_device() ? dst.device : src.device);
   if (dst.on_device()) {
-    Upload cargo(context, dst.pointer, src.pointer, bytes);
-    stage(context, Direction::upload, cargo, bytes, threads);
+    Upload payload(context, dst.pointer, src.pointer, bytes);
+    stage(context, Direction::upload, payload, bytes, threads);
   } else {
-    Download cargo(context, dst.pointer, src.pointer, bytes);
-    if (!cargo.faults()) threads = std::min(threads, kDownloadThreads);
-    stage(context, Direction::download, cargo, bytes, threads);
+    Download payload(context, dst.pointer, src.pointer, bytes);
+    if (!payload.faults()) threads = std::min(threads, kDownloadThreads);
+    stage(context, Direction::download, payload, bytes, threads);
   }
 }
 
@@ -140,7 +140,8 @@ void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pin
 
 bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order, Pinned pinned) {
   size_t threads = 1;
-  Route route = choose_route(dst.space, src.space, [&] { return threads = threads_for(bytes); });
+  Route route =
+      contiguous_route(dst.space, src.space, [&] { return threads = threads_for(bytes); });
   // Only the driver can tell whether such a range is valid, and it checks before it writes.
   const bool doubtful = dst.overruns || src.overruns;
   if (route == Route::staged && (doubtful || dst.managed || src.managed)) route = Route::driver;

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "copy/order/end.h"
+#include "copy/order/order.h"
 
 namespace pk {
 

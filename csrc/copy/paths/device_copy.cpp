@@ -62,7 +62,7 @@ kernels::Walk walk_of(const Layout& box) {
   kernels::Walk walk{};
   walk.dst = address_of(box.dst);
   walk.src = address_of(box.src);
-  walk.rows = box.picks ? box.picks.on_device : 0;
+  walk.rows = box.indices ? box.indices.on_device : 0;
   walk.count = static_cast<uint32_t>(box.count());
   for (int d = box.ndim - 1; d >= 0; --d) walk.axes[walk.ndim++] = axis_of(box.dims[d]);
   return walk;
@@ -85,7 +85,7 @@ Kernel for_word(Kernel for_bytes, size_t word) {
 
 // False if the two ends lie along the same dimension, or one is too short there.
 bool launch_tiles(Context& context, Layout box, StreamHandle stream) {
-  if (box.picks || box.to.bytes > sizeof(uint64_t)) return false;
+  if (box.indices || box.to.bytes > sizeof(uint64_t)) return false;
   const auto step = [](const Dim& dim) {
     return dim.src_stride != 0 ? std::abs(dim.src_stride) : INT64_MAX;
   };
@@ -147,7 +147,7 @@ void queue_planes(Context& context, const Layout& layout, int d, std::byte* dst,
   }
   for (int64_t i = 0; i < dim.extent; ++i) {
     queue_planes(context, layout, d + 1, dst + i * dim.dst_stride,
-                 src + (picked ? layout.picks.rows[i] : i) * dim.src_stride, stream);
+                 src + (picked ? layout.indices.rows[i] : i) * dim.src_stride, stream);
   }
 }
 

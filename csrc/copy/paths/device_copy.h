@@ -15,7 +15,7 @@ void queue_kernels(Context& context, Layout layout, StreamHandle stream);
 // plane of rows, or even each row.
 void queue_rows(Context& context, Layout layout, StreamHandle stream);
 
-// For Way::fill; the source is read now. False if it needs a kernel and there are none.
+// For Route::fill; the source is read now. False if it needs a kernel and there are none.
 bool queue_fill(Context& context, const Layout& layout, StreamHandle stream);
 
 // Many plain copies in few kernels.

@@ -30,9 +30,9 @@ void queue_device_side(Context& context, const Wire& wire, const Slot& slot, siz
   if (!upload && packed != slot.host) context.copy_async(slot.host, packed, bytes, slot.stream);
 }
 
-class WireCargo final : public Cargo {
+class WirePayload final : public Payload {
  public:
-  WireCargo(Context& context, const Wire& wire) : context_(context), wire_(wire) {
+  WirePayload(Context& context, const Wire& wire) : context_(context), wire_(wire) {
     const Layout& host = wire.host;
     if (upload() ? !src_is_dense(host) : !dst_is_dense(host)) return;
     dense_ = upload() ? host.src : host.dst;
@@ -75,9 +75,9 @@ void stage_layout(Context& context, const Layout& layout, Direction direction) {
   // With one thread, chunks keep their order.
   size_t threads = dst_overlaps_itself(layout) ? 1 : threads_for(wire.host);
   threads = std::min(threads, divide_up(wire.bytes(), kPieceBytes));
-  WireCargo cargo(context, wire);
-  if (cargo.only_stores()) threads = std::min(threads, kDownloadThreads);
-  stage(context, direction, cargo, wire.bytes(), threads);
+  WirePayload payload(context, wire);
+  if (payload.only_stores()) threads = std::min(threads, kDownloadThreads);
+  stage(context, direction, payload, wire.bytes(), threads);
 }
 
 bool queue_bounce(Stream& stream, const Wire& wire) {

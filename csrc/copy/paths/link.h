@@ -7,10 +7,10 @@
 
 namespace pk {
 
-// Way::staged. Starts at once, in no order with any stream, and is complete on return.
+// Route::staged. Starts at once, in no order with any stream, and is complete on return.
 void stage_layout(Context& context, const Layout& layout, Direction direction);
 
-// Way::bounce. False, with nothing queued, if the device has no room for it.
+// Route::bounce. False, with nothing queued, if the device has no room for it.
 bool queue_bounce(Stream& stream, const Wire& wire);
 
 }  // namespace pk

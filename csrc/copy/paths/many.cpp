@@ -33,6 +33,7 @@ class BatchCopy {
   }
 
   bool run(std::optional<pk_stream> stream) {
+    if (needs_host_ && batch_.bytes() >= kAlwaysThreaded) rouse_workers();
     // Under capture this refuses the batch before any of it is in the graph.
     if (needs_host_) order_.wait_for_stream();
     bool left = false;
@@ -145,6 +146,17 @@ bool copy_batch(const Batch& batch, const Order& order, std::optional<pk_stream>
   if (batch.pairs().size() > 1) return BatchCopy(batch, order, pinned).run(stream);
   const Pair& pair = batch.pairs().front();
   return copy_layout(batch.layout(pair), pair.dst, pair.src, order, pinned);
+}
+
+void copy_batch_now(const Batch& batch) {
+  const Batch::Pair& leader = batch.leader();
+  if (leader.stays_on(-1)) {
+    copy_batch(batch, Order(), std::nullopt, Pinned::complete);
+    return;
+  }
+  const PrivateStream stream(find_context(leader.device()));
+  copy_batch(batch, Order(stream.handle(), leader.dst, leader.src, true), std::nullopt,
+             Pinned::complete);
 }
 
 }  // namespace pk

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "copy/order/batch.h"
+#include "copy/order/order.h"
 
 namespace pk {
 
@@ -11,5 +12,8 @@ namespace pk {
 // Returns whether work is left.
 bool copy_batch(const Batch& batch, const Order& order, std::optional<pk_stream> stream,
                 Pinned pinned);
+
+// The same in no order with any stream, and complete on return: for a background copy.
+void copy_batch_now(const Batch& batch);
 
 }  // namespace pk

@@ -17,10 +17,10 @@ constexpr size_t kAlignment = 16;
 // A chunk of up to this many arrays goes by a transfer for each.
 constexpr size_t kMostTransfers = 4;
 
-class PackedCargo final : public Cargo {
+class PackedPayload final : public Payload {
  public:
-  PackedCargo(Context& context, Direction direction, const Batch& batch,
-              std::span<const Batch::Pair* const> pairs)
+  PackedPayload(Context& context, Direction direction, const Batch& batch,
+                std::span<const Batch::Pair* const> pairs)
       : context_(context), upload_(direction == Direction::upload), batch_(batch), pairs_(pairs) {
     starts_.reserve(pairs.size());
     size_t small = 0;
@@ -111,8 +111,8 @@ class PackedCargo final : public Cargo {
 
 void stage_packed(Context& context, Direction direction, const Batch& batch,
                   std::span<const Batch::Pair* const> pairs) {
-  PackedCargo cargo(context, direction, batch, pairs);
-  stage(context, direction, cargo, cargo.bytes(), threads_for(cargo.bytes()));
+  PackedPayload payload(context, direction, batch, pairs);
+  stage(context, direction, payload, payload.bytes(), threads_for(payload.bytes()));
 }
 
 }  // namespace pk

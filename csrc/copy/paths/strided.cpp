@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/bytes.h"
+#include "base/workers.h"
 #include "copy/host/walk.h"
 #include "copy/layout/overlap.h"
 #include "copy/layout/plan.h"
@@ -28,14 +29,14 @@ class LayoutCopy {
   bool run() {
     Situation situation{dst_.space, src_.space, dst_.device == src_.device, queued_, true};
     for (;; situation.kernels = false) {
-      switch (const Way way = choose_way(layout_, situation)) {
-        case Way::host:
-        case Way::staged:
-        case Way::relay:
-          through_host(way);
+      switch (const Route route = strided_route(layout_, situation)) {
+        case Route::host:
+        case Route::staged:
+        case Route::relay:
+          through_host(route);
           return false;
         default:
-          if (try_queue(way)) return leave();
+          if (try_queue(route)) return leave();
       }
     }
   }
@@ -48,12 +49,12 @@ class LayoutCopy {
   }
 
   bool overlaps() const {
-    return layout_.picks ? overlap(dst_.pointer, dst_.bytes, src_.pointer, src_.bytes)
-                         : ends_overlap(layout_);
+    return layout_.indices ? overlap(dst_.pointer, dst_.bytes, src_.pointer, src_.bytes)
+                           : ends_overlap(layout_);
   }
 
-  // False, with nothing queued, if this way turns out to be closed.
-  bool try_queue(Way way) {
+  // False, with nothing queued, if this route turns out to be closed.
+  bool try_queue(Route route) {
     if (waits()) order_.require_no_capture();
     Context& context = order_.context();
     const auto reachable = [&](const End& end) {
@@ -61,11 +62,11 @@ class LayoutCopy {
     };
     bool open = true;
     order_.queue([&] {
-      if (way == Way::rows) return queue_rows(context, layout_, order_.handle());
-      open =
-          way == Way::fill ? queue_fill(context, layout_, order_.handle()) : context.has_kernels();
-      if (!open || way == Way::fill) return;
-      if (way == Way::bounce) {
+      if (route == Route::rows) return queue_rows(context, layout_, order_.handle());
+      open = route == Route::fill ? queue_fill(context, layout_, order_.handle())
+                                  : context.has_kernels();
+      if (!open || route == Route::fill) return;
+      if (route == Route::bounce) {
         const std::optional<Wire> wire = plan_bounce(layout_, direction());
         if (wire && queue_bounce(*order_.stream(), *wire)) return;
       }
@@ -82,18 +83,18 @@ class LayoutCopy {
   }
 
   // Gives the source's device a copy of a gather's indices.
-  void send_picks(Stream& stream) {
-    if (!layout_.picks || !src_.on_device()) return;
+  void send_indices(Stream& stream) {
+    if (!layout_.indices || !src_.on_device()) return;
     const size_t bytes = static_cast<size_t>(layout_.dims[0].extent) * sizeof(int64_t);
     const Scratch pinned(PK_PINNED, bytes, stream);
-    std::memcpy(pinned.data(), layout_.picks.rows, bytes);
-    picks_.emplace(PK_DEVICE, bytes, stream);
-    stream.context().copy_async(picks_->data(), pinned.data(), bytes, stream.handle());
-    layout_.picks.on_device = address_of(picks_->data());
+    std::memcpy(pinned.data(), layout_.indices.rows, bytes);
+    indices_.emplace(PK_DEVICE, bytes, stream);
+    stream.context().copy_async(indices_->data(), pinned.data(), bytes, stream.handle());
+    layout_.indices.on_device = address_of(indices_->data());
   }
 
   void queue_by_kernel() {
-    send_picks(*order_.stream());
+    send_indices(*order_.stream());
     Context& context = order_.context();
     if (!overlaps()) return queue_kernels(context, layout_, order_.handle());
     const Scratch packed(PK_DEVICE, layout_.count() * narrower().bytes, *order_.stream());
@@ -101,19 +102,20 @@ class LayoutCopy {
     queue_kernels(context, scatter_side(layout_, packed.data(), narrower()), order_.handle());
   }
 
-  void through_host(Way way) {
+  void through_host(Route route) {
+    if (layout_.count() * narrower().bytes >= kAlwaysThreaded) rouse_workers();
     order_.wait_for_stream();
-    if (layout_.picks && src_.on_device()) {
+    if (layout_.indices && src_.on_device()) {
       const bool own = order_.context().device() == src_.device;
       const StreamRef stream = own ? order_.shared_stream() : find_stream(nullptr, src_.device);
       order_.queue([&] {
-        send_picks(*stream);
+        send_indices(*stream);
         stream->context().synchronize_stream(stream->handle());
       });
     }
-    if (way == Way::staged) return stage_layout(order_.context(), layout_, direction());
+    if (route == Route::staged) return stage_layout(order_.context(), layout_, direction());
     const bool at_once = overlaps();
-    if (way == Way::host && !at_once) return copy_on_host(layout_);
+    if (route == Route::host && !at_once) return copy_on_host(layout_);
     const size_t count = layout_.count();
     const size_t step = at_once ? count : std::min(count, divide_up(kRelayBytes, narrower().bytes));
     const auto packed = std::make_unique_for_overwrite<std::byte[]>(step * narrower().bytes);
@@ -136,11 +138,11 @@ class LayoutCopy {
   const End& src_;
   const Order& order_;
   bool queued_;
-  std::optional<Scratch> picks_;
+  std::optional<Scratch> indices_;
 };
 
 bool changes_nothing(const Layout& layout) {
-  return layout.dst == layout.src && layout.to == layout.from && !layout.picks &&
+  return layout.dst == layout.src && layout.to == layout.from && !layout.indices &&
          std::all_of(layout.dims, layout.dims + layout.ndim,
                      [](const Dim& dim) { return dim.dst_stride == dim.src_stride; });
 }

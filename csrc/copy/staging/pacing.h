@@ -7,9 +7,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "copy/staging/staging.h"
+#include "copy/host/host_copy.h"
+#include "copy/layout/route.h"
+#include "copy/staging/slots.h"
 
 namespace pk {
+
+// Every offset given to a payload is a multiple of this.
+inline constexpr size_t kPieceBytes = 64 * KiB;
 
 // Chunks grow and shrink again, so that the link starts early and the last host work is short.
 inline size_t chunk_bytes(Direction direction, size_t offset, size_t total) {

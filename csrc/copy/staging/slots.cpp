@@ -15,8 +15,8 @@
 namespace pk {
 
 // The slots are pinned through one context, usable from all, and lost with that one.
-struct SlotLease::Bank {
-  explicit Bank(Context& pinner)
+struct SlotLease::StagingBuffer {
+  explicit StagingBuffer(Context& pinner)
       : context(pinner),
         memory(static_cast<std::byte*>(pinner.allocate_staging(kSlotCount * kSlotBytes))) {
     std::iota(idle.begin(), idle.end(), 0);
@@ -31,11 +31,15 @@ struct SlotLease::Bank {
     return slot * kSlotBytes + start;
   }
 
+  bool is_idle(int slot) const {
+    return std::count(idle.begin(), idle.begin() + idle_count, slot) != 0;
+  }
+
   Context& context;
   std::byte* memory;
-  std::vector<std::pair<Context*, std::byte*>> on_devices;  // guarded by the Supplies
+  std::vector<std::pair<Context*, std::byte*>> on_devices;  // guarded by the StagingBuffers
   Lock lock;
-  Bell returned;
+  Doorbell returned;
   std::array<int, kSlotCount> idle{};  // longest idle first
   std::array<size_t, kSlotCount> used{};
   size_t idle_count = kSlotCount;
@@ -45,29 +49,30 @@ struct SlotLease::Bank {
 namespace {
 
 // Never used in a forked child, so a plain mutex will do.
-class Supplies {
+class StagingBuffers {
  public:
-  SlotLease::Bank& bank(Context& context) {
+  SlotLease::StagingBuffer& buffer(Context& context) {
     const std::lock_guard guard(mutex_);
-    if (bank_ != nullptr && !bank_->context.alive()) {
-      const Guard bank_guard(bank_->lock);
-      if (bank_->leases == 0) bank_->context.free_pinned(bank_->memory, kSlotCount * kSlotBytes);
-      lost_.push_back(std::exchange(bank_, nullptr));
+    if (buffer_ != nullptr && !buffer_->context.alive()) {
+      const Guard buffer_guard(buffer_->lock);
+      if (buffer_->leases == 0)
+        buffer_->context.free_pinned(buffer_->memory, kSlotCount * kSlotBytes);
+      lost_.push_back(std::exchange(buffer_, nullptr));
     }
-    if (bank_ == nullptr) bank_ = new SlotLease::Bank(context);
-    return *bank_;
+    if (buffer_ == nullptr) buffer_ = new SlotLease::StagingBuffer(context);
+    return *buffer_;
   }
 
   // nullptr if the device is full.
-  std::byte* on_device(SlotLease::Bank& bank, Context& context) {
+  std::byte* on_device(SlotLease::StagingBuffer& buffer, Context& context) {
     const std::lock_guard guard(mutex_);
-    for (const auto& [owner, memory] : bank.on_devices) {
+    for (const auto& [owner, memory] : buffer.on_devices) {
       if (owner == &context) return memory;
     }
-    bank.on_devices.reserve(bank.on_devices.size() + 1);
+    buffer.on_devices.reserve(buffer.on_devices.size() + 1);
     try {
       auto* memory = static_cast<std::byte*>(context.allocate_device(kSlotCount * kSlotBytes));
-      return bank.on_devices.emplace_back(&context, memory).second;
+      return buffer.on_devices.emplace_back(&context, memory).second;
     } catch (const Error& error) {
       if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
       return nullptr;
@@ -76,63 +81,69 @@ class Supplies {
 
  private:
   std::mutex mutex_;
-  SlotLease::Bank* bank_ = nullptr;
-  std::vector<SlotLease::Bank*> lost_;  // copies on other devices may still refer to them
+  SlotLease::StagingBuffer* buffer_ = nullptr;
+  std::vector<SlotLease::StagingBuffer*> lost_;  // copies on other devices may still refer to them
 };
 
 }  // namespace
 
 SlotLease::SlotLease(Context& context, Kernels kernels)
-    : bank_(immortal<Supplies>().bank(context)), stream_(context) {
-  const bool unmapped = kernels != Kernels::none && !context.maps(bank_.memory);
+    : buffer_(immortal<StagingBuffers>().buffer(context)), stream_(context) {
+  const bool unmapped = kernels != Kernels::none && !context.maps(buffer_.memory);
   if (kernels == Kernels::heavy || unmapped) {
-    on_device_ = immortal<Supplies>().on_device(bank_, context);
+    on_device_ = immortal<StagingBuffers>().on_device(buffer_, context);
     if (on_device_ == nullptr && unmapped) {
       fail(PK_ERROR_OUT_OF_MEMORY, "Device %d has no room for the %s that this copy works in.",
            context.device(), describe_bytes(kSlotCount * kSlotBytes).c_str());
     }
     second_stream_.emplace(context);
   }
-  const Guard guard(bank_.lock);
-  ++bank_.leases;
+  const Guard guard(buffer_.lock);
+  ++buffer_.leases;
 }
 
 SlotLease::~SlotLease() {
   while (held_ != 0) give(std::countr_zero(held_));
-  const Guard guard(bank_.lock);
-  --bank_.leases;
+  const Guard guard(buffer_.lock);
+  --buffer_.leases;
 }
 
 int SlotLease::take(size_t bytes) {
+  PK_ASSERT(bytes > 0 && bytes <= kSlotBytes);
   for (;;) {
-    const uint32_t seen = bank_.returned.rung();
+    const uint32_t seen = buffer_.returned.rung();
     {
-      const Guard guard(bank_.lock);
-      const size_t share = std::max<size_t>(1, kSlotCount / bank_.leases);
-      if (bank_.idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
-        const int slot = bank_.idle.front();
-        std::shift_left(bank_.idle.begin(), bank_.idle.end(), 1);
-        --bank_.idle_count;
+      const Guard guard(buffer_.lock);
+      const size_t share = std::max<size_t>(1, kSlotCount / buffer_.leases);
+      if (buffer_.idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
+        const int slot = buffer_.idle.front();
+        PK_ASSERT(!holds(slot));
+        std::shift_left(buffer_.idle.begin(), buffer_.idle.end(), 1);
+        --buffer_.idle_count;
         held_ |= 1U << slot;
-        offsets_[slot] = bank_.next_room(slot, bytes);
+        offsets_[slot] = buffer_.next_room(slot, bytes);
         return slot;
       }
     }
     if (held_ != 0) return -1;
-    bank_.returned.wait(seen, std::chrono::microseconds(50));
+    buffer_.returned.wait(seen, std::chrono::microseconds(50));
   }
 }
 
 void SlotLease::give(int slot) noexcept {
   {
-    const Guard guard(bank_.lock);
-    bank_.idle[bank_.idle_count++] = slot;
+    const Guard guard(buffer_.lock);
+    PK_ASSERT(holds(slot) && !buffer_.is_idle(slot));
+    buffer_.idle[buffer_.idle_count++] = slot;
   }
   held_ &= ~(1U << slot);
-  bank_.returned.ring(1);
+  buffer_.returned.ring(1);
 }
 
-std::byte* SlotLease::memory(int slot) const { return bank_.memory + offsets_[slot]; }
+std::byte* SlotLease::memory(int slot) const {
+  PK_ASSERT(holds(slot));
+  return buffer_.memory + offsets_[slot];
+}
 
 Slot SlotLease::for_link(int slot) {
   const PrivateStream& stream = second_stream_ && turns_++ % 2 == 1 ? *second_stream_ : stream_;

@@ -50,16 +50,18 @@ class SlotLease {
   // After a failure, no slot may go to another copy while a transfer can still touch it.
   void drain() noexcept;
 
-  struct Bank;
+  struct StagingBuffer;
 
  private:
-  Bank& bank_;
+  bool holds(int slot) const { return (held_ >> slot & 1U) != 0; }
+
+  StagingBuffer& buffer_;
   std::byte* on_device_ = nullptr;
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;
   size_t turns_ = 0;
   uint32_t held_ = 0;                         // a bit for each slot
-  std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the bank
+  std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the buffer
 };
 
 }  // namespace pk

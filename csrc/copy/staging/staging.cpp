@@ -6,6 +6,7 @@
 #include <bit>
 #include <deque>
 
+#include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
 #include "copy/staging/pacing.h"
@@ -29,11 +30,12 @@ class Pieces final : public Job {
     std::atomic<size_t> unfinished{0};
   };
 
-  explicit Pieces(Cargo& cargo) : cargo_(cargo) {}
+  explicit Pieces(Payload& payload) : payload_(payload) {}
 
   Chunk& chunk(int slot) { return chunks_[slot]; }
 
   void publish(int slot) {
+    PK_ASSERT(chunks_[slot].unfinished == 0 && !closed_);
     const size_t count = divide_up(chunks_[slot].bytes, kPieceBytes);
     chunks_[slot].unfinished = count;
     const size_t end = published_.load(std::memory_order_relaxed);
@@ -60,7 +62,7 @@ class Pieces final : public Job {
       const size_t at = entry % kPiecesPerSlot * kPieceBytes;
       const size_t bytes = std::min(kPieceBytes, chunk.bytes - at);
       const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
-      cargo_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
+      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
       if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
       --chunk.unfinished;
       return true;
@@ -87,12 +89,12 @@ class Pieces final : public Job {
  private:
   static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
 
-  Cargo& cargo_;
+  Payload& payload_;
   std::array<Chunk, kSlotCount> chunks_;
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};
-  alignas(kCacheLine) Bell news_;
+  alignas(kCacheLine) Doorbell news_;
   std::atomic<bool> closed_{false};
   std::atomic<Store> store_{Store::streaming};
 };
@@ -101,15 +103,14 @@ class Pieces final : public Job {
 // reverse.
 class Pipeline {
  public:
-  Pipeline(Context& context, Direction direction, Cargo& cargo, size_t bytes, size_t threads)
+  Pipeline(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads)
       : context_(context),
         direction_(direction),
-        upload_(direction == Direction::upload),
-        cargo_(cargo),
+        payload_(payload),
         total_(bytes),
         threads_(threads),
-        pieces_(std::make_shared<Pieces>(cargo)),
-        slots_(context, cargo.kernels()) {}
+        pieces_(std::make_shared<Pieces>(payload)),
+        slots_(context, payload.kernels()) {}
 
   ~Pipeline() {
     pieces_->finish();
@@ -130,13 +131,15 @@ class Pipeline {
     Fence fence;
   };
 
+  bool upload() const { return direction_ == Direction::upload; }
+
   bool advance() {
     bool moved = false;
     for (uint32_t rest = on_host_; rest != 0; rest &= rest - 1) {
       const int slot = std::countr_zero(rest);
       if (pieces_->chunk(slot).unfinished != 0) continue;
       on_host_ &= ~(1U << slot);
-      upload_ ? filled_.push_back(slot) : retire(slot);
+      upload() ? filled_.push_back(slot) : retire(slot);
       moved = true;
     }
     for (; !filled_.empty() && !still_resting(filled_.front()); filled_.pop_front()) {
@@ -146,7 +149,7 @@ class Pipeline {
       const int slot = on_link_.front().slot;
       on_link_.pop_front();
       set_backlog(backlog_ - pieces_->chunk(slot).bytes);
-      upload_ ? retire(slot) : to_host(slot);
+      upload() ? retire(slot) : to_host(slot);
       moved = true;
     }
     return start_chunk() || moved;
@@ -167,13 +170,20 @@ class Pipeline {
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
     chunk.bytes = bytes;
-    chunk.rests = upload_ && rests(started_, total_, threads_);
+    chunk.rests = upload() && rests(started_, total_, threads_);
     started_ += chunk.bytes;
-    upload_ ? to_host(slot) : to_link(slot);
+    upload() ? to_host(slot) : to_link(slot);
     return true;
   }
 
+  // Neither a worker nor a transfer can touch the slot.
+  bool quiet(int slot) {
+    return (on_host_ >> slot & 1U) == 0 && pieces_->chunk(slot).unfinished == 0 &&
+           std::ranges::count(on_link_, slot, &InFlight::slot) == 0;
+  }
+
   void to_host(int slot) {
+    PK_ASSERT(quiet(slot));
     on_host_ |= 1U << slot;
     pieces_->publish(slot);
     published_ += pieces_->chunk(slot).bytes;
@@ -181,27 +191,28 @@ class Pipeline {
   }
 
   void to_link(int slot) {
+    PK_ASSERT(quiet(slot));
     const Pieces::Chunk& chunk = pieces_->chunk(slot);
     const Slot place = slots_.for_link(slot);
-    cargo_.on_device(place, chunk.offset, chunk.bytes);
+    payload_.on_device(place, chunk.offset, chunk.bytes);
     on_link_.push_back({slot, Fence(context_, place.stream)});
     set_backlog(backlog_ + chunk.bytes);
   }
 
   void set_backlog(size_t bytes) {
     backlog_ = bytes;
-    if (upload_) pieces_->set_store(store_behind(on_link_.size(), bytes, can_demote()));
+    if (upload()) pieces_->set_store(store_behind(on_link_.size(), bytes, can_demote()));
   }
 
   void retire(int slot) {
+    PK_ASSERT(quiet(slot));
     finished_ += pieces_->chunk(slot).bytes;
     slots_.give(slot);
   }
 
   Context& context_;
   Direction direction_;
-  bool upload_;
-  Cargo& cargo_;
+  Payload& payload_;
   size_t total_;
   size_t threads_;
   size_t started_ = 0;
@@ -217,8 +228,8 @@ class Pipeline {
 
 }  // namespace
 
-void stage(Context& context, Direction direction, Cargo& cargo, size_t bytes, size_t threads) {
-  Pipeline(context, direction, cargo, bytes, threads).run();
+void stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads) {
+  Pipeline(context, direction, payload, bytes, threads).run();
 }
 
 }  // namespace pk

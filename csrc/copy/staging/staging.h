@@ -13,19 +13,17 @@
 #include "base/bytes.h"
 #include "copy/host/host_copy.h"
 #include "copy/layout/route.h"
+#include "copy/staging/pacing.h"
 #include "copy/staging/slots.h"
 
 namespace pk {
-
-// Every offset given to a cargo is a multiple of this.
-inline constexpr size_t kPieceBytes = 64 * KiB;
 
 // For a download that only stores what is in a slot. It reads from the cache: 8 threads filled a
 // PCIe 5 link, and more only spin.
 inline constexpr size_t kDownloadThreads = 10;
 
 // What is being moved, seen as a run of bytes on the link.
-class Cargo {
+class Payload {
  public:
   // Fills (upload) or empties (download) `slot`, which stands for these bytes of the run. Called
   // from several threads at once. `store` is the best way to fill it.
@@ -35,11 +33,11 @@ class Cargo {
   virtual Kernels kernels() const { return Kernels::none; }
 
  protected:
-  ~Cargo() = default;
+  ~Payload() = default;
 };
 
 // Starts at once, in no order with any stream, and is complete on return. If it throws, nothing
-// touches the cargo any more.
-void stage(Context& context, Direction direction, Cargo& cargo, size_t bytes, size_t threads);
+// touches the payload any more.
+void stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads);
 
 }  // namespace pk

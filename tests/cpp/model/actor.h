@@ -3,7 +3,7 @@
 // order) and actor_copies.cpp (its contents).
 #pragma once
 
-#include "cpp/workspace_support.h"
+#include "support/workspace_support.h"
 #include "world.h"
 
 namespace pk::test::model {

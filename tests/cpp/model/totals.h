@@ -5,7 +5,7 @@
 #include <atomic>
 #include <string>
 
-#include "cpp/support.h"
+#include "support/support.h"
 
 namespace pk::test::model {
 

@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "backend/backend.h"
-#include "cpp/pool_support.h"
 #include "random.h"
+#include "support/pool_support.h"
 #include "totals.h"
 
 namespace pk::test::model {

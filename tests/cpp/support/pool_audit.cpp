@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "pool/paged_zone.h"
 #include "pool/pools.h"
 #include "pool/registry.h"
 #include "support/harness.h"
@@ -10,7 +11,7 @@
 namespace pk::test {
 namespace {
 
-using State = Block::State;
+using State = Range::State;
 
 struct Tally {
   std::map<State, size_t> blocks;
@@ -22,38 +23,40 @@ struct Tally {
   size_t backed() { return bytes[State::live] + bytes[State::waiting] + bytes[State::idle]; }
 };
 
-void count_block(Arena& arena, const Block& block, Tally& tally) {
+void count_block(PoolZone& zone, const Block& block, Tally& tally) {
   ++tally.blocks[block.state];
   tally.bytes[block.state] += block.size;
   const bool live = block.state == State::live;
   if (live || block.state == State::vacated) ++tally.references[block.lane];
-  CHECK_EQ(arena.live.find(block.address) == &block, live);
+  CHECK_EQ(zone.live.find(block.address) == &block, live);
   if (!live) return;
-  CHECK(owner_of(block.base()) == &arena.pool);
+  CHECK(owner_of(block.base()) == &zone.books);
   CHECK(!block.freed || block.holds != 0);
   tally.requested += block.bytes;
-  tally.has_slices |= block.notes && !block.notes->tenants.empty();
+  tally.has_slices |= block.extras && !block.extras->suballocators.empty();
 }
 
-void count_arena(Arena& arena, Tally& tally) {
+void count_zone(PoolZone& zone, Tally& tally) {
   const size_t backed_before = tally.backed();
-  for (const auto& [start, extent] : arena.extents) {
+  for (const auto& [start, extent] : zone.extents) {
     uintptr_t next = start;
-    const Block* below = nullptr;
-    for (const Block* block = extent.first; block; below = std::exchange(block, block->above)) {
-      CHECK(block->address == next && block->below == below && block->arena == &arena);
+    const Range* below = nullptr;
+    for (const Range* block = extent.first; block; below = std::exchange(block, block->above)) {
+      CHECK(block->address == next && block->below == below && block->zone == &zone);
       next = block->end();
-      count_block(arena, *block, tally);
+      count_block(zone, static_cast<const Block&>(*block), tally);
     }
     CHECK_EQ(next, start + extent.size);
   }
-  if (arena.pages) CHECK_EQ(arena.mapped.size() * arena.page_bytes, tally.backed() - backed_before);
+  if (const auto* paged = dynamic_cast<const PagedZone*>(&zone)) {
+    CHECK_EQ(paged->mapped_bytes(), tally.backed() - backed_before);
+  }
 }
 
 size_t binned_blocks(const Lane& lane) {
   size_t count = 0;
   for (const Bins& bins : lane.bins) {
-    bins.for_each(0, [&](const Block* block) {
+    bins.for_each(0, [&](const Range* block) {
       CHECK(block->state == State::idle && block->lane == &lane);
       return ++count != 0;
     });
@@ -63,22 +66,23 @@ size_t binned_blocks(const Lane& lane) {
 
 void audit(Pool& pool) {
   const Note note("the pool of space ", pool.space(), " on device ", pool.device());
-  const Guard growing(pool.growth_);
-  const Guard guard(pool.lock_);
-  if (!pool.heap_) return;
-  const size_t idle = pool.heap_->idle_blocks();
+  const Guard growing(pool.backing().lock());
+  Books& books = pool.books();
+  const Guard guard(books.lock_);
+  if (!books.heap_) return;
+  const size_t idle = books.heap_->idle_ranges();
   Tally tally;
-  for (const auto& arena : pool.arenas_) count_arena(*arena, tally);
+  for (const auto& zone : books.zones_) count_zone(*zone, tally);
   CHECK_EQ(tally.blocks[State::busy], 0);
-  CHECK_EQ(tally.blocks[State::live], pool.live_);
-  CHECK_EQ(tally.blocks[State::waiting], pool.waiting_);
+  CHECK_EQ(tally.blocks[State::live], books.live_);
+  CHECK_EQ(tally.blocks[State::waiting], books.waiting_);
   CHECK_EQ(tally.blocks[State::idle], idle);
-  CHECK_EQ(tally.bytes[State::live], pool.used_);
-  CHECK_EQ(tally.requested, pool.requested_);
-  CHECK_EQ(tally.backed(), pool.reserved_);
+  CHECK_EQ(tally.bytes[State::live], books.used_);
+  CHECK_EQ(tally.requested, books.requested_);
+  CHECK_EQ(tally.backed(), books.reserved_);
 
-  size_t binned = binned_blocks(pool.heap_->clean());
-  pool.heap_->for_each_stream_lane([&](const Lane& lane) {
+  size_t binned = binned_blocks(books.heap_->clean());
+  books.heap_->for_each_stream_lane([&](const Lane& lane) {
     binned += binned_blocks(lane);
     if (!tally.has_slices) CHECK_EQ(lane.references, tally.references[&lane]);
   });
@@ -96,9 +100,9 @@ int64_t trim_and_audit_pools() {
   for (Pool* pool : all_pools()) {
     pool->trim();
     audit(*pool);
-    CHECK_EQ(pool->waiting_, 0);
-    CHECK(pool->live_ != 0 || pool->reserved_ == 0);
-    live += pool->live_;
+    CHECK_EQ(pool->books().waiting_, 0);
+    CHECK(pool->books().live_ != 0 || pool->books().reserved_ == 0);
+    live += pool->books().live_;
   }
   return static_cast<int64_t>(live);
 }

@@ -1,4 +1,4 @@
-// The planner: which way a copy goes, and what crosses the link.
+// The planner: which route a copy takes, and what crosses the link.
 #include "copy/layout/plan.h"
 #include "copy/layout/view.h"
 #include "support/array_support.h"
@@ -43,8 +43,9 @@ struct Facts {
   bool kernels = true;
 };
 
-Way way_of(pk_space to, const Form& dst, pk_space from, const Form& src, Facts facts = {}) {
-  return choose_way(layout_of(dst, src), {to, from, facts.one_device, facts.queued, facts.kernels});
+Route route_of(pk_space to, const Form& dst, pk_space from, const Form& src, Facts facts = {}) {
+  return strided_route(layout_of(dst, src),
+                       {to, from, facts.one_device, facts.queued, facts.kernels});
 }
 
 Wire wire_of(Direction direction, const Form& on_host, const Form& on_device, bool kernels = true) {
@@ -63,8 +64,8 @@ void for_both_directions(const std::function<void(Direction)>& body) {
 TEST(pageable_slices_are_staged_and_packed_by_the_host_alone) {
   for (const Form& slice : {kLeftHalf, kUpsideDown, kEveryOther}) {
     const Note note(slice);
-    CHECK_EQ(way_of(PK_DEVICE, kDense, PK_PAGEABLE, slice), Way::staged);
-    CHECK_EQ(way_of(PK_PAGEABLE, slice, PK_DEVICE, kDense), Way::staged);
+    CHECK_EQ(route_of(PK_DEVICE, kDense, PK_PAGEABLE, slice), Route::staged);
+    CHECK_EQ(route_of(PK_PAGEABLE, slice, PK_DEVICE, kDense), Route::staged);
     for_both_directions([&](Direction direction) {
       CHECK_EQ(wire_of(direction, slice, kDense).bytes(), kCount * sizeof(float));
     });
@@ -135,28 +136,29 @@ TEST(without_kernels_the_host_converts_and_no_way_needs_one) {
       CHECK(!wire.kernel && is_plain(wire.device));
     });
     const Facts facts{.queued = true, .kernels = false};
-    CHECK_EQ(way_of(PK_DEVICE, kDense, PK_DEVICE, form, facts), Way::relay);
-    CHECK_EQ(way_of(PK_DEVICE, kDense, PK_PINNED, form, facts), Way::staged);
-    CHECK_EQ(way_of(PK_PINNED, kDense, PK_PINNED, form, facts), Way::host);
+    CHECK_EQ(route_of(PK_DEVICE, kDense, PK_DEVICE, form, facts), Route::relay);
+    CHECK_EQ(route_of(PK_DEVICE, kDense, PK_PINNED, form, facts), Route::staged);
+    CHECK_EQ(route_of(PK_PINNED, kDense, PK_PINNED, form, facts), Route::host);
   }
 }
 
 TEST(a_kernel_copies_within_a_device_and_the_host_relays_between_two) {
-  CHECK_EQ(way_of(PK_DEVICE, kDense, PK_DEVICE, kTransposed), Way::kernel);
-  CHECK_EQ(way_of(PK_DEVICE, kDense, PK_DEVICE, kTransposed, {.one_device = false}), Way::relay);
+  CHECK_EQ(route_of(PK_DEVICE, kDense, PK_DEVICE, kTransposed), Route::kernel);
+  CHECK_EQ(route_of(PK_DEVICE, kDense, PK_DEVICE, kTransposed, {.one_device = false}),
+           Route::relay);
 }
 
 TEST(one_pageable_value_fills_without_crossing_as_an_array) {
-  CHECK_EQ(way_of(PK_DEVICE, kEveryOther, PK_PAGEABLE, {kInt16, {}}), Way::fill);
-  CHECK_EQ(way_of(PK_DEVICE, {record(24), kShape}, PK_PAGEABLE, {record(24), {}}), Way::staged);
+  CHECK_EQ(route_of(PK_DEVICE, kEveryOther, PK_PAGEABLE, {kInt16, {}}), Route::fill);
+  CHECK_EQ(route_of(PK_DEVICE, {record(24), kShape}, PK_PAGEABLE, {record(24), {}}), Route::staged);
 }
 
 TEST(pinned_memory_crosses_as_it_is_where_it_can) {
-  CHECK_EQ(way_of(PK_DEVICE, kDense, PK_PINNED, kLeftHalf), Way::rows);
-  CHECK_EQ(way_of(PK_PINNED, kLeftHalf, PK_DEVICE, kDense), Way::rows);
+  CHECK_EQ(route_of(PK_DEVICE, kDense, PK_PINNED, kLeftHalf), Route::rows);
+  CHECK_EQ(route_of(PK_PINNED, kLeftHalf, PK_DEVICE, kDense), Route::rows);
   for (const Form& form : {kTransposed, Form{kUInt8, kShape}}) {
-    CHECK_EQ(way_of(PK_DEVICE, kDense, PK_PINNED, form), Way::bounce);
-    CHECK_EQ(way_of(PK_PINNED, form, PK_DEVICE, kDense), Way::bounce);
+    CHECK_EQ(route_of(PK_DEVICE, kDense, PK_PINNED, form), Route::bounce);
+    CHECK_EQ(route_of(PK_PINNED, form, PK_DEVICE, kDense), Route::bounce);
     CHECK(is_plain(plan_bounce(layout_of(kDense, form), Direction::upload).value().host));
     CHECK(is_plain(plan_bounce(layout_of(form, kDense), Direction::download).value().host));
   }
@@ -164,18 +166,18 @@ TEST(pinned_memory_crosses_as_it_is_where_it_can) {
 }
 
 TEST(sparse_pinned_memory_is_left_to_a_kernel_only_by_an_async_call) {
-  CHECK_EQ(way_of(PK_DEVICE, kDense, PK_PINNED, kEveryOther), Way::staged);
-  CHECK_EQ(way_of(PK_PINNED, kDense, PK_PINNED, kEveryOther), Way::host);
+  CHECK_EQ(route_of(PK_DEVICE, kDense, PK_PINNED, kEveryOther), Route::staged);
+  CHECK_EQ(route_of(PK_PINNED, kDense, PK_PINNED, kEveryOther), Route::host);
   for (const pk_space to : {PK_DEVICE, PK_PINNED})
-    CHECK_EQ(way_of(to, kDense, PK_PINNED, kEveryOther, {.queued = true}), Way::kernel);
-  CHECK_EQ(way_of(PK_PAGEABLE, kDense, PK_PINNED, kEveryOther, {.queued = true}), Way::host);
+    CHECK_EQ(route_of(to, kDense, PK_PINNED, kEveryOther, {.queued = true}), Route::kernel);
+  CHECK_EQ(route_of(PK_PAGEABLE, kDense, PK_PINNED, kEveryOther, {.queued = true}), Route::host);
 }
 
 TEST(no_kernel_writes_a_destination_that_overlaps_itself) {
   for (const pk_space to : kEverySpace) {
     for (const pk_space from : kEverySpace) {
-      const Way way = way_of(to, kOverlapping, from, kDense, {.queued = true});
-      CHECK(way == Way::host || way == Way::staged || way == Way::relay);
+      const Route route = route_of(to, kOverlapping, from, kDense, {.queued = true});
+      CHECK(route == Route::host || route == Route::staged || route == Route::relay);
     }
   }
   CHECK(!wire_of(Direction::upload, kTransposed, kOverlapping).kernel);

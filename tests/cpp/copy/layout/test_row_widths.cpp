@@ -27,7 +27,7 @@ TEST(pageable_rows_and_short_pinned_ones_take_one_host_pass_and_a_plain_transfer
       const Layout layout = less_one_column(direction, kBytes / width, width);
       const Situation situation{upload ? PK_DEVICE : host, upload ? host : PK_DEVICE, false, false,
                                 true};
-      CHECK_EQ(choose_way(layout, situation), Way::staged);
+      CHECK_EQ(strided_route(layout, situation), Route::staged);
       const Wire wire = plan_wire(layout, direction, true);
       CHECK(is_plain(wire.device) && !wire.kernel);
       CHECK_EQ(wire.bytes(), layout.count());

@@ -1,0 +1,91 @@
+#include "copy/order/order.h"
+
+#include <algorithm>
+
+#include "copy/order/foreign_work.h"
+
+namespace pk {
+
+// The streams besides its own that a copy is ordered in: the caller's, if the copy runs elsewhere;
+// and, as for cudaMemcpy, the legacy stream of the current device and of each end's.
+template <class Visit>
+void Order::for_other_streams(Visit visit) const {
+  if (callers_) return visit(*callers_);
+  if (!stream_->legacy() || backend().device_count() == 1) return;
+  const int current = backend().current_device();
+  for (const int device : {current, src_device_ != current ? src_device_ : -1}) {
+    if (device >= 0 && device != context().device() && backend().in_use(device)) {
+      visit(*find_stream(nullptr, device));
+    }
+  }
+}
+
+Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
+    : src_device_(src.device), complete_(complete || handle == PK_STREAM_ANY) {
+  const int device = dst.on_device() ? dst.device : src.device;
+  if (device < 0) {
+    Backend* machine = running_backend();
+    if (machine == nullptr) return;
+    const bool by_default = handle == PK_STREAM_ANY || is_default_stream(handle);
+    if (by_default && (machine->host_only() || !machine->in_use(machine->current_device()))) return;
+  }
+  stream_ = find_stream_or_legacy(handle, device);
+  if (const int own = context().device(); device >= 0 && own != dst.device && own != src.device) {
+    callers_ = std::exchange(stream_, find_stream(nullptr, device));  // it cannot reach the memory
+  }
+  const Capture state = stream_->capture();
+  capturing_ = state != Capture::none;
+  if (state == Capture::barred) require_no_capture();
+  for_other_streams([&](Stream& other) { order_after(*stream_, other); });
+}
+
+void Order::follow(Ends ends) const {
+  Uses followed;  // the blocks of a batch tend to wait for the same work
+  for (const End* end : ends) {
+    if (end->space == PK_PAGEABLE) continue;
+    Uses pending =
+        end->block ? end->block.pending(stream()) : pending_foreign_work(end->span(), stream());
+    if (pending.empty() || pending.same_as(followed)) continue;
+    stream_ ? pending.precede(*stream_) : pending.wait();
+    followed = std::move(pending);
+  }
+}
+
+void Order::require_no_capture() const {
+  if (capturing_) stream_->require_no_capture("make a copy that needs the host");
+}
+
+void Order::wait_for_stream() const {
+  require_no_capture();
+  if (!stream_) return;
+  if (stream_->legacy()) return context().synchronize_stream(handle());
+  // Only queued work is promised to follow the legacy stream, so an event is queued.
+  Fence(context(), handle()).wait();
+}
+
+bool Order::leave_queued(Ends ends) const {
+  if (!capturing_ && (complete_ || std::ranges::any_of(ends, &End::managed))) {
+    queue([&] { wait_for_stream(); });
+    return false;
+  }
+  queue([&] {
+    for_other_streams([&](Stream& other) { order_after(other, *stream_); });
+    // The legacy stream can be asked at any later time, which spares small copies an event.
+    const bool lazy = stream_->legacy() || capturing_;
+    Fence fence;
+    for (const End* end : ends) {
+      if (!end->block || end->space == PK_PAGEABLE) continue;
+      if (!lazy && !fence) fence = Fence(context(), handle());
+      if (capturing_) {
+        end->block.give_to_graph(*stream_);
+      } else if (lazy) {
+        end->block.record(stream_);
+      } else {
+        end->block.note(stream_, fence);
+      }
+    }
+  });
+  return !capturing_;
+}
+
+}  // namespace pk

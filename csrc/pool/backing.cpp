@@ -1,0 +1,51 @@
+#include "pool/backing.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "stream/streams.h"
+
+namespace pk {
+
+void Backing::open_zones() {
+  PK_ASSERT(lock_.held());
+  if (books_.closed()) fail(PK_ERROR_INVALID_VALUE, "The pool has been destroyed.");
+  const PoolSetup& setup = books_.setup();
+  Context* context = nullptr;
+  if (setup.space != PK_PAGEABLE) {
+    const PoolZone* zone = books_.serving(kSmall);
+    context = zone && zone->context->alive() ? zone->context : &find_context(setup.device);
+  }
+
+  const Guard guard(books_.lock());
+  for (const SizeClass size_class : {kSmall, kLarge}) {
+    const auto suits = [&](const auto& zone) {
+      return zone && zone->context == context && zone->page_bytes == page_bytes(size_class) &&
+             zone->home == size_class;
+    };
+    if (suits(books_.serving(size_class))) continue;
+    const auto found = std::ranges::find_if(books_.zones(), suits);
+    const bool only_large = size_class == kLarge && setup.initial == 0 && !setup.direct();
+    const size_t smallest_block = only_large ? kLargeBlock : setup.alignment();
+    books_.serve_from(found != books_.zones().end()
+                          ? **found
+                          : books_.add_zone(make_zone(size_class, context, smallest_block)));
+  }
+}
+
+void* Backing::grow(size_t bytes, const PoolRequest* request, bool with_slack) {
+  const Guard growing(lock_);
+  open_zones();
+  std::unique_lock guard(books_.lock());
+  const size_t size = books_.rounded(bytes);
+  if (request != nullptr) {
+    if (Lane* own = books_.own_lane(*request)) books_.heap().absorb_neighbours(*own);
+    void* pointer = books_.take(*request, with_slack ? Bins::kFewCandidates : SIZE_MAX);
+    if (pointer != nullptr) return pointer;
+  }
+  if (books_.over_limit()) return nullptr;
+  guard.unlock();
+  return extend(*books_.serving(size_class_of(size)), size, request, with_slack);
+}
+
+}  // namespace pk

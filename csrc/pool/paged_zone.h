@@ -1,0 +1,39 @@
+// A zone whose extents are reserved addresses, and the table of the pages that are mapped there.
+#pragma once
+
+#include <unordered_map>
+
+#include "pool/pool_zone.h"
+
+namespace pk {
+
+// Only a thread that has the backing's lock uses it, and none of this needs the books' lock.
+class PagedZone final : public PoolZone {
+ public:
+  PagedZone(Books& books, SizeClass size_class, Context* context, size_t page_bytes,
+            size_t smallest_block, Pages& pages)
+      : PoolZone(books, size_class, context, page_bytes, smallest_block), pages(pages) {}
+
+  bool empty() const override { return mapped_.empty() && vacated.empty(); }
+  size_t mapped_bytes() const { return mapped_.size() * page_bytes; }
+
+  // Maps the donors' pages at `fill`, and new ones after them; all or nothing. A donor's old
+  // mapping stays, so work that is queued there goes on undisturbed.
+  void map(const Range& fill, const RangeQueue<>& donors, uint64_t peers);
+  // Unmaps the range and gives its pages back.
+  void release(const Range& range) noexcept;
+  void open_to(uint64_t peers);
+  // Gives back the addresses of an empty zone.
+  void unreserve();
+
+  Pages& pages;
+  RangeQueue<> vacated;
+
+ private:
+  void claim(const Range& fill);
+
+  std::unordered_map<uintptr_t, PageHandle> mapped_;  // by each page's newest address
+  std::unordered_map<uintptr_t, size_t> claimed_;     // how much of each extent the registry knows
+};
+
+}  // namespace pk

@@ -1,0 +1,166 @@
+#include "pool/segment_backing.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/host_memory.h"
+#include "pool/registry.h"
+
+namespace pk {
+namespace {
+
+class PrivateSegments final : public SegmentSource {
+ public:
+  virtual ~PrivateSegments() = default;
+
+  void* acquire(pk_space space, Context* context, size_t bytes, const File* /*file*/) override {
+    if (space == PK_PAGEABLE) return map_host(bytes, Sharing::copied);
+    return space == PK_DEVICE ? context->allocate_device(bytes) : context->allocate_pinned(bytes);
+  }
+  void release(pk_space space, Context* context, void* base, size_t bytes) noexcept override {
+    if (space == PK_PAGEABLE) return unmap_host(base, bytes);
+    space == PK_DEVICE ? context->free_device(base, bytes) : context->free_pinned(base, bytes);
+  }
+  bool may_block(pk_space /*space*/) const override { return true; }
+};
+
+class SegmentBacking final : public Backing {
+ public:
+  explicit SegmentBacking(Books& books)
+      : Backing(books),
+        space_(books.setup().space),
+        source_(books.setup().shared ? *books.setup().shared : immortal<PrivateSegments>()) {}
+
+  void release(const Release& release) override;
+  bool hoards() const override;
+  bool admits_peers() const override { return false; }
+  void admit_peer(int /*device*/) override {
+    constexpr pk_status kNotSupported = 801;
+    fail(kNotSupported,
+         "This pool's blocks are the driver's own allocations; cudaDeviceEnablePeerAccess opens "
+         "them.");
+  }
+
+ private:
+  size_t page_bytes(SizeClass /*size_class*/) const override { return kHugePage; }
+  std::unique_ptr<PoolZone> make_zone(SizeClass size_class, Context* context,
+                                      size_t smallest_block) override {
+    return std::make_unique<PoolZone>(books_, size_class, context, kHugePage, smallest_block);
+  }
+  void* extend(PoolZone& zone, size_t size, const PoolRequest* request, bool with_slack) override;
+
+  size_t segment_bytes(const PoolZone& zone, size_t size, bool with_slack) const;
+  void release_segments(size_t wanted);
+
+  const pk_space space_;
+  SegmentSource& source_;
+};
+
+// Segments cannot move, so idle ones go once they outweigh both this and the live peak.
+bool SegmentBacking::hoards() const {
+  constexpr size_t kIdleKept = 256 * MiB;
+  const size_t kept = std::max({kIdleKept, books_.recent_peak(), books_.setup().initial});
+  return books_.serving(kLarge) != nullptr && books_.reserved() - books_.used() > kept;
+}
+
+// A registration of its own would lock 4 MiB for each block of 2.1 MiB. So once a pool holds enough
+// that the spare room is a small share, such a block's registration has room for more of its size.
+size_t SegmentBacking::segment_bytes(const PoolZone& zone, size_t size, bool with_slack) const {
+  constexpr size_t kReservedPerSpare = 8;
+  // Rounding this much up wastes 3%, and one survivor keeps all of it.
+  constexpr size_t kMostSpare = 64 * MiB;
+  if (books_.setup().direct()) return size;
+  const size_t least = round_up(size, kHugePage);
+  if (!with_slack || space_ != PK_PINNED || least % size <= least / 100 * kSlackPercent)
+    return least;
+  // Large blocks cannot use room among small ones, so that goes by the small ones alone.
+  const size_t held = zone.home == kSmall ? zone.extents.size() * kHugePage : books_.reserved();
+  const size_t spare = std::min(held / kReservedPerSpare, kMostSpare);
+  const size_t roomy = round_up(size + spare / size * size, kHugePage);
+  return roomy <= books_.room() ? roomy : least;
+}
+
+void* SegmentBacking::extend(PoolZone& zone, size_t size, const PoolRequest* request,
+                             bool with_slack) {
+  size_t segment = 0;
+  {
+    const Guard guard(books_.lock());
+    segment = segment_bytes(zone, size, with_slack);
+    if (segment > books_.room()) return nullptr;
+  }
+  // Memory at the address of a block that was lost in a reset is set aside until there is other.
+  const auto undo = [&](void* base) { source_.release(space_, zone.context, base, segment); };
+  std::vector<std::unique_ptr<void, decltype(undo)>> taken;
+  for (Claim earlier{&books_, 0}; earlier.owner != nullptr;) {
+    if (taken.empty() || !earlier.owner->forget(earlier.address)) {
+      taken.emplace_back(nullptr, undo)
+          .reset(source_.acquire(space_, zone.context, segment, request ? request->file : nullptr));
+    }
+    earlier = claim_range(address_of(taken.back().get()), segment, books_);
+  }
+  const uintptr_t address = address_of(taken.back().get());
+  const Guard guard(books_.lock());
+  Heap& heap = books_.heap();
+  Range* whole = nullptr;
+  try {
+    whole = heap.make_idle(heap.add_extent(zone, address, segment), heap.clean(), 0);
+  } catch (...) {
+    unclaim_range(address);
+    throw;
+  }
+  std::ignore = taken.back().release();
+  books_.add_reserved(segment, 1);
+  return request != nullptr ? books_.activate(whole, size, *request) : whole->base();
+}
+
+// The backend may wait for the device to free a segment, so no lock is held then.
+void SegmentBacking::release_segments(size_t wanted) {
+  struct Segment {
+    Context* context;
+    uintptr_t address;
+    size_t size;
+  };
+  std::vector<Segment> segments;
+  {
+    const Guard guard(books_.lock());
+    if (books_.gone()) return;
+    Heap& heap = books_.heap();
+    std::vector<Range*> whole;
+    for (const Bins& bins : heap.clean().bins) {
+      bins.for_each(books_.setup().direct() ? 0 : kHugePage, [&](Range* range) {
+        if (wanted > 0 && range->below == nullptr && range->above == nullptr) {
+          whole.push_back(range);
+          wanted -= std::min(wanted, range->size);
+        }
+        return wanted > 0;
+      });
+    }
+    segments.reserve(whole.size());
+    for (Range* range : whole) {
+      segments.push_back({zone_of(*range).context, range->address, range->size});
+      unclaim_range(range->address);
+      books_.remove_reserved(range->size);
+      heap.remove_extent(heap.carve(range, range->address, range->size));
+    }
+  }
+  for (const auto& [context, address, size] : segments) {
+    source_.release(space_, context, pointer_to(address), size);
+  }
+}
+
+void SegmentBacking::release(const Release& release) {
+  if (release.may_block || !books_.ordered() || !source_.may_block(space_)) {
+    release_segments(release.bytes);
+  }
+  if (books_.setup().shared) return;  // it may be pinning gigabytes under the next lock
+  const Guard growing(lock());
+  books_.take_finished_zones();
+}
+
+}  // namespace
+
+std::unique_ptr<Backing> make_segment_backing(Books& books) {
+  return std::make_unique<SegmentBacking>(books);
+}
+
+}  // namespace pk
