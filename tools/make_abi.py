@@ -11,8 +11,8 @@ from abi_of_c import header_entries, library_entries
 from abi_of_python import command_entries, outline, python_entries
 
 import pykernels
-from pykernels import cli
-from pykernels.bench.system import installed_path
+from pykernels.cli.common.system import installed_path
+from pykernels.cli.dispatch import make_parser
 
 LIST = Path(__file__).resolve().parent.parent / "tests" / "data" / "abi.txt"
 
@@ -32,7 +32,7 @@ def installed_entries() -> Entries:
         outline("pykernels.integrations.dask"),
     ):
         python |= python_entries(module)
-    return c | python | command_entries(cli._parser())
+    return c | python | command_entries(make_parser())
 
 
 def update(path: Path, new: Entries, allow_breaks: bool) -> None:

@@ -1,4 +1,4 @@
-// One allocation loop for every allocator, timed in C. pykernels/bench/heap.py mirrors the types.
+// One allocation loop for every allocator, timed in C. cli/bench/heap.py mirrors the types.
 #include <chrono>
 #include <cstddef>
 #include <cstdint>

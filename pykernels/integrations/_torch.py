@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .. import _native
 from .._errors import DeviceError
 
 _ADAPTER = "lib/libpykernels_torch.so"
@@ -61,7 +62,5 @@ def _make_allocator(torch: Any) -> Any:
 
 
 def _adapter_path() -> str:
-    from .. import _native
-
     # A checkout may come first on the package's path, and has no binaries.
     return os.path.join(os.path.dirname(_native.__file__), _ADAPTER)

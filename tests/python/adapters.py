@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from fresh import HANG_SECONDS
 
-from pykernels.bench.system import installed_path
+from pykernels.cli.common.system import installed_path
 
 CLIENTS = Path(__file__).resolve().parents[1] / "clients"
 

@@ -16,12 +16,14 @@ import pytest
 from adapters import CLIENTS
 
 import pykernels as pk
-from pykernels.bench import check, driver, link, native, plan, traces, training
-from pykernels.bench.arrays import by_hand, contest, files
-from pykernels.bench.plan import MIB
-from pykernels.bench.report import Report
-from pykernels.bench.session import Session
 from pykernels.cli import main
+from pykernels.cli.bench import driver, native, plan, traces, training
+from pykernels.cli.bench.arrays import by_hand, contest, files
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.bench.report import Report
+from pykernels.cli.bench.session import Session
+from pykernels.cli.check import link
+from pykernels.cli.check import run as check
 
 SMALL = plan.Plan(8 * MIB, (1, 4096, 4 * MIB), min_rounds=1, row_seconds=0, batch_seconds=1e-4)
 GPU_ROUTES = ["upload", "download", "pinned-upload", "pinned-download", "device-to-device"]

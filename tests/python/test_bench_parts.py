@@ -12,27 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pykernels.bench import (
-    allocators,
-    link,
-    native,
-    outputs,
-    plan,
-    plot,
-    processes,
-    reference,
-    units,
-    workloads,
-)
-from pykernels.bench.arena import Arena
-from pykernels.bench.arrays.stock import Stock
-from pykernels.bench.display import Display
-from pykernels.bench.errors import CommandError, WrongBytesError
-from pykernels.bench.heap import Heap, NoRoomError, check_blocks, make_steps
-from pykernels.bench.host_memory import peak_resident_bytes
-from pykernels.bench.plan import GIB, MIB
-from pykernels.bench.race import Contender, Sample, knockout, race
-from pykernels.bench.report import Figure, Report, Row, Table
+from pykernels.cli.bench import allocators, native, plan, plot, processes, reference, workloads
+from pykernels.cli.bench.arrays.stock import Stock
+from pykernels.cli.bench.display import Display
+from pykernels.cli.bench.heap import Heap, NoRoomError, check_blocks, make_steps
+from pykernels.cli.bench.host_memory import peak_resident_bytes
+from pykernels.cli.bench.plan import GIB, MIB
+from pykernels.cli.bench.race import Contender, Sample, knockout, race
+from pykernels.cli.bench.regions import Regions
+from pykernels.cli.bench.report import Figure, Report, Row, Table
+from pykernels.cli.check import link
+from pykernels.cli.common import outputs, units
+from pykernels.cli.common.errors import CommandError, WrongBytesError
 
 SAMPLE = Path(__file__).parents[1] / "data" / "bench-report-v1.json"
 
@@ -123,15 +114,15 @@ def test_one_wrong_byte_is_found_wherever_it_is(wrong):
 
 def test_no_destination_already_holds_the_bytes_that_it_is_about_to_get():
     memcpy = reference.plain_memcpy()
-    arena = Arena(4 * MIB, memcpy)
-    source, destination = arena.source("pageable"), arena.destination("pageable")
+    regions = Regions(4 * MIB, memcpy)
+    source, destination = regions.source("pageable"), regions.destination("pageable")
     for nbytes in [2 * MIB] * 40 + [64, MIB] * 40:
-        to, start = arena.offsets("pageable", source, nbytes)
+        to, start = regions.offsets("pageable", source, nbytes)
         copied = "memcpy", "pageable", destination.address + to, start, nbytes
         with pytest.raises(WrongBytesError, match=r"offset \d of"):
-            arena.verify(*copied)
+            regions.verify(*copied)
         memcpy.run(destination.address + to, source.address + start, nbytes)
-        arena.verify(*copied)
+        regions.verify(*copied)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +171,7 @@ def test_spinners_end_when_their_parent_is_killed():
     # They inherit the pipe in place of /dev/null, so it closes only when the last has gone.
     script = """
 import os, signal, subprocess
-from pykernels.bench import processes
+from pykernels.cli.bench import processes
 subprocess.DEVNULL = None
 with processes.every_core_busy():
     os.kill(os.getpid(), signal.SIGKILL)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from pykernels.bench import plan, trainers, training
-from pykernels.bench.errors import CommandError, WrongBytesError
-from pykernels.bench.session import Session
+from pykernels.cli.bench import plan, trainers, training
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common.errors import CommandError, WrongBytesError
 
 pytestmark = pytest.mark.backend("cpu")
 

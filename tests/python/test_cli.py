@@ -132,7 +132,7 @@ def test_each_command_has_help(name, capsys):
 
 def test_bench_gets_every_trace_named(monkeypatch):
     given = {}
-    monkeypatch.setattr("pykernels.cli.bench", given.update)
+    monkeypatch.setattr("pykernels.cli.bench.command.bench", given.update)
     assert main(["bench", "--trace", "a.csv", "--trace", "b.csv.gz"]) == 0
     assert given["traces"] == [Path("a.csv"), Path("b.csv.gz")]
 

@@ -5,7 +5,8 @@ import math
 import pytest
 
 import pykernels as pk
-from pykernels.bench import system, trainers, training
+from pykernels.cli.bench import trainers, training
+from pykernels.cli.common import system
 
 pytestmark = pytest.mark.gpu
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pykernels as pk
-from pykernels.bench import system
 from pykernels.cli import main
-from pykernels.replay.player import play
-from pykernels.replay.series import MAX_POINTS, Series
-from pykernels.replay.trace import read_trace
+from pykernels.cli.common import system
+from pykernels.cli.common.trace.reader import read_trace
+from pykernels.cli.replay.player import play
+from pykernels.cli.replay.series import MAX_POINTS, Series
 
 DATA = Path(__file__).parents[1] / "data"
 RECORDING = DATA / "recording-v1.csv"
@@ -125,7 +125,7 @@ def test_a_trace_of_empty_blocks_has_no_ratio(replay, tmp_path):
 def test_80_gb_replay_without_memory_or_the_driver(run_python, tmp_path):
     trace = write_trace(tmp_path, *(f"alloc,{number},{10**9}" for number in range(80)))
     source = f"""
-        from pykernels.bench.system import read_field
+        from pykernels.cli.common.system import read_field
         from pykernels.cli import main
         def peak_kib():
             return int(read_field("/proc/self/status", r"^VmHWM:\\s*(\\d+)"))

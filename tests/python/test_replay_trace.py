@@ -13,9 +13,9 @@ from fuzzing import is_one_short_line, mutated
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pykernels.bench.errors import UsageError
-from pykernels.replay.player import play
-from pykernels.replay.trace import read_trace
+from pykernels.cli.common.errors import UsageError
+from pykernels.cli.common.trace.reader import read_trace
+from pykernels.cli.replay.player import play
 
 RECORDING = Path(__file__).parents[1] / "data" / "recording-v1.csv"
 HEADER = "op,id,bytes\n"

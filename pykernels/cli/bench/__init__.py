@@ -1,1 +1,1 @@
-"""The measurements behind `pykernels bench` and `pykernels check`. Not a public interface."""
+"""`pykernels bench`: measures copies and allocation. Not a public interface."""

@@ -10,14 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import allocators, reference, units, workloads
-from pykernels.bench.driver import Driver
-from pykernels.bench.heap import Allocator, Api, Heap, check_blocks, make_steps
-from pykernels.bench.plan import KIB, MIB, Plan
-from pykernels.bench.race import Contender, Sample, race
-from pykernels.bench.report import OURS, Figure, Row, Table
-from pykernels.bench.session import Session
-from pykernels.bench.workloads import Mixer, Workload
+from pykernels.cli.bench import allocators, reference, workloads
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.heap import Allocator, Api, Heap, check_blocks, make_steps
+from pykernels.cli.bench.plan import KIB, MIB, Plan
+from pykernels.cli.bench.race import Contender, Sample, race
+from pykernels.cli.bench.report import OURS, Figure, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.bench.workloads import Mixer, Workload
+from pykernels.cli.common import units
 
 MakeStream = Callable[[], contextlib.AbstractContextManager[int]]
 

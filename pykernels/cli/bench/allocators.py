@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pykernels as pk
 from pykernels._runtime import check, new_struct
-from pykernels.bench.driver import Driver
-from pykernels.bench.heap import Allocator, Api
-from pykernels.bench.report import OURS
-from pykernels.bench.session import Session
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.heap import Allocator, Api
+from pykernels.cli.bench.report import OURS
+from pykernels.cli.bench.session import Session
 
 LEGACY_STREAM = 0
 FLAT = Allocator(OURS, Api.FLAT)

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pykernels.bench import units
-from pykernels.bench.arena import Space
-from pykernels.bench.native import Copier
-from pykernels.bench.plan import KIB, MIB, Plan
-from pykernels.bench.processes import every_core_busy
-from pykernels.bench.race import Contender, Sample, race, with_cpu_time
-from pykernels.bench.report import Role, Row, Table
-from pykernels.bench.session import Session
+from pykernels.cli.bench.native import Copier
+from pykernels.cli.bench.plan import KIB, MIB, Plan
+from pykernels.cli.bench.processes import every_core_busy
+from pykernels.cli.bench.race import Contender, Sample, race, with_cpu_time
+from pykernels.cli.bench.regions import Space
+from pykernels.cli.bench.report import Role, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import units
 
 # Workers spin for well under a millisecond after a copy.
 PAUSE_SECONDS = 0.005
@@ -51,13 +51,13 @@ def contender(
     session: Session, copier: Copier, role: Role, route: Route, nbytes: int, pause: float = 0
 ) -> Contender:
     """Copies batches of distinct slices, and checks all of them once the clock has stopped."""
-    arena = session.arena
-    source, destination = arena.source(route.src), arena.destination(route.dst)
+    regions = session.regions
+    source, destination = regions.source(route.src), regions.destination(route.dst)
     untimed = int(not pause and nbytes <= min(LEAD_IN_LIMIT, session.plan.region_bytes // 4))
 
     def run(count: int) -> Sample:
         span = (untimed + count) * nbytes
-        to, start = arena.offsets(route.dst, source, span)
+        to, start = regions.offsets(route.dst, source, span)
         dst, src = destination.address + to, source.address + start
         if pause:
             time.sleep(pause)
@@ -65,7 +65,7 @@ def contender(
             lambda: copier.run(dst, src, nbytes, untimed=untimed, timed=count)
         )
         what = f"{copier.name}, {route.key} in copies of {units.size(nbytes)}"
-        arena.verify(what, route.dst, dst, start, span)
+        regions.verify(what, route.dst, dst, start, span)
         return Sample(seconds, cpu_seconds / (untimed + count))
 
     return Contender(copier.name, role, run)

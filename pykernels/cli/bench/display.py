@@ -9,8 +9,8 @@ import rich.box
 import rich.console
 import rich.table
 
-from pykernels.bench import units
-from pykernels.bench.report import Figure, Role, Row, Table
+from pykernels.cli.bench.report import Figure, Role, Row, Table
+from pykernels.cli.common import units
 
 # Below this a copy is all latency, and its rate would be a row of zeros.
 SMALLEST_RATE_BYTES = 4096

@@ -5,7 +5,7 @@ import ctypes
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_ubyte, c_uint64, c_void_p
 
-from pykernels.bench.errors import CommandError
+from pykernels.cli.common.errors import CommandError
 
 LIBRARY = "libcuda.so.1"
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import peers, units
-from pykernels.bench.arena import SLACK_BYTES, Bytes, Region
-from pykernels.bench.peers import Library
-from pykernels.bench.plan import MIB
-from pykernels.bench.race import Sample, race, with_cpu_time
-from pykernels.bench.report import OURS, Row, Table
-from pykernels.bench.session import Session
+from pykernels.cli.bench import peers
+from pykernels.cli.bench.peers import Library
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.bench.race import Sample, race, with_cpu_time
+from pykernels.cli.bench.regions import SLACK_BYTES, Bytes, Region
+from pykernels.cli.bench.report import OURS, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import units
 
 MIDDLE_SIZE = 16 * MIB
 
@@ -36,33 +37,33 @@ def _timed(call: Callable[[], Any], finish: Callable[[], object]) -> tuple[Any, 
 
 
 def _uploads(session: Session, library: Library) -> dict[str, Trial]:
-    arena = session.arena
+    regions = session.regions
 
     def trial(name: str, nbytes: int) -> Sample:
-        _, start = arena.offsets(None, arena.source("pageable"), nbytes)
-        array = arena.data[start : start + nbytes]
+        _, start = regions.offsets(None, regions.source("pageable"), nbytes)
+        array = regions.data[start : start + nbytes]
         result, sample = _timed(lambda: library.uploads[name](array), library.synchronize)
-        arena.verify(f"{name}, to the device", "device", library.address(result), start, nbytes)
+        regions.verify(f"{name}, to the device", "device", library.address(result), start, nbytes)
         return sample
 
     return {name: functools.partial(trial, name) for name in library.uploads}
 
 
 def _downloads(session: Session, library: Library) -> dict[str, Trial]:
-    arena = session.arena
+    regions = session.regions
 
     @functools.cache
     def source() -> tuple[Any, Region]:
         nbytes = session.plan.largest + SLACK_BYTES
         array = library.empty(nbytes)
-        return array, arena.load(Region(library.address(array), nbytes, array))
+        return array, regions.load(Region(library.address(array), nbytes, array))
 
     def trial(name: str, nbytes: int) -> Sample:
         array, region = source()
-        _, start = arena.offsets(None, region, nbytes)
+        _, start = regions.offsets(None, region, nbytes)
         view = array[start : start + nbytes]
         result, sample = _timed(lambda: library.downloads[name](view), library.synchronize)
-        arena.verify(f"{name}, to a new array", "pageable", result.ctypes.data, start, nbytes)
+        regions.verify(f"{name}, to a new array", "pageable", result.ctypes.data, start, nbytes)
         return sample
 
     return {name: functools.partial(trial, name) for name in library.downloads}
@@ -71,11 +72,11 @@ def _downloads(session: Session, library: Library) -> dict[str, Trial]:
 def _host_copy(
     session: Session, name: str, copy: Callable[[Bytes, Bytes], object], nbytes: int
 ) -> Sample:
-    arena = session.arena
-    to, start = arena.offsets("pageable", arena.source("pageable"), nbytes)
-    dst, src = arena.output[to : to + nbytes], arena.data[start : start + nbytes]
+    regions = session.regions
+    to, start = regions.offsets("pageable", regions.source("pageable"), nbytes)
+    dst, src = regions.output[to : to + nbytes], regions.data[start : start + nbytes]
     _, sample = _timed(lambda: copy(dst, src), lambda: None)
-    arena.verify(f"{name}, between arrays", "pageable", dst.ctypes.data, start, nbytes)
+    regions.verify(f"{name}, between arrays", "pageable", dst.ctypes.data, start, nbytes)
     return sample
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pykernels as pk
-from pykernels.bench import native
-from pykernels.bench.errors import CommandError, WrongBytesError
-from pykernels.bench.report import Role
-from pykernels.bench.system import last_error
+from pykernels.cli.bench import native
+from pykernels.cli.bench.report import Role
+from pykernels.cli.common.errors import CommandError, WrongBytesError
+from pykernels.cli.common.system import last_error
 
 # Rows of (slot, bytes). Each frees what the slot holds, then allocates unless `bytes` is 0.
 Steps = NDArray[np.uint64]

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from pykernels.bench import copies, units
-from pykernels.bench.errors import CommandError
-from pykernels.bench.report import OURS, Figure, Row, Table
-from pykernels.bench.session import Session
-from pykernels.bench.system import read_field
+from pykernels.cli.bench import copies
+from pykernels.cli.bench.report import OURS, Figure, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import units
+from pykernels.cli.common.errors import CommandError
+from pykernels.cli.common.system import read_field
 
 POLL_SECONDS = 0.001
 
@@ -48,7 +49,7 @@ def extra_memory(session: Session) -> Iterator[Table]:
     cases = []
     for nbytes in (session.plan.largest // 16, session.plan.largest):
         for route in copies.pageable_routes(session):
-            session.arena.prepare_to_verify(route.dst)
+            session.regions.prepare_to_verify(route.dst)
             ours = copies.contender(session, session.ours, "ours", route, nbytes)
             cases.append((f"{route.key}, {units.size(nbytes)}", ours))
     if not (before := _status_bytes("VmRSS")):

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from pykernels.bench.errors import EXPECTED, CommandError, WrongBytesError, one_line
-from pykernels.bench.plan import Plan
-from pykernels.bench.processes import python_process
-from pykernels.bench.report import Table
-from pykernels.bench.session import Session
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.processes import python_process
+from pykernels.cli.bench.report import Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common.errors import EXPECTED, CommandError, WrongBytesError, one_line
 
 Measure = Callable[[Session], Iterator[Table]]
 

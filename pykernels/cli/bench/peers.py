@@ -8,11 +8,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench.arena import Bytes
-from pykernels.bench.errors import WrongBytesError, one_line
-from pykernels.bench.race import Contender, Sample, Withdrawn
-from pykernels.bench.report import OURS
-from pykernels.bench.session import Session
+from pykernels.cli.bench.race import Contender, Sample, Withdrawn
+from pykernels.cli.bench.regions import Bytes
+from pykernels.cli.bench.report import OURS
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common.errors import WrongBytesError, one_line
 
 
 class Peer(Protocol):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pykernels.bench.errors import CommandError
+from pykernels.cli.common.errors import CommandError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 

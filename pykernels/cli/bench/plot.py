@@ -4,14 +4,11 @@ import importlib
 import io
 import math
 import textwrap
-from pathlib import Path
 from typing import Any
 
-from pykernels.bench import units
-from pykernels.bench.errors import UsageError, one_line
-from pykernels.bench.report import Figure, Report, Row, Table
+from pykernels.cli.bench.report import Figure, Report, Row, Table
+from pykernels.cli.common import images, units
 
-FORMATS = ("png", "svg", "pdf")
 PANEL_INCHES = (4.8, 3.6)
 MAX_COLUMNS = 4
 TITLE_COLUMNS = 48
@@ -27,28 +24,13 @@ AXES = {"bytes": ("MiB", 2.0**20), "ratio": ("ratio", 1.0)}
 LINEAR_SPREAD = 100
 
 
-def _figure_class() -> Any:
-    try:
-        return importlib.import_module("matplotlib.figure").Figure
-    except (ImportError, ValueError) as error:  # a bad MPLBACKEND is a ValueError
-        raise UsageError(
-            f"A plot needs matplotlib (pip install 'pykernels[plot]'): {one_line(error)}."
-        ) from error
-
-
-def check_possible(name: str) -> str:
-    """The image format that a file name asks for. Raises if it cannot be drawn."""
-    if (suffix := Path(name).suffix.lower().lstrip(".")) not in FORMATS:
-        raise UsageError(f"The plot's name must end in .png, .svg or .pdf, and '{name}' does not.")
-    _figure_class()
-    return suffix
-
-
 def draw(report: Report, image_format: str) -> bytes:
     columns = min(MAX_COLUMNS, math.ceil(math.sqrt(len(report.tables))))
     rows = math.ceil(len(report.tables) / columns)
     width, height = PANEL_INCHES
-    figure = _figure_class()(figsize=(width * columns, height * rows + 0.6), layout="constrained")
+    figure = images.figure_class()(
+        figsize=(width * columns, height * rows + 0.6), layout="constrained"
+    )
     host = "Host: {cpu}; copy threads: {threads}".format_map(report.machine)
     figure.suptitle(f"{report.headline()}\n{host}", wrap=True)
     for index, table in enumerate(report.tables, 1):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO
 
-from pykernels.bench.errors import CommandError
+from pykernels.cli.common.errors import CommandError
 
 # Far longer than the section takes, but an end even if the parent hangs.
 SPIN_LIMIT_SECONDS = 180

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import peers, units
-from pykernels.bench.heap import check_blocks
-from pykernels.bench.plan import KIB, MIB, Plan
-from pykernels.bench.race import Sample, race
-from pykernels.bench.report import OURS, Row, Table
-from pykernels.bench.session import Session
+from pykernels.cli.bench import peers
+from pykernels.cli.bench.heap import check_blocks
+from pykernels.cli.bench.plan import KIB, MIB, Plan
+from pykernels.cli.bench.race import Sample, race
+from pykernels.cli.bench.report import OURS, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import units
 
 SMALL_BYTES, LARGE_BYTES = 4 * KIB, 4 * MIB
 CHECKED_BLOCKS = 4

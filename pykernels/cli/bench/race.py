@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pykernels.bench.plan import Plan
-from pykernels.bench.report import Figure, Role
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.report import Figure, Role
 
 T = TypeVar("T")
 

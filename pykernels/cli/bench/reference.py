@@ -1,8 +1,8 @@
 """The machine's own copy: the baseline, and the path by which results are read back."""
 
-from pykernels.bench import native
-from pykernels.bench.driver import Driver
-from pykernels.bench.native import Copier
+from pykernels.cli.bench import native
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.native import Copier
 
 
 def plain_memcpy() -> Copier:

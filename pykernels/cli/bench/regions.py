@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pykernels as pk
-from pykernels.bench import native
-from pykernels.bench.errors import WrongBytesError
-from pykernels.bench.native import Copier
-from pykernels.bench.plan import MIB
+from pykernels.cli.bench import native
+from pykernels.cli.bench.native import Copier
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.common.errors import WrongBytesError
 
 Space = Literal["pageable", "pinned", "device"]
 Bytes = NDArray[np.uint8]
@@ -70,7 +70,7 @@ def compare(
             )
 
 
-class Arena:
+class Regions:
     """A source and a destination region in each space, made on first use.
 
     Every source holds the same random `data`. No destination is ever given the same part of it

@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import pykernels as pk
-from pykernels.bench import outputs, plan, plot, system, units
-from pykernels.bench.display import Display
-from pykernels.bench.errors import (
+from pykernels.cli.bench import plan, plot
+from pykernels.cli.bench.display import Display
+from pykernels.cli.bench.report import Report
+from pykernels.cli.bench.sections import SECTIONS, Section
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import images, outputs, system, units
+from pykernels.cli.common.errors import (
     EXPECTED,
     CommandError,
     NoGpuError,
@@ -19,10 +23,7 @@ from pykernels.bench.errors import (
     WrongBytesError,
     one_line,
 )
-from pykernels.bench.report import Report
-from pykernels.bench.sections import SECTIONS, Section
-from pykernels.bench.session import Session
-from pykernels.replay.trace import read_trace
+from pykernels.cli.common.trace.reader import read_trace
 
 
 def bench(
@@ -42,7 +43,7 @@ def bench(
         outputs.check_writable(name)
     for path in traces:
         read_trace(path)  # a bad one is refused before anything is measured
-    image_format = "" if plot_file is None else plot.check_possible(plot_file)
+    image_format = "" if plot_file is None else images.check_possible(plot_file)
 
     display = Display(silent=json_file == outputs.STANDARD_OUTPUT)
     wanted = replace(plan.QUICK if quick else plan.FULL, traces=tuple(map(Path, traces)))

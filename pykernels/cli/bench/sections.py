@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass
 
-from pykernels.bench import alloc, copies, from_python, host_memory, python_alloc, traces, training
-from pykernels.bench.arrays import tables
-from pykernels.bench.isolated import Measure, in_fresh_process
+from pykernels.cli.bench import (
+    alloc,
+    copies,
+    from_python,
+    host_memory,
+    python_alloc,
+    traces,
+    training,
+)
+from pykernels.cli.bench.arrays import tables
+from pykernels.cli.bench.isolated import Measure, in_fresh_process
 
 
 @dataclass(frozen=True)

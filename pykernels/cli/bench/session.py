@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pykernels as pk
-from pykernels.bench import native, reference, system
-from pykernels.bench.arena import Arena
-from pykernels.bench.arrays.stock import Stock
-from pykernels.bench.driver import Driver
-from pykernels.bench.native import Copier
-from pykernels.bench.plan import Plan
-from pykernels.bench.report import OURS
+from pykernels.cli.bench import native, reference
+from pykernels.cli.bench.arrays.stock import Stock
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.native import Copier
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.regions import Regions
+from pykernels.cli.bench.report import OURS
+from pykernels.cli.common import system
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Session:
     plan: Plan
     progress: Callable[[str], None]
     notes: list[str] = field(default_factory=list)
-    _arena: Arena | None = None
+    _regions: Regions | None = None
     _stock: Stock | None = None
 
     @staticmethod
@@ -45,15 +46,15 @@ class Session:
         return Copier(OURS, native.library().pk_bench_auto_copy, self.reference.finish)
 
     @property
-    def arena(self) -> Arena:
-        if self._arena is None:
+    def regions(self) -> Regions:
+        if self._regions is None:
             self.progress("making random data")
-            self._arena = Arena(self.plan.region_bytes, self.reference)
-        return self._arena
+            self._regions = Regions(self.plan.region_bytes, self.reference)
+        return self._regions
 
     @property
     def stock(self) -> Stock:
-        """Takes the arena's place: the plan has room for only one of them."""
+        """Takes the place of the regions: the plan has room for only one of them."""
         if self._stock is None:
             self.release_memory()
             self.progress("making random data")
@@ -61,7 +62,7 @@ class Session:
         return self._stock
 
     def release_memory(self) -> None:
-        self._arena = self._stock = None
+        self._regions = self._stock = None
         system.trim_pools()
 
     def note(self, text: str) -> None:

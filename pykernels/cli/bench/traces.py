@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import allocators, system, units
-from pykernels.bench.errors import CommandError
-from pykernels.bench.heap import Allocator, Api, Heap, NoRoomError, Steps, make_steps
-from pykernels.bench.race import Contender, Sample, race
-from pykernels.bench.report import OURS, Figure, Row, Table
-from pykernels.bench.session import Session
-from pykernels.replay.trace import read_trace
+from pykernels.cli.bench import allocators
+from pykernels.cli.bench.heap import Allocator, Api, Heap, NoRoomError, Steps, make_steps
+from pykernels.cli.bench.race import Contender, Sample, race
+from pykernels.cli.bench.report import OURS, Figure, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import system, units
+from pykernels.cli.common.errors import CommandError
+from pykernels.cli.common.trace.reader import read_trace
 
 LIMIT_PASSES = 20
 # After these the limit doubles, as it must for a trace that is smaller than a page.
@@ -56,7 +57,7 @@ class Script:
 
 def checkout_traces() -> list[Path]:
     """Those of the checkout that holds this file or is the working directory, if there is one."""
-    for root in (Path(__file__).parents[2], Path()):
+    for root in (Path(__file__).parents[3], Path()):
         if (root / "csrc/include/pykernels.h").exists():
             return sorted(root.glob("tests/data/traces/*.csv.gz"))
     return []

@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass
 from typing import IO
 
 import pykernels as pk
-from pykernels.bench.errors import CommandError
-from pykernels.bench.isolated import MARK
-from pykernels.bench.report import OURS
+from pykernels.cli.bench.isolated import MARK
+from pykernels.cli.bench.report import OURS
+from pykernels.cli.common.errors import CommandError
 
 DEFAULT, EXPANDABLE = "torch", "expandable"
 ALLOCATORS = (OURS, DEFAULT, EXPANDABLE)
@@ -92,7 +92,7 @@ def _environment(allocator: str) -> dict[str, str]:
 def _serve(allocator: str, device: int) -> None:
     import torch
 
-    from pykernels.bench.transformer import Transformer
+    from pykernels.cli.bench.transformer import Transformer
 
     if allocator == OURS:
         pk.integrations.install("torch")

@@ -4,13 +4,14 @@ import importlib.util
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pykernels.bench import system, trainers
-from pykernels.bench.errors import WrongBytesError
-from pykernels.bench.plan import MIB, Plan
-from pykernels.bench.race import Contender, Sample, race
-from pykernels.bench.report import OURS, Figure, Role, Row, Table
-from pykernels.bench.session import Session
-from pykernels.bench.trainers import Pass, Trainer
+from pykernels.cli.bench import trainers
+from pykernels.cli.bench.plan import MIB, Plan
+from pykernels.cli.bench.race import Contender, Sample, race
+from pykernels.cli.bench.report import OURS, Figure, Role, Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.bench.trainers import Pass, Trainer
+from pykernels.cli.common import system
+from pykernels.cli.common.errors import WrongBytesError
 
 LARGEST_BATCH = 32
 # Bounds for the three processes together: their contexts and weights, and each row of a batch.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pykernels.bench.heap import Steps, make_steps
+from pykernels.cli.bench.heap import Steps, make_steps
 
 # The device's alignment: anything smaller is the same request.
 SMALLEST_BYTES = 256

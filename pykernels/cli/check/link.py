@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import dataclass
 from pathlib import Path
 
-from pykernels.bench.system import read_field
+from pykernels.cli.common.system import read_field
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 SYSFS_DEVICES = Path("/sys/bus/pci/devices")

@@ -5,12 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 
 import pykernels as pk
-from pykernels.bench import copies, outputs, plan, system, units
-from pykernels.bench.display import Display
-from pykernels.bench.errors import EXPECTED, ExitCode, NoGpuError, UsageError, one_line
-from pykernels.bench.link import Link, read_link
-from pykernels.bench.race import race
-from pykernels.bench.session import Session
+from pykernels.cli.bench import copies, plan
+from pykernels.cli.bench.display import Display
+from pykernels.cli.bench.race import race
+from pykernels.cli.bench.session import Session
+from pykernels.cli.check.link import Link, read_link
+from pykernels.cli.common import outputs, system, units
+from pykernels.cli.common.errors import EXPECTED, ExitCode, NoGpuError, UsageError, one_line
 
 FORMAT = "pykernels-check"
 VERSION = 1
@@ -90,7 +91,7 @@ def _measure(session: Session, display: Display, verdict: Verdict) -> None:
 
 
 def _link_under_load(session: Session) -> Link:
-    src, dst = session.arena.source("pinned"), session.arena.destination("device")
+    src, dst = session.regions.source("pinned"), session.regions.destination("device")
     with ThreadPoolExecutor(1) as executor:
         link = executor.submit(read_link, session.device.pci_bus_id)
         while not link.done():

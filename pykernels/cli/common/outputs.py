@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from pykernels.bench.errors import CommandError, UsageError
+from pykernels.cli.common.errors import CommandError, UsageError
 
 STANDARD_OUTPUT = "-"
 

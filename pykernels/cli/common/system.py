@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pykernels as pk
 from pykernels._runtime import check, new_struct
-from pykernels.bench.errors import CommandError, UsageError
+from pykernels.cli.common.errors import CommandError, UsageError
 
 
 @dataclass(frozen=True)

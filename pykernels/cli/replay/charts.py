@@ -6,9 +6,9 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
-from pykernels.bench import units
-from pykernels.replay.result import Result
-from pykernels.replay.series import Series
+from pykernels.cli.common import units
+from pykernels.cli.replay.result import Result
+from pykernels.cli.replay.series import Series
 
 # With the labels, the text chart fits in 80 columns.
 TEXT_COLUMNS, TEXT_ROWS = 66, 10

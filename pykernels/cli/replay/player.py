@@ -9,10 +9,10 @@ import numpy as np
 
 from pykernels import ffi, lib
 from pykernels._runtime import check
-from pykernels.bench import system
-from pykernels.replay.result import Failure, Result
-from pykernels.replay.series import Series
-from pykernels.replay.trace import Trace
+from pykernels.cli.common import system
+from pykernels.cli.common.trace.reader import Trace
+from pykernels.cli.replay.result import Failure, Result
+from pykernels.cli.replay.series import Series
 
 
 def play(trace: Trace, *, gpu: system.Device | None, limit: int | None, passes: int) -> Result:

@@ -3,8 +3,8 @@
 import json
 from dataclasses import asdict, dataclass
 
-from pykernels.replay.series import Series
-from pykernels.replay.trace import Trace
+from pykernels.cli.common.trace.reader import Trace
+from pykernels.cli.replay.series import Series
 
 FORMAT = "pykernels-replay"
 VERSION = 1

@@ -3,12 +3,12 @@
 import os
 
 import pykernels as pk
-from pykernels.bench import outputs, plot, system, units
-from pykernels.bench.errors import CommandError, ExitCode, NoGpuError, UsageError
-from pykernels.replay import charts
-from pykernels.replay.player import play
-from pykernels.replay.result import Result
-from pykernels.replay.trace import read_trace
+from pykernels.cli.common import images, outputs, system, units
+from pykernels.cli.common.errors import CommandError, ExitCode, NoGpuError, UsageError
+from pykernels.cli.common.trace.reader import read_trace
+from pykernels.cli.replay import charts
+from pykernels.cli.replay.player import play
+from pykernels.cli.replay.result import Result
 
 
 class DoesNotFitError(CommandError):
@@ -27,7 +27,7 @@ def replay(
     plot_file: str | None,
 ) -> None:
     _check_outputs(trace_file, [name for name in (json_file, plot_file) if name is not None])
-    image_format = "" if plot_file is None else plot.check_possible(plot_file)
+    image_format = "" if plot_file is None else images.check_possible(plot_file)
     limit_bytes = None if limit is None else _parse_limit(limit)
     gpu = _first_gpu() if on_device else None
     trace = read_trace(trace_file, space=space, device=device)

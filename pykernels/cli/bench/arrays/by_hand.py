@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pykernels.bench import native
-from pykernels.bench.arrays.library import Dtype, Found, Library, Ours, Way
-from pykernels.bench.arrays.stock import Array, Shape
-from pykernels.bench.driver import Driver
-from pykernels.bench.plan import MIB
+from pykernels.cli.bench import native
+from pykernels.cli.bench.arrays.library import Dtype, Found, Library, Ours, Way
+from pykernels.cli.bench.arrays.stock import Array, Shape
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.plan import MIB
 
 # Large enough to hide the Python around each read and copy.
 CHUNK_BYTES = 4 * MIB

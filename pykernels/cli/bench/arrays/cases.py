@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import pykernels as pk
-from pykernels.bench.arrays.contest import Case, Contest, Entry
-from pykernels.bench.arrays.library import (
+from pykernels.cli.bench.arrays.contest import Case, Contest, Entry
+from pykernels.cli.bench.arrays.library import (
     WHOLE,
     Found,
     Key,
@@ -20,8 +20,8 @@ from pykernels.bench.arrays.library import (
     describe_numpy,
     our_way,
 )
-from pykernels.bench.arrays.stock import Array
-from pykernels.bench.errors import WrongBytesError
+from pykernels.cli.bench.arrays.stock import Array
+from pykernels.cli.common.errors import WrongBytesError
 
 Check = Callable[[str, list[Any]], None]
 

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pykernels.bench import peers
-from pykernels.bench.arrays.library import Library, NumPy, Ours, Way
-from pykernels.bench.arrays.with_cupy import CuPy
-from pykernels.bench.arrays.with_jax import Jax
-from pykernels.bench.arrays.with_torch import Torch
-from pykernels.bench.errors import one_line
-from pykernels.bench.race import Contender, Sample, Withdrawn, knockout
-from pykernels.bench.report import Figure, Row
-from pykernels.bench.session import Session
+from pykernels.cli.bench import peers
+from pykernels.cli.bench.arrays.library import Library, NumPy, Ours, Way
+from pykernels.cli.bench.arrays.with_cupy import CuPy
+from pykernels.cli.bench.arrays.with_jax import Jax
+from pykernels.cli.bench.arrays.with_torch import Torch
+from pykernels.cli.bench.race import Contender, Sample, Withdrawn, knockout
+from pykernels.cli.bench.report import Figure, Row
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common.errors import one_line
 
 GPU_PEERS: dict[str, Callable[[Any, int], Library]] = {"torch": Torch, "cupy": CuPy, "jax": Jax}
 # A rehearsal has this many times fewer rows than the case.

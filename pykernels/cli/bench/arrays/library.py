@@ -9,9 +9,9 @@ import numpy as np
 
 import pykernels as pk
 from pykernels._layout import is_c_contiguous
-from pykernels.bench.arrays.stock import Array, Shape, Stock
-from pykernels.bench.plan import MIB
-from pykernels.bench.report import OURS, Role
+from pykernels.cli.bench.arrays.stock import Array, Shape, Stock
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.bench.report import OURS, Role
 
 Dtype = np.dtype[Any]
 Key = tuple[slice, ...]

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import pykernels as pk
-from pykernels.bench import native
-from pykernels.bench.arena import PAGE, READ_BACK_BYTES, Bytes, Region, compare, random_array
-from pykernels.bench.native import Copier
-from pykernels.bench.plan import MIB
+from pykernels.cli.bench import native
+from pykernels.cli.bench.native import Copier
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.bench.regions import PAGE, READ_BACK_BYTES, Bytes, Region, compare, random_array
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

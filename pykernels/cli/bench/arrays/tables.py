@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 import pykernels as pk
-from pykernels.bench import units
-from pykernels.bench.arrays import cases, files
-from pykernels.bench.arrays.by_hand import ByHand
-from pykernels.bench.arrays.cases import Layout
-from pykernels.bench.arrays.contest import GPU_PEERS, Case, Contest
-from pykernels.bench.arrays.library import REVERSED, WHOLE
-from pykernels.bench.errors import one_line
-from pykernels.bench.plan import KIB, MIB
-from pykernels.bench.report import Row, Table
-from pykernels.bench.session import Session
+from pykernels.cli.bench.arrays import cases, files
+from pykernels.cli.bench.arrays.by_hand import ByHand
+from pykernels.cli.bench.arrays.cases import Layout
+from pykernels.cli.bench.arrays.contest import GPU_PEERS, Case, Contest
+from pykernels.cli.bench.arrays.library import REVERSED, WHOLE
+from pykernels.cli.bench.plan import KIB, MIB
+from pykernels.cli.bench.report import Row, Table
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common import units
+from pykernels.cli.common.errors import one_line
 
 CASTS = (("float64", "float32"), ("float32", "float16"), ("uint8", "float32"))
 WIDTHS = (1, 8, 100, 4 * KIB, 64 * KIB, MIB)

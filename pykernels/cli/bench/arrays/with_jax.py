@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pykernels.bench.arrays.library import WHOLE, Dtype, Found, Key, Library, Way
-from pykernels.bench.arrays.stock import Array, Shape, Stock, is_transposed
+from pykernels.cli.bench.arrays.library import WHOLE, Dtype, Found, Key, Library, Way
+from pykernels.cli.bench.arrays.stock import Array, Shape, Stock, is_transposed
 
 
 class Jax(Library):

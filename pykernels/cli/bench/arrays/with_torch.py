@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from pykernels.bench.arrays.library import REVERSED, SMALL_BYTES, Dtype, Found, Key, Library, Way
-from pykernels.bench.arrays.stock import Array, Shape, is_transposed
+from pykernels.cli.bench.arrays.library import (
+    REVERSED,
+    SMALL_BYTES,
+    Dtype,
+    Found,
+    Key,
+    Library,
+    Way,
+)
+from pykernels.cli.bench.arrays.stock import Array, Shape, is_transposed
 
 PLAIN = "torch"
 PINNED = "torch pinned"  # Tensor.pin_memory()

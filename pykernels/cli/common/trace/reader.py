@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pykernels.bench.errors import UsageError
-from pykernels.replay.sheet import Sheet, open_sheet, quoted, tidy
-from pykernels.replay.sizes import PLAIN_DIGITS, SizeReader, is_scientific
+from pykernels.cli.common.errors import UsageError
+from pykernels.cli.common.trace.sheet import Sheet, open_sheet, quoted, tidy
+from pykernels.cli.common.trace.sizes import PLAIN_DIGITS, SizeReader, is_scientific
 
 SPACES = ("device", "pinned", "pageable")
 _IS_ALLOC = {"alloc": True, "free": False}

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from pykernels.bench.errors import UsageError
+from pykernels.cli.common.errors import UsageError
 
 # Far beyond any real row, and small enough that a file with no line ends costs no memory.
 MAX_ROW_CHARACTERS = 65_535

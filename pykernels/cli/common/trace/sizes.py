@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from pykernels.replay.sheet import Sheet, quoted, tidy
+from pykernels.cli.common.trace.sheet import Sheet, quoted, tidy
 
 # No machine has addresses for more.
 MAX_BYTES = 1 << 56

@@ -1,0 +1,1 @@
+"""`pykernels check`: a verdict on each GPU, from a few of the benchmark's measurements."""

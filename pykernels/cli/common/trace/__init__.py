@@ -1,0 +1,1 @@
+"""Traces of allocations, which `bench` times and `replay` plays."""
