@@ -292,8 +292,8 @@ class Likenesses {
 
  private:
   // Numbers get the machine's byte order, which is the one that kernels read.
-  bool adopt(PyObject* borrowed) {
-    const Ref dtype(Py_NewRef(borrowed));
+  bool adopt(PyObject* given) {
+    const Ref dtype(Py_NewRef(given));
     if (run_.continues(dtype.get())) return true;
     run_.restart(dtype.get());
     if (!layout_.set_dtype(dtype.get())) return false;

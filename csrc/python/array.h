@@ -5,7 +5,7 @@
 
 namespace pk::python {
 
-// Everything here is borrowed, and good only until Python code runs: another thread can reshape an
+// Nothing here is owned, and it is good only until Python code runs: another thread can reshape an
 // ndarray in place.
 struct Array {
   char* data;

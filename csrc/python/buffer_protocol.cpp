@@ -8,7 +8,7 @@
 namespace pk::python {
 namespace {
 
-static_assert(std::is_same_v<Py_ssize_t, int64_t>, "views borrow the buffer's shape and strides");
+static_assert(std::is_same_v<Py_ssize_t, int64_t>, "views share the buffer's shape and strides");
 
 struct Export {
   Claim claim{};

@@ -118,11 +118,9 @@ class _Allocator:
     def _keeps_its_handle(self, stream: Any) -> bool:
         """Whether the stream lives as long as this object, which a buffer then keeps."""
         # One from Stream.from_external can be closed by its real owner.
-        borrowed = getattr(stream, "_foreign_stream_ref", None) is not None
+        foreign = getattr(stream, "_foreign_stream_ref", None) is not None
         return (
-            isinstance(stream, self._cuda.Stream)
-            and not borrowed
-            and stream.ptr > PER_THREAD_STREAM
+            isinstance(stream, self._cuda.Stream) and not foreign and stream.ptr > PER_THREAD_STREAM
         )
 
     def _take(self, nbytes: int, device: int) -> MemoryBuffer | _PerThreadBlock:

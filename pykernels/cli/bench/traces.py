@@ -117,7 +117,7 @@ def _warm_time(session: Session, script: Script, allocator: Allocator) -> Figure
 
 
 def _replay(session: Session, script: Script) -> tuple[Row, Row]:
-    """Its footprints and its times. One pool exists at a time, so each has the whole device."""
+    """Its memory ratios and its times. One pool exists at a time, so each has the whole device."""
     with _our_pool(session, dry=not session.gpu) as ours:
         times = [_warm_time(session, script, ours)]
         peaks = [allocators.peak_reserved(ours.pool)]
@@ -126,11 +126,11 @@ def _replay(session: Session, script: Script) -> tuple[Row, Row]:
             rival = allocators.of_driver(driver, Api.DRIVER_POOL, pool)
             times.append(_warm_time(session, script, allocators.on_stream(session, rival, stream)))
             peaks.append(driver.peak_reserved(pool))
-    footprints = [
+    ratios = [
         Figure(time.name, time.role, peak / script.peak_live)
         for time, peak in zip(times, peaks, strict=True)
     ]
-    return Row(script.name, footprints), Row(script.name, times)
+    return Row(script.name, ratios), Row(script.name, times)
 
 
 def _with_mean(rows: list[Row]) -> list[Row]:
@@ -146,18 +146,18 @@ def _where(session: Session) -> str:
 
 
 def default_settings(session: Session) -> Iterator[Table]:
-    footprints, times = [], []
+    ratios, times = [], []
     for script in _scripts(session):
         try:
-            footprint, time = _replay(session, script)
+            ratio, time = _replay(session, script)
         except NoRoomError:
             _note_too_large(session, script)
         else:
-            footprints.append(footprint)
+            ratios.append(ratio)
             times.append(time)
     if times:
         title = f"Traces: peak reserved over peak live bytes{_where(session)}"
-        yield Table("traces/reserved", title, "ratio", _with_mean(footprints))
+        yield Table("traces/reserved", title, "ratio", _with_mean(ratios))
         title = f"Traces: time for a warm pass{_where(session)}"
         yield Table("traces/time", title, "seconds", _with_mean(times))
 
