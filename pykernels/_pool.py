@@ -18,7 +18,8 @@ from ._typing import Space
 Kind: TypeAlias = Literal["caching", "direct"]
 
 _KIND_NAMES: dict[int, Kind] = {lib.PK_POOL_CACHING: "caching", lib.PK_POOL_DIRECT: "direct"}
-_MOST_DEVICES = 64  # as in the library, which refuses one more
+# Only so that an endless iterable ends. The limit is the library's, which refuses far fewer.
+_MOST_READ = 4096
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -245,7 +246,7 @@ def _parse_devices(device: int | Iterable[int] | None) -> tuple[int, ...]:
         return ()
     several = isinstance(device, Iterable) and not isinstance(device, str)
     listed: Any = device if several else [device]
-    devices = tuple(map(_native.device_number, islice(listed, _MOST_DEVICES + 1)))
+    devices = tuple(map(_native.device_number, islice(listed, _MOST_READ)))
     if not devices or min(devices) < 0:
         raise InvalidValueError(f"A list of devices has one number or more, unlike {device!r}.")
     return devices
