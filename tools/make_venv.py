@@ -11,25 +11,14 @@ import sys
 if sys.version_info < (3, 11):  # noqa: UP036 (any python3 may be the one that runs this)
     sys.exit("pykernels needs Python 3.11 or later. Name one, as in `make PYTHON=python3.12`.")
 
-import hashlib
-import os
-import re
 import site
 import subprocess
 import sysconfig
-import tempfile
 import tomllib
-import urllib.parse
-import urllib.request
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-
-# For a Python that has neither pip nor ensurepip, as on a minimal Debian or Ubuntu.
-PIP_WHEEL = "pip-25.3-py3-none-any.whl"
-PIP_SHA256 = "9655943313a94722b7774661c21049070f6bbb0a1516bf02f7c8d5d9201514cd"
-NETWORK_TIMEOUT_SECONDS = 30
 
 # An installed CUDA toolkit can stand in for it, and the build says so if there is none.
 CUDA_HEADERS = "nvidia-cuda-runtime"
@@ -53,37 +42,14 @@ def create(folder: Path) -> None:
     )
 
 
-def fetch(url: str) -> tuple[str, bytes]:
-    with urllib.request.urlopen(url, timeout=NETWORK_TIMEOUT_SECONDS) as response:
-        return response.url, response.read()
-
-
-def download_pip() -> bytes:
-    index = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/")
-    url, page = fetch(f"{index}/pip/")
-    link = re.search(rf'href="([^"#]*{re.escape(PIP_WHEEL)})["#]', page.decode())
-    if link is None:
-        raise OSError(f"the index does not list {PIP_WHEEL}")
-    _, wheel = fetch(urllib.parse.urljoin(url, link[1]))
-    if hashlib.sha256(wheel).hexdigest() != PIP_SHA256:
-        raise OSError(f"{PIP_WHEEL} has the wrong checksum")
-    return wheel
-
-
 def ensure_pip(python: Path) -> None:
     for arguments in (["-c", "import pip"], ["-m", "ensurepip"]):
         if subprocess.run([python, *arguments], capture_output=True).returncode == 0:
             return
-    with tempfile.TemporaryDirectory() as scratch:
-        wheel = Path(scratch, PIP_WHEEL)
-        try:
-            wheel.write_bytes(download_pip())
-        except (OSError, ValueError) as error:
-            sys.exit(
-                f"This Python has no pip, and downloading it failed: {error}. "
-                "Install pip (the python3-pip package on Debian and Ubuntu), and try again."
-            )
-        subprocess.run([python, wheel / "pip", "install", "-q", "--no-index", wheel], check=True)
+    sys.exit(
+        "This Python has neither pip nor ensurepip. Install one (on Debian and Ubuntu, "
+        "`apt install python3-venv`), and try again."
+    )
 
 
 def install(python: Path, required: list[str], optional: list[str]) -> None:
