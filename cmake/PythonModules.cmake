@@ -25,6 +25,8 @@ pykernels_add_extension(_cffi "${PROJECT_BINARY_DIR}/_cffi.c")
 
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 pykernels_add_extension(_native ${native_sources})
+include(cmake/DLPackHeader.cmake)
+target_include_directories(_native SYSTEM PRIVATE "${dlpack_include}")
 
 file(GLOB_RECURSE bench_sources CONFIGURE_DEPENDS csrc/bench/*.cpp)
 add_library(pykernels_bench MODULE ${bench_sources})

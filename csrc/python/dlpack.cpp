@@ -1,5 +1,7 @@
 // Making and reading DLPack capsules. Which stream, device and type they get is decided in Python.
 
+#include <dlpack/dlpack.h>
+
 #include <new>
 #include <type_traits>
 
@@ -8,43 +10,15 @@
 namespace pk::python {
 namespace {
 
-// The layouts that DLPack fixes for all of major version 1.
-struct Tensor {
-  void* data;
-  int32_t device_type;
-  int32_t device_id;
-  int32_t ndim;
-  uint8_t type_code;
-  uint8_t type_bits;
-  uint16_t type_lanes;
-  int64_t* shape;
-  int64_t* strides;  // in elements
-  uint64_t byte_offset;
-};
+using Legacy = DLManagedTensor;
+using Versioned = DLManagedTensorVersioned;
 
-struct Legacy {
-  static constexpr const char* kName = "dltensor";
-  Tensor tensor;
-  void* context;
-  void (*deleter)(Legacy*);
-};
+template <class Managed>
+constexpr const char* kName = std::is_same_v<Managed, Legacy> ? "dltensor" : "dltensor_versioned";
 
-struct Versioned {
-  static constexpr const char* kName = "dltensor_versioned";
-  uint32_t major;
-  uint32_t minor;
-  void* context;
-  void (*deleter)(Versioned*);
-  uint64_t flags;
-  Tensor tensor;
-};
-
-static_assert(sizeof(Tensor) == 48 && sizeof(Legacy) == 64 && sizeof(Versioned) == 80);
-
-constexpr uint32_t kMajorVersion = 1;
-constexpr uint32_t kMinorVersion = 1;  // the first with float8
-constexpr uint64_t kReadOnly = 1;
-constexpr uint64_t kIsCopied = 2;
+// What our exports claim does not follow the header that the build happens to find.
+constexpr DLPackVersion kVersion = {1, 1};  // the first with float8
+static_assert(DLPACK_MAJOR_VERSION == kVersion.major, "another major version has other layouts");
 
 template <class Managed>
 struct Export {
@@ -56,21 +30,21 @@ struct Export {
 
 template <class Managed>
 void delete_export(Managed* managed) {
-  const std::unique_ptr<Export<Managed>> state(static_cast<Export<Managed>*>(managed->context));
+  const std::unique_ptr<Export<Managed>> state(static_cast<Export<Managed>*>(managed->manager_ctx));
   state->claim.release();
 }
 
 // A consumer renames the capsule when it takes over the duty to call the deleter.
 template <class Managed>
 void destroy_capsule(PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, Managed::kName)) {
-    delete_export(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName)));
+  if (PyCapsule_IsValid(capsule, kName<Managed>)) {
+    delete_export(static_cast<Managed*>(PyCapsule_GetPointer(capsule, kName<Managed>)));
   }
 }
 
 // `tensor` comes with its device and type set.
 template <class Managed>
-PyObject* make_capsule(Buffer* buffer, Tensor tensor, uint64_t flags) {
+PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags) {
   BufferUse use;
   if (!use.begin(buffer)) return nullptr;
   std::unique_ptr<Export<Managed>> state(new (std::nothrow) Export<Managed>{});
@@ -84,38 +58,40 @@ PyObject* make_capsule(Buffer* buffer, Tensor tensor, uint64_t flags) {
   }
   tensor.data = buffer->size == 0 ? nullptr : buffer->data;
   tensor.ndim = buffer->ndim;
-  tensor.type_bits = static_cast<uint8_t>(8 * buffer->element.bytes);
-  tensor.type_lanes = 1;
+  tensor.dtype.bits = static_cast<uint8_t>(8 * buffer->element.bytes);
+  tensor.dtype.lanes = 1;
   tensor.shape = state->shape;
   tensor.strides = state->strides;
 
   Managed& managed = state->managed;
-  managed.tensor = tensor;
-  managed.context = state.get();
+  managed.dl_tensor = tensor;
+  managed.manager_ctx = state.get();
   managed.deleter = delete_export<Managed>;
   if constexpr (std::is_same_v<Managed, Versioned>) {
-    managed.major = kMajorVersion;
-    managed.minor = kMinorVersion;
+    managed.version = kVersion;
     managed.flags = flags;
   }
   if (!state->claim.take(*buffer)) return nullptr;
   Managed* owned = &state.release()->managed;
-  PyObject* capsule = PyCapsule_New(owned, Managed::kName, destroy_capsule<Managed>);
+  PyObject* capsule = PyCapsule_New(owned, kName<Managed>, destroy_capsule<Managed>);
   if (!capsule) delete_export(owned);
   return capsule;
 }
 
 PyObject* to_dlpack(PyObject*, PyObject* args) {
   PyObject* object = nullptr;
-  Tensor tensor{};
+  DLTensor tensor{};
+  int device_type = 0;
   int versioned = 0;
   int copied = 0;
-  if (!PyArg_ParseTuple(args, "O!(ii)bpp", buffer_class, &object, &tensor.device_type,
-                        &tensor.device_id, &tensor.type_code, &versioned, &copied)) {
+  if (!PyArg_ParseTuple(args, "O!(ii)bpp", buffer_class, &object, &device_type,
+                        &tensor.device.device_id, &tensor.dtype.code, &versioned, &copied)) {
     return nullptr;
   }
+  tensor.device.device_type = static_cast<DLDeviceType>(device_type);
   Buffer* buffer = as_buffer(object);
-  const uint64_t flags = (buffer->readonly ? kReadOnly : 0) | (copied ? kIsCopied : 0);
+  const uint64_t flags = (buffer->readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                         (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   if (versioned) return make_capsule<Versioned>(buffer, tensor, flags);
   if (buffer->readonly) {
     return PyErr_Format(imports.buffer_error, "DLPack before 1.0 cannot mark memory read-only.");
@@ -123,29 +99,30 @@ PyObject* to_dlpack(PyObject*, PyObject* args) {
   return make_capsule<Legacy>(buffer, tensor, flags);
 }
 
-PyObject* describe(const Tensor& tensor, PyObject* readonly) {
+PyObject* describe(const DLTensor& tensor, PyObject* readonly) {
   const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
   return Py_BuildValue(
       "KNN(iii)O", static_cast<unsigned long long>(address), make_tuple(tensor.shape, tensor.ndim),
       tensor.strides ? make_tuple(tensor.strides, tensor.ndim) : Py_NewRef(Py_None),
-      tensor.type_code, tensor.type_bits, tensor.type_lanes, readonly);
+      tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes, readonly);
 }
 
 // The capsule keeps its name, so it stays the tensor's owner and calls the deleter when it dies.
 PyObject* read_dlpack(PyObject*, PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, Legacy::kName)) {
-    return describe(static_cast<Legacy*>(PyCapsule_GetPointer(capsule, Legacy::kName))->tensor,
+  if (PyCapsule_IsValid(capsule, kName<Legacy>)) {
+    return describe(static_cast<Legacy*>(PyCapsule_GetPointer(capsule, kName<Legacy>))->dl_tensor,
                     Py_None);
   }
-  if (!PyCapsule_IsValid(capsule, Versioned::kName)) {
+  if (!PyCapsule_IsValid(capsule, kName<Versioned>)) {
     return PyErr_Format(imports.buffer_error, "%R is not an unused DLPack capsule.", capsule);
   }
-  const auto* managed = static_cast<Versioned*>(PyCapsule_GetPointer(capsule, Versioned::kName));
-  if (managed->major != kMajorVersion) {
+  const auto* managed = static_cast<Versioned*>(PyCapsule_GetPointer(capsule, kName<Versioned>));
+  if (managed->version.major != kVersion.major) {
     return PyErr_Format(imports.buffer_error, "DLPack version %u is not supported.",
-                        managed->major);
+                        managed->version.major);
   }
-  return describe(managed->tensor, (managed->flags & kReadOnly) != 0 ? Py_True : Py_False);
+  const bool readonly = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  return describe(managed->dl_tensor, readonly ? Py_True : Py_False);
 }
 
 PyMethodDef functions[] = {{"to_dlpack", to_dlpack, METH_VARARGS, nullptr},
