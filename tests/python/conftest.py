@@ -13,6 +13,7 @@ import pytest
 from fresh import HANG_SECONDS
 from hypothesis import HealthCheck, settings
 from machines import Gpu, Sim
+from ranks import mpi_settings, mpiexec  # noqa: F401 (fixtures)
 
 import pykernels as pk
 

@@ -2,9 +2,9 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from adapters import attempt, build, flags
+from places import SUPPORT
 
 import pykernels as pk
 
@@ -59,6 +59,6 @@ def test_a_c_program_exits_silently_with_everything_live_and_work_pending(tmp_pa
 
 
 def test_python_exits_silently_with_everything_live_and_work_pending():
-    program = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n{PROGRAM}"
+    program = f"import sys; sys.path.append({str(SUPPORT)!r})\n{PROGRAM}"
     ends = endings(sys.executable, "-P", "-c", program, OPENBLAS_NUM_THREADS="1")
     assert ends == {(0, "end\n", "")}

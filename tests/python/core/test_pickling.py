@@ -3,17 +3,17 @@
 import copy
 import pickle
 import tracemalloc
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from machines import write_late
+from places import DATA
 
 import pykernels as pk
 from pykernels._pickling import load_buffer
 
-SAMPLE = Path(__file__).resolve().parents[1] / "data" / "buffers-v1.pickle"
+SAMPLE = DATA / "buffers-v1.pickle"
 SPACES = {
     "device": pk.MemorySpace.DEVICE,
     "pinned": pk.MemorySpace.HOST,

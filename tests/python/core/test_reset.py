@@ -1,15 +1,15 @@
 """Another library resets the device. That ends everything on it, so each test has a process."""
 
 import textwrap
-from pathlib import Path
 
 import pytest
+from places import SUPPORT
 
 pytestmark = pytest.mark.backend("sim")
 
 START = f"""
 import sys
-sys.path.append({str(Path(__file__).parent)!r})
+sys.path.append({str(SUPPORT)!r})
 import numpy as np
 import pykernels as pk
 from machines import Sim

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from machines import copy_behind_a_stall, eventually, returns_only_after_drain, write_late
+from places import SUPPORT
 
 import pykernels as pk
 
@@ -213,7 +214,7 @@ def test_a_dropped_transfer_warns_of_its_error_once(machine):
 def test_a_kept_transfer_warns_of_its_error_at_exit(run_python):
     source = f"""
         import sys, warnings
-        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        sys.path[:0] = {str(Path(__file__).parent)!r}, {str(SUPPORT)!r}
         from test_transfers import failed_upload
         from machines import Sim
         warnings.showwarning = lambda message, category, *_: print(category.__name__)

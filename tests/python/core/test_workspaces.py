@@ -4,11 +4,11 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from machines import SIM_BLOCKED_THREADS, eventually, returns_only_after_drain, write_late
+from places import SUPPORT
 
 import pykernels as pk
 
@@ -195,7 +195,7 @@ def test_closing_waits_for_work_on_a_block_that_is_still_exported(machine):
 def test_a_fork_does_not_wait_for_a_workspace_that_is_closing(run_python):
     source = f"""
         import os, sys, threading
-        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        sys.path.insert(0, {str(SUPPORT)!r})
         import pykernels as pk
         from machines import SIM_BLOCKED_THREADS, Sim, eventually
 

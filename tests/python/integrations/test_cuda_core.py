@@ -7,13 +7,13 @@ import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from adapters import build, flags, run
 from kernels import PTX
 from machines import is_live, write_late
+from places import ROOT
 from toolchains import lacks, require_package
 
 import pykernels as pk
@@ -60,7 +60,7 @@ def pool(request):
 def test_everything_here_passes_with_a_driver_over_sim(core, tmp_path):
     if not core.__version__.startswith("1.2."):
         lacks("cuda.core 1.2, whose calls the stand-in answers")
-    options = "-shared", "-fPIC", f"-I{Path(__file__).parents[1] / 'sim'}", pk.library_path()
+    options = "-shared", "-fPIC", f"-I{ROOT / 'tests/sim'}", pk.library_path()
     build("cc", "sim_driver.c", tmp_path / "libcuda.so.1", *options, *flags())
     folders = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     command = sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__

@@ -11,7 +11,6 @@ import sys
 import pytest
 from adapters import build, flags, run
 from manual import ROOT, blocks
-from test_mpi import mpiexec, settings  # noqa: F401 (fixtures)
 from toolchains import require_package, require_programs
 
 import pykernels as pk

@@ -12,11 +12,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from places import ROOT
 from toolchains import require_programs
 
 import pykernels as pk
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 TOOLCHAINS = {
     "c-1": ["cc", "pkg-config"],
     "c-2": ["cc", "cmake"],

@@ -1,9 +1,9 @@
 """docs/safety.md names the tests that hold each promise."""
 
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from places import ROOT
+
 DEFINITION = re.compile(r"^(?:[A-Z_]+\(|def (?=test_|check_))(\w+)", re.MULTILINE)
 
 
@@ -14,7 +14,7 @@ def promises():
 
 
 def test_every_promise_names_tests_that_exist():
-    files = [*ROOT.glob("tests/cpp/**/*.cpp"), *ROOT.glob("tests/python/*.py")]
+    files = [*ROOT.glob("tests/cpp/**/*.cpp"), *ROOT.glob("tests/python/**/*.py")]
     tests = {name for file in files for name in DEFINITION.findall(file.read_text())}
     named = promises()
     assert named

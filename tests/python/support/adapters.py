@@ -5,14 +5,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from fresh import HANG_SECONDS
+from places import CLIENTS
 
 from pykernels.cli.common.system import installed_path
-
-CLIENTS = Path(__file__).resolve().parents[1] / "clients"
 
 
 def adapter_path(name):

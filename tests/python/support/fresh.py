@@ -19,8 +19,8 @@ HANG_SECONDS = 120
 
 
 class Checks:
-    def __init__(self, name, *needs):
-        self.path = Path(__file__).with_name(f"{name}.py")
+    def __init__(self, path, *needs):
+        self.path = path
         self.names = re.findall(r"^def check_(\w+)", self.path.read_text(), re.MULTILINE)
         self.missing = [module for module in needs if importlib.util.find_spec(module) is None]
 
@@ -28,7 +28,7 @@ class Checks:
         """Each check's traceback, or "". Under "exit" is whatever was wrong with the ending."""
         outcomes = {"exit": ""}
         while waiting := [name for name in self.names if name not in outcomes]:
-            command = [sys.executable, "-W", "ignore", __file__, self.path.stem, *waiting]
+            command = [sys.executable, "-W", "ignore", __file__, self.path, *waiting]
             result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
             lines = [line for line in result.stdout.splitlines() if line.startswith(MARK)]
             outcomes.update(json.loads(line.removeprefix(MARK)) for line in lines)
@@ -43,9 +43,9 @@ class Checks:
         return outcomes
 
 
-def gpu_test(name, *needs, before=lambda: None):
+def gpu_test(path, *needs, before=lambda: None):
     """Return a test with a case for each check in the file. The first case runs them all."""
-    checks = Checks(name, *needs)
+    checks = Checks(path, *needs)
 
     @functools.cache
     def outcomes():
@@ -65,8 +65,9 @@ def gpu_test(name, *needs, before=lambda: None):
     return test
 
 
-def serve(module, names):
-    checks = importlib.import_module(module)
+def serve(path, names):
+    sys.path.insert(0, str(path.parent))
+    checks = importlib.import_module(path.stem)
     checks.start()
     print(MARK + json.dumps(["start", ""]), flush=True)
     for name in names:
@@ -79,4 +80,4 @@ def serve(module, names):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], sys.argv[2:])
+    serve(Path(sys.argv[1]), sys.argv[2:])

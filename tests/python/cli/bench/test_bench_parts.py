@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from places import DATA
 
 from pykernels.cli.bench import allocators, native, plan, plot, processes, reference, workloads
 from pykernels.cli.bench.arrays.stock import Stock
@@ -25,7 +26,7 @@ from pykernels.cli.check import link
 from pykernels.cli.common import outputs, units
 from pykernels.cli.common.errors import CommandError, WrongBytesError
 
-SAMPLE = Path(__file__).parents[1] / "data" / "bench-report-v1.json"
+SAMPLE = DATA / "bench-report-v1.json"
 
 
 def test_a_stored_report_loads_and_is_written_back_unchanged():

@@ -5,19 +5,19 @@ import gzip
 import io
 import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from fuzzing import is_one_short_line, mutated
 from hypothesis import given
 from hypothesis import strategies as st
+from places import DATA
 
 from pykernels.cli.common.errors import UsageError
 from pykernels.cli.common.trace.reader import read_trace
 from pykernels.cli.replay.player import play
 
-RECORDING = Path(__file__).parents[1] / "data" / "recording-v1.csv"
+RECORDING = DATA / "recording-v1.csv"
 HEADER = "op,id,bytes\n"
 PLAIN = HEADER + "alloc,7,1536\nalloc,8,2000000\nfree,7,1536\nalloc,7,4\n"
 EVENTS = [(True, 0, 1536), (True, 1, 2000000), (False, 0, 1536), (True, 2, 4)]

@@ -2,12 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from places import DATA
 
 import pykernels as pk
 from pykernels.cli import main
@@ -16,7 +16,6 @@ from pykernels.cli.common.trace.reader import read_trace
 from pykernels.cli.replay.player import play
 from pykernels.cli.replay.series import MAX_POINTS, Series
 
-DATA = Path(__file__).parents[1] / "data"
 RECORDING = DATA / "recording-v1.csv"
 JOBS = [
     "bert_serve",
