@@ -1,1 +1,0 @@
-"""The measurements behind `pykernels bench` and `pykernels check`. Not a public interface."""

@@ -1,0 +1,1 @@
+"""`pykernels bench`: measures copies and allocation. Not a public interface."""

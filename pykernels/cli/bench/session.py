@@ -1,0 +1,70 @@
+"""What every section of a run shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pykernels as pk
+from pykernels.cli.bench import native, reference
+from pykernels.cli.bench.arrays.stock import Stock
+from pykernels.cli.bench.driver import Driver
+from pykernels.cli.bench.native import Copier
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.regions import Regions
+from pykernels.cli.bench.report import OURS
+from pykernels.cli.common import system
+
+
+@dataclass
+class Session:
+    device: system.Device
+    driver: Driver | None  # None with no GPU
+    reference: Copier
+    plan: Plan
+    progress: Callable[[str], None]
+    notes: list[str] = field(default_factory=list)
+    _regions: Regions | None = None
+    _stock: Stock | None = None
+
+    @staticmethod
+    def open(device: int, plan: Plan, progress: Callable[[str], None]) -> "Session":
+        """Makes the device current, and scales the plan down to the memory that is free."""
+        gpu = pk.backend() == "cuda"
+        info = system.select_device(device)
+        driver = Driver(device) if gpu else None
+        baseline = reference.driver_copy(driver) if driver else reference.plain_memcpy()
+        free = system.available_host_bytes()
+        fitted = plan.fitted(min(free, info.free_bytes) if gpu else free)
+        return Session(info, driver, baseline, fitted, progress)
+
+    @property
+    def gpu(self) -> bool:
+        return self.driver is not None
+
+    @property
+    def ours(self) -> Copier:
+        """_AutoCopy, awaited in the same way as the baseline."""
+        return Copier(OURS, native.library().pk_bench_auto_copy, self.reference.finish)
+
+    @property
+    def regions(self) -> Regions:
+        if self._regions is None:
+            self.progress("making random data")
+            self._regions = Regions(self.plan.region_bytes, self.reference)
+        return self._regions
+
+    @property
+    def stock(self) -> Stock:
+        """Takes the place of the regions: the plan has room for only one of them."""
+        if self._stock is None:
+            self.release_memory()
+            self.progress("making random data")
+            self._stock = Stock(self.plan.region_bytes, self.reference)
+        return self._stock
+
+    def release_memory(self) -> None:
+        self._regions = self._stock = None
+        system.trim_pools()
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

@@ -1,9 +1,0 @@
-"""The checks in checks_sharing.py. They take most of the card, so run this file alone."""
-
-from fresh import gpu_test
-
-import pykernels as pk
-
-test_in_a_fresh_process = gpu_test(
-    "checks_sharing", "torch", "cupy", before=lambda: pk.default_pool().trim()
-)
