@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 # The backends carry waits out, and those of base/ are for other threads.
 SOURCES = re.compile(
-    r"csrc/(?!include/|base/|kernels/|backend/|bench/).*\.(cpp|h)|pykernels/(?!cli/bench/).*\.py"
+    r"csrc/(?!include/|base/|kernels/|backend/|bench/).*\.(cpp|h)|pykernels/(?!cli/).*\.py"
 )
 WAITS = re.compile(
     r"(pk_\w*|_)?(a?wait|synchronize|precede|follow|drain|record_stream)(_\w+)?"

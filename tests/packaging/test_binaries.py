@@ -41,6 +41,10 @@ def test_library_has_a_fixed_name_and_is_never_unloaded(installed, library):
     assert "NODELETE" in installed.run("readelf", "-d", library)
 
 
+def test_library_has_no_assertions(library):
+    assert b"pykernels: assertion failed" not in library.read_bytes()
+
+
 def test_nothing_links_to_cuda_or_mpi(installed):
     binaries = installed.package.rglob("*.so")
     needed = {name for path in binaries for name in dynamic_entries(installed, path, "NEEDED")}

@@ -1,7 +1,7 @@
 // Runs in AVX2 and F16C instructions, for the common pairs of elements.
 #pragma once
 
-#include "copy/host/convert.h"
+#include "copy/host/run.h"
 
 namespace pk {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "copy/host/convert.h"
+#include "copy/host/run.h"
 #include "kernels/cast.h"
 
 namespace pk::loops {

@@ -1,4 +1,5 @@
-// Sizes and settings, fuzzed. tests/python/test_parsers.py checks sizes against exact arithmetic.
+// Sizes and settings, fuzzed. tests/python/core/test_parsers.py checks sizes against exact
+// arithmetic.
 #include <algorithm>
 #include <cstdlib>
 #include <optional>

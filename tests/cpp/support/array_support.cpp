@@ -143,8 +143,8 @@ pk_status copy_async(const Array& dst, const Array& src, pk_stream stream, pk_tr
 pk_status gather(const Array& dst, const Array& src, const Array& rows, pk_stream stream) {
   const pk_view to = dst.view();
   const pk_view from = src.view();
-  const pk_view indices = rows.view();
-  return pk_gather(&to, &from, &indices, stream, nullptr);
+  const pk_view picks = rows.view();
+  return pk_gather(&to, &from, &picks, stream, nullptr);
 }
 
 void check_copy(const Array& dst, const Array& src, pk_stream stream) {

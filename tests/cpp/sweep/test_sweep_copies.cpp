@@ -147,8 +147,8 @@ SWEEP(gathers_in_every_direction) {
     if (to == Memory::pageable || from == Memory::pageable) return;
     const Array dst(to, kForm);
     const Array src(from, kTurned);
-    const Array indices = indices(to, rows);
-    const std::array views = {dst.view(), src.view(), indices.view()};
+    const Array picks = indices(to, rows);
+    const std::array views = {dst.view(), src.view(), picks.view()};
     sweep_copy(
         {{dst}, {src}},
         [&] { return CALL(pk_gather, &views[0], &views[1], &views[2], stream, nullptr); },

@@ -2,16 +2,21 @@
 
 import os
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 from manual import ROOT
 
 CSRC = ROOT / "csrc"
-ROWS = re.findall(r"^\| (`\w+/`[^|]*)\|", (ROOT / "docs/architecture.md").read_text(), re.M)
-RANKS = {folder: rank for rank, row in enumerate(ROWS) for folder in re.findall(r"`(\w+)/`", row)}
+ROWS = re.findall(r"^\| (`[\w/]+/`[^|]*)\|", (ROOT / "docs/architecture.md").read_text(), re.M)
+RANKS = {
+    Path(folder): rank for rank, row in enumerate(ROWS) for folder in re.findall(r"`(.+?)/`", row)
+}
 CLIENTS = {"adapters", "python", "bench"}
-SOURCES = [path for path in CSRC.rglob("*") if path.suffix in (".c", ".cpp", ".cu", ".h")]
+SOURCES = [
+    path.relative_to(CSRC) for path in CSRC.rglob("*") if path.suffix in (".c", ".cpp", ".cu", ".h")
+]
 
 INCLUDE = re.compile(r"""^\s*#\s*include\s*([<"].*?[>"])""", re.M)
 CUDA_HEADER = re.compile(r"(cuda|nv|driver_types|vector_types).*\.h")
@@ -26,9 +31,17 @@ def find(name, source):
     return None
 
 
-def part(path):
-    """Each adapter is a library of its own."""
-    return path.parts[: 2 if path.parts[0] == "adapters" else 1]
+def spellings(source):
+    return INCLUDE.findall((CSRC / source).read_text())
+
+
+def headers_of(source):
+    return {find(spelling[1:-1], source) for spelling in spellings(source)} - {None}
+
+
+def layer(path):
+    """Its folder in the table. Only the backends and the adapters have subfolders that are not."""
+    return path.parent.parent if path.parts[0] != "copy" and len(path.parts) > 2 else path.parent
 
 
 def may_include(source, spelling):
@@ -38,26 +51,44 @@ def may_include(source, spelling):
         if CUDA_HEADER.fullmatch(name) or name == GENERATED:
             return source.is_relative_to("backend/cuda")
         return spelling.startswith("<")
-    ours, theirs = source.parts[0], header.parts[0]
-    if theirs == "backend" and len(header.parts) > 2:
-        return source.parent in (header.parent, Path("backend"))
-    if part(source) == part(header) or theirs == "include":
+    if header.parent == source.parent or header.parts[0] == "include":
         return True
-    return ours not in CLIENTS and theirs in RANKS and RANKS[theirs] < RANKS[ours]
+    ours, theirs = layer(source), layer(header)
+    if theirs != header.parent:  # one backend, or one adapter
+        return source.parent == theirs == Path("backend")
+    if source.parts[0] in CLIENTS or theirs not in RANKS:
+        return False
+    return RANKS[theirs] <= RANKS[ours]
 
 
 def test_every_folder_has_a_place_in_the_order():
-    assert {path.relative_to(CSRC).parts[0] for path in SOURCES} == RANKS.keys()
+    assert {layer(path) for path in SOURCES} == RANKS.keys()
 
 
 def test_every_include_keeps_the_order():
-    includes = [
-        (path.relative_to(CSRC), spelling)
-        for path in SOURCES
-        for spelling in INCLUDE.findall(path.read_text())
-    ]
+    includes = [(path, spelling) for path in SOURCES for spelling in spellings(path)]
     assert (Path("backend/cuda/driver.h"), "<cuda.h>") in includes
     assert [f"{path}: {name}" for path, name in includes if not may_include(path, name)] == []
+
+
+def test_no_modules_of_the_library_include_each_other_in_a_circle():
+    """A module is a header and the source file of its name. A backend is one class in many."""
+    needs = {}
+    for path in SOURCES:
+        if path.parts[0] not in CLIENTS and layer(path) == path.parent:
+            module = path.with_suffix("")
+            headers = {header.with_suffix("") for header in headers_of(path)}
+            needs.setdefault(module, set()).update(headers - {module})
+    order = list(TopologicalSorter(needs).static_order())
+    assert order.index(Path("pool/books")) < order.index(Path("pool/pool"))
+
+
+def test_placement_reaches_no_backend_even_through_other_headers():
+    reached = {path for path in SOURCES if path.parts[0] == "heap"}
+    while more := {header for path in reached for header in headers_of(path)} - reached:
+        reached |= more
+    assert Path("base/free_list.h") in reached
+    assert [path for path in reached if path.parts[0] == "backend"] == []
 
 
 @pytest.mark.parametrize(
@@ -66,6 +97,10 @@ def test_every_include_keeps_the_order():
         ("base/new.cpp", '"pool/pool.h"'),
         ("base/new.cpp", '"../pool/pool.h"'),
         ("base/new.cpp", "<pool/pool.h>"),
+        ("heap/new.cpp", '"pool/block.h"'),
+        ("pool/new.cpp", '"workspace/arena.h"'),
+        ("copy/layout/new.cpp", '"copy/host/walk.h"'),
+        ("copy/order/new.cpp", '"copy/paths/many.h"'),
         ("pool/new.cpp", "<cuda.h>"),
         ("pool/new.cpp", '"backend/cuda/driver.h"'),
         ("pool/new.cpp", '"../../tests/sim/sim.h"'),

@@ -1,4 +1,5 @@
-// Scalar casts and the runs built from them. tests/python/test_casts.py compares values with NumPy.
+// Scalar casts and the runs built from them. tests/python/core/test_casts.py compares values with
+// NumPy.
 #include <algorithm>
 #include <bit>
 #include <cmath>

@@ -107,9 +107,9 @@ TEST(a_captured_gather_keeps_the_indices_of_that_moment) {
     const Array dst(Memory::device, kForm);
     const Array src(Memory::device, kTurned);
     const Extents rows = random_rows(20, 20);
-    const Array indices = indices(Memory::heap, rows);
+    const Array picks = indices(Memory::heap, rows);
     check_captured(
-        stream, {{dst}, {src, indices}}, [&] { return gather(dst, src, indices, stream); },
+        stream, {{dst}, {src, picks}}, [&] { return gather(dst, src, picks, stream); },
         [&] { dst.expect_rows(src, rows); });
   });
 }

@@ -81,12 +81,12 @@ TEST(indices_may_have_any_integer_type_and_lie_in_any_memory) {
     for (const Element element : every_element()) {
       const Note note(name_of(memory), ", dtype ", element.dtype);
       const Array dst(Memory::device, {kInt32, {5, 3}});
-      const Array indices = indices(memory, rows, element);
+      const Array picks = indices(memory, rows, element);
       if (visit_dtype(element.dtype, []<class T>(T) { return std::is_integral_v<T>; })) {
         dst.expect_rows(src, {42, 7, 7, 0, 99});
-        CHECK_OK(gather(dst, src, indices.part({element, {5}, {-1}})));
+        CHECK_OK(gather(dst, src, picks.part({element, {5}, {-1}})));
       } else {
-        CHECK_INVALID(gather(dst, src, indices));
+        CHECK_INVALID(gather(dst, src, picks));
       }
       dst.check();
     }
@@ -132,9 +132,9 @@ TEST(shapes_that_do_not_fit_and_missing_views_are_refused) {
     CHECK_INVALID(gather(dst, src, rows.part({kInt64, shape})));
   const pk_view to = dst.view();
   const pk_view from = src.view();
-  const pk_view indices = rows.view();
-  CHECK_INVALID(pk_gather(nullptr, &from, &indices, nullptr, nullptr));
-  CHECK_INVALID(pk_gather(&to, nullptr, &indices, nullptr, nullptr));
+  const pk_view picks = rows.view();
+  CHECK_INVALID(pk_gather(nullptr, &from, &picks, nullptr, nullptr));
+  CHECK_INVALID(pk_gather(&to, nullptr, &picks, nullptr, nullptr));
   CHECK_INVALID(pk_gather(&to, &from, nullptr, nullptr, nullptr));
   CHECK_OK(gather(dst.part({kInt32, {0, 4}}), src, rows.part({kInt64, {0}})));
   dst.check();
