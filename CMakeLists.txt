@@ -66,7 +66,7 @@ endif()
 if(PYKERNELS_TESTS)
   # The same again with its assertions, for pk_tests and the sim build. What is installed has none.
   pykernels_add_core(pykernels_checked)
-  target_compile_definitions(pykernels_checked PUBLIC PYKERNELS_CHECKED)
+  target_compile_definitions(pykernels_checked PUBLIC PK_CHECKED)
   target_compile_options(pykernels_checked PRIVATE -O1)
   # Or clang-tidy would read each file twice.
   set_target_properties(pykernels_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

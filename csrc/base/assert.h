@@ -1,8 +1,8 @@
-// Invariants. Test builds define PYKERNELS_CHECKED and abort on a broken one; in a release the
+// Invariants. Test builds define PK_CHECKED and abort on a broken one; in a release the
 // condition is compiled, and never evaluated.
 #pragma once
 
-#ifdef PYKERNELS_CHECKED
+#ifdef PK_CHECKED
 
 #include <cstdio>
 #include <cstdlib>

@@ -43,7 +43,7 @@ class Lock {
   friend class AllLocks;
   static void contend(std::atomic<bool>& taken);
 
-#ifdef PYKERNELS_CHECKED
+#ifdef PK_CHECKED
   void set_owner(pthread_t thread) { owner_.store(thread, std::memory_order_relaxed); }
   std::atomic<pthread_t> owner_{};
 #else
@@ -54,7 +54,7 @@ class Lock {
   Lock* next_ = nullptr;
 };
 
-#ifdef PYKERNELS_CHECKED
+#ifdef PK_CHECKED
 inline bool Lock::held() const { return owner_.load(std::memory_order_relaxed) == pthread_self(); }
 #endif
 

@@ -83,7 +83,9 @@ class PagedBacking final : public Backing {
 std::unique_ptr<PoolZone> PagedBacking::make_zone(SizeClass size_class, Context* context,
                                                   size_t smallest_block) {
   Pages* pages = books_.setup().dry() ? &dry_pages() : (context ? context->pages() : &host_pages());
-  PK_ASSERT(pages != nullptr);
+  if (pages == nullptr) {
+    fail(PK_ERROR_CONTEXT_LOST, "The device has had no virtual memory management since its reset.");
+  }
   return std::make_unique<PagedZone>(books_, size_class, context, page_bytes(size_class),
                                      smallest_block, *pages);
 }
