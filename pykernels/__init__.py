@@ -20,7 +20,7 @@ from ._pool import Pool, PoolStats, default_pool, set_default_pool
 from ._prefetch import prefetch
 from ._runtime import backend, library_path
 from ._sharing import SharedHandle
-from ._stream import Stream, synchronize
+from ._stream import Stream, synchronize, warm_up
 from ._transfers import Transfer, copy_async
 from ._workspace import Workspace, WorkspaceStats
 
@@ -59,5 +59,6 @@ __all__ = [
     "synchronize",
     "to_device",
     "unlock",
+    "warm_up",
     "zeros",
 ]

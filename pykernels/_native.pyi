@@ -168,6 +168,8 @@ def special_pairs(
 def has_transfers() -> bool:
     """Say whether any copy may still be running."""
 
+def interruptibly(function: Callable[..., int], /, *arguments: object) -> int: ...
+def destroy_captured_streams() -> None: ...
 def release_transfers() -> None:
     """Let go of the arrays of all copies that have ended."""
 

@@ -61,7 +61,7 @@ class _Setting:
         with pool._setting:  # the library sets all the fields at once
             options = _options(handle)
             setattr(options, self._name, number)
-            check(lib.pk_pool_set_options(handle, options))
+            check(_native.interruptibly(lib.pk_pool_set_options, handle, options))
 
 
 @final
@@ -167,7 +167,7 @@ class Pool(_native.Pool):
 
     def trim(self) -> None:
         """Give idle memory back, after the work that uses it. Not for use in a graph capture."""
-        check(lib.pk_pool_trim(self._handle))
+        check(_native.interruptibly(lib.pk_pool_trim, self._handle))
 
     def allow_peer(self, device: int) -> None:
         """Let kernels on `device` use the pool's present and future blocks."""

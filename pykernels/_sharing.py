@@ -65,7 +65,7 @@ def share(buffer: _native.Buffer) -> SharedHandle:
     pointer = buffer.pointer
     if buffer.size:
         block = ffi.new("pk_share_handle*")
-        status = lib.pk_share(ffi.cast("void*", pointer), block)
+        status = _native.interruptibly(lib.pk_share, ffi.cast("void*", pointer), block)
         if status == lib.PK_ERROR_INVALID_VALUE:
             raise InvalidValueError("Only a buffer made with shareable=True can be shared.")
         check(status)

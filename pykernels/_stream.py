@@ -34,5 +34,14 @@ class Stream(_native.Stream):
 
 def synchronize(device: int | None = None) -> None:
     """Wait for all work on `device`, or the current one. Not for use during a graph capture."""
-    check(lib.pk_synchronize(_native.device_number(device)))
+    check(_native.interruptibly(lib.pk_synchronize, _native.device_number(device)))
     _native.release_transfers()
+    _native.destroy_captured_streams()
+
+
+def warm_up(device: int | None = None) -> None:
+    """Do now what the first copies on `device` would: load the kernels and pin the staging slots.
+
+    The driver loads kernels only once the whole device is idle, so call this before other work.
+    """
+    check(lib.pk_warm_up(_native.device_number(device)))

@@ -35,10 +35,8 @@ IGNORED_TESTS = re.compile(r"many_threads|fail_each_call")
 FAILURES_NEEDED = 3
 # Waits that no test can miss, each with the reason.
 NOT_FOR_ORDER = {
-    (
-        "csrc/copy/order/background.cpp",
-        "immortal<Queue>().wait(copy)",
-    ): "its loop would spin instead",
+    ("csrc/copy/order/background.cpp", call): "its loop would spin instead"
+    for call in ("immortal<Runners>().wait(copy)", "wait(*copy)")
 }
 
 

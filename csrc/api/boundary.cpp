@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <new>
 
+#include "base/interrupt.h"
+
 namespace pk {
 namespace {
 
@@ -33,5 +35,9 @@ pk_status report_exception() noexcept {
 }  // namespace pk
 
 PK_EXPORT const char* pk_last_error(void) { return pk::last_error; }
+
+PK_EXPORT pk_interrupt_check pk_set_interrupt_check(pk_interrupt_check check) {
+  return pk::exchange_interrupt_check(check);
+}
 
 PK_EXPORT uint32_t pk_abi_version(void) { return PK_ABI_VERSION; }

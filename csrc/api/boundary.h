@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/growable.h"
+#include "pool/pools.h"
 
 #define PK_EXPORT extern "C" [[gnu::visibility("default")]]
 
@@ -15,7 +16,7 @@ pk_status report_exception() noexcept;
 
 // The body returns nothing, or a status that is no failure.
 template <class Body>
-pk_status guarded(Body body) noexcept {
+pk_status guarded_once(Body body) noexcept {
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();
@@ -26,6 +27,12 @@ pk_status guarded(Body body) noexcept {
   } catch (...) {
     return report_exception();
   }
+}
+
+// The same for a body whose failure changes nothing, so that it can run again.
+template <class Body>
+pk_status guarded(Body body, Pending pending = Pending::wait) noexcept {
+  return guarded_once([&] { return retrying_when_full(body, pending); });
 }
 
 template <class T>

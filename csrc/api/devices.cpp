@@ -2,6 +2,7 @@
 #include "backend/backend.h"
 #include "base/workers.h"
 #include "copy/order/background.h"
+#include "copy/staging/slots.h"
 #include "pool/pools.h"
 #include "stream/streams.h"
 
@@ -33,6 +34,16 @@ PK_EXPORT pk_status pk_synchronize(int device) {
     synchronize_context(context);
     await_background_of_device(context.device());
     sweep_pools();
+    release_spare_events();
+  });
+}
+
+PK_EXPORT pk_status pk_warm_up(int device) {
+  return guarded([&] {
+    Context& context = find_context(device);
+    if (backend().host_only()) return;
+    context.has_kernels();
+    const SlotLease slots(context, Kernels::none);
   });
 }
 

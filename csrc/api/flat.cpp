@@ -55,8 +55,8 @@ void allocate(pk_space space, uintptr_t& out, uint32_t size, int32_t domain) {
   out = 0;
   if (size == 0) return;
   const size_t bytes = byte_count(size, domain);
-  pk_pool* pool = space == PK_PINNED ? &default_handle(space, -1)
-                                     : &default_handle(space, find_context(-1).device());
+  PoolGroup* pool = space == PK_PINNED ? &default_group(space, -1)
+                                       : &default_group(space, find_context(-1).device());
   out = address_of(outwaiting_copies([&] { return allocate_block(pool, bytes, PK_STREAM_ANY); }));
 }
 

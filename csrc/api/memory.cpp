@@ -15,9 +15,10 @@ using namespace pk;
 namespace {
 
 void* allocate(pk_pool* pool, size_t bytes, pk_stream stream, bool only_if_ready) {
-  Workspace* workspace = pool == nullptr ? attached_workspace() : nullptr;
+  if (pool != nullptr) return allocate_block(&peek_group(pool), bytes, stream, only_if_ready);
+  Workspace* workspace = attached_workspace();
   return workspace != nullptr ? workspace->allocate(PK_DEVICE, bytes, stream, true, only_if_ready)
-                              : allocate_block(pool, bytes, stream, only_if_ready);
+                              : allocate_block(nullptr, bytes, stream, only_if_ready);
 }
 
 void follow_foreign(Span span, pk_stream stream) {
@@ -37,7 +38,7 @@ PK_EXPORT pk_status pk_alloc(pk_pool* pool, size_t bytes, pk_stream stream, void
 }
 
 PK_EXPORT pk_status pk_try_alloc(pk_pool* pool, size_t bytes, pk_stream stream, void** out) {
-  return guarded([&]() -> pk_status {
+  return guarded_once([&]() -> pk_status {
     required(out, "out") = nullptr;
     if (bytes != 0) *out = allocate(pool, bytes, stream, true);
     return bytes == 0 || *out != nullptr ? PK_SUCCESS : PK_ERROR_NOT_READY;
@@ -45,11 +46,14 @@ PK_EXPORT pk_status pk_try_alloc(pk_pool* pool, size_t bytes, pk_stream stream, 
 }
 
 PK_EXPORT pk_status pk_free(void* pointer, pk_stream stream) {
-  return guarded([&] {
-    if (pointer == nullptr) return;
-    Workspace* workspace = attached_workspace();
-    if (workspace == nullptr || !workspace->try_free(pointer, stream)) free_block(pointer, stream);
-  });
+  return guarded(
+      [&] {
+        if (pointer == nullptr) return;
+        Workspace* workspace = attached_workspace();
+        if (workspace == nullptr || !workspace->try_free(pointer, stream))
+          free_block(pointer, stream);
+      },
+      Pending::poll);
 }
 
 PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {

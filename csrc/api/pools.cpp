@@ -8,11 +8,9 @@ using namespace pk;
 
 namespace {
 
-pk_pool& open_pool(pk_pool* pool) {
-  if (required(pool, "pool").members.front()->closed()) {
-    fail(PK_ERROR_INVALID_VALUE, "The pool has been destroyed.");
-  }
-  return *pool;
+PoolGroupRef open_pool(pk_pool* pool) {
+  if (pool == nullptr) fail(PK_ERROR_INVALID_VALUE, "The argument `pool` is null.");
+  return find_group(pool);
 }
 
 }  // namespace
@@ -20,7 +18,7 @@ pk_pool& open_pool(pk_pool* pool) {
 PK_EXPORT pk_status pk_pool_create(const pk_pool_options* options, pk_pool** out) {
   return guarded([&] {
     required(out, "out") = nullptr;
-    *out = &create_pool(read_argument(options, "options"));
+    *out = create_pool(read_argument(options, "options"))->handle;
   });
 }
 
@@ -33,12 +31,13 @@ PK_EXPORT pk_status pk_pool_destroy(pk_pool* pool) {
 PK_EXPORT pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out) {
   return guarded([&] {
     fill_result(out, [&](pk_pool_options& options) {
-      Pool& first = *open_pool(pool).members.front();
+      const PoolGroupRef group = open_pool(pool);
+      Pool& first = *group->members.front();
       const PoolTuning tuning = first.tuning();
       options.space = first.space();
       options.kind = first.setup().kind;
-      options.devices = pool->devices.data();
-      options.device_count = static_cast<int32_t>(pool->devices.size());
+      options.devices = group->devices.data();
+      options.device_count = static_cast<int32_t>(group->devices.size());
       options.no_growth = first.setup().no_growth;
       options.initial = first.setup().initial;
       options.limit = tuning.limit;
@@ -50,7 +49,7 @@ PK_EXPORT pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out) {
 }
 
 PK_EXPORT pk_status pk_pool_set_options(pk_pool* pool, const pk_pool_options* options) {
-  return guarded([&] { tune_pool(open_pool(pool), read_argument(options, "options")); });
+  return guarded([&] { tune_pool(*open_pool(pool), read_argument(options, "options")); });
 }
 
 PK_EXPORT pk_status pk_parse_size(const char* text, pk_space space, int device, uint64_t* out) {
@@ -65,31 +64,35 @@ PK_EXPORT pk_status pk_default_pool(pk_space space, int device, pk_pool** out) {
   return guarded([&] {
     pk_pool*& result = required(out, "out");
     require_space(space);
-    result = &default_handle(space, space == PK_DEVICE ? find_context(device).device() : -1);
+    result = default_group(space, space == PK_DEVICE ? find_context(device).device() : -1).handle;
   });
 }
 
 PK_EXPORT pk_status pk_set_default_pool(pk_pool* pool) {
-  return guarded([&] { set_default_pool(open_pool(pool)); });
+  return guarded([&] { set_default_pool(*open_pool(pool)); });
 }
 
 PK_EXPORT pk_status pk_pool_allow_peer(pk_pool* pool, int device) {
   return guarded([&] {
-    for (Pool* member : open_pool(pool).members) member->allow_peer(device);
+    const PoolGroupRef group = open_pool(pool);
+    for (const PoolRef& member : group->members) member->allow_peer(device);
   });
 }
 
 PK_EXPORT pk_status pk_pool_trim(pk_pool* pool) {
   return guarded([&] {
-    for (Pool* member : open_pool(pool).members) member->trim();
+    const PoolGroupRef group = open_pool(pool);
+    for (const PoolRef& member : group->members) member->trim();
     sweep_pools();
+    release_spare_events();
   });
 }
 
 PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
   return guarded([&] {
     fill_result(out, [&](pk_pool_stats& stats) {
-      for (Pool* member : open_pool(pool).members) member->books().add_stats(stats);
+      const PoolGroupRef group = open_pool(pool);
+      for (const PoolRef& member : group->members) member->books().add_stats(stats);
     });
   });
 }
@@ -100,7 +103,8 @@ PK_EXPORT pk_status pk_list_blocks(pk_pool* pool,
   return guarded([&] {
     required(visit, "visit");
     std::vector<Books::Listing> blocks;
-    for (Pool* member : pool != nullptr ? open_pool(pool).members : all_pools()) {
+    const std::vector<PoolRef> pools = pool != nullptr ? open_pool(pool)->members : all_pools();
+    for (const PoolRef& member : pools) {
       member->books().list(blocks);
     }
     for (auto& [info, tag] : blocks) {

@@ -1,5 +1,6 @@
 #include "api/allocation.h"
 #include "api/boundary.h"
+#include "base/interrupt.h"
 #include "workspace/attachments.h"
 #include "workspace/footprints.h"
 
@@ -61,10 +62,12 @@ PK_EXPORT pk_status pk_workspace_enter(pk_workspace* workspace) {
 }
 
 PK_EXPORT pk_status pk_workspace_leave(pk_workspace* workspace) {
-  const pk_status status = guarded([&] {
+  const pk_interrupt_check check = exchange_interrupt_check(nullptr);  // the scope must end
+  const pk_status status = guarded_once([&] {
     await_copies_on_lent_memory(required(workspace, "workspace"));
     workspace->leave();
   });
+  exchange_interrupt_check(check);
   prune_attachments();
   return status;
 }
@@ -82,7 +85,7 @@ PK_EXPORT pk_status pk_workspace_alloc(pk_workspace* workspace, pk_space space, 
 
 PK_EXPORT pk_status pk_workspace_try_alloc(pk_workspace* workspace, pk_space space, size_t bytes,
                                            pk_stream stream, void** out) {
-  return guarded([&]() -> pk_status {
+  return guarded_once([&]() -> pk_status {
     required(out, "out") = nullptr;
     Workspace& from = required(workspace, "workspace");
     arena_space(space);

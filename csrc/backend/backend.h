@@ -3,11 +3,15 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <string_view>
 
 #include "base/file.h"
+#include "base/host_memory.h"
+#include "base/lock.h"
 #include "kernels/launch.h"
 #include "pykernels.h"
 
@@ -49,7 +53,7 @@ class Pages {
   virtual size_t available() = 0;
   virtual void* reserve(size_t bytes) = 0;
   virtual void unreserve(void* base, size_t bytes) noexcept = 0;  // whole, with nothing mapped
-  virtual PageHandle create(size_t bytes) = 0;
+  PageHandle create(size_t bytes) { return create_page(bytes, rdma_works()); }
   virtual void release(PageHandle page) noexcept = 0;  // when it is mapped nowhere
   // A new mapping faults until it is opened. It need not show the page's earlier contents.
   virtual void map(void* at, size_t bytes, PageHandle page) = 0;
@@ -59,6 +63,19 @@ class Pages {
 
  protected:
   ~Pages() = default;
+
+  // `rdma` lets MPI and NCCL hand the page to a network card, as they can cudaMalloc's memory.
+  virtual PageHandle create_page(size_t bytes, bool rdma) = 0;
+  virtual bool reports_rdma() { return false; }
+  // Under WSL2 some cards report it, and then refuse to create or to open such a page.
+  bool rdma_works();
+
+ private:
+  enum class Rdma : uint8_t { untried, works, fails };
+
+  void try_one_page(bool rdma);
+
+  std::atomic<Rdma> rdma_{Rdma::untried};
 };
 
 // One life of one device. A reset or a fork ends it, with all its streams, events and memory; the
@@ -80,10 +97,13 @@ class Context {
   // the host pages back even if the context has ended.
   virtual void* allocate_device(size_t bytes) = 0;
   virtual void free_device(void* pointer, size_t bytes) noexcept = 0;
-  virtual void* allocate_pinned(size_t bytes) = 0;
-  virtual void free_pinned(void* pointer, size_t bytes) noexcept = 0;
+  void* allocate_pinned(size_t bytes) { return pin(bytes, Sharing::shared); }
+  void free_pinned(void* pointer, size_t bytes) noexcept;
   // Pinned memory for the library's own use: quick to get, but missing in a forked child.
-  virtual void* allocate_staging(size_t bytes) { return allocate_pinned(bytes); }
+  void* allocate_staging(size_t bytes) { return pin(bytes, Sharing::withheld); }
+  // Whether pinned memory is the driver's own, which ends with the context. It is where the driver
+  // refuses to register ours, as in confidential computing, or hides it from kernels, as in WSL2.
+  bool pins_by_driver() const { return pins_by_driver_; }
   // Device or pinned memory behind `file`, which other processes may map too. If there is no file,
   // it makes one. Pinned memory goes by free_pinned, and device memory by this, which never waits.
   virtual void* map_shared(pk_space space, File& file, size_t bytes) = 0;
@@ -104,6 +124,7 @@ class Context {
   // from it and all their launches are gone. If this throws, it never does. `release` makes no
   // backend call.
   virtual void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) = 0;
+  virtual bool idle(StreamHandle stream) = 0;
   virtual void synchronize_stream(StreamHandle stream) = 0;
   virtual void synchronize() = 0;
   // The same wait, for a caller that expects no work to be pending.
@@ -149,9 +170,27 @@ class Context {
  protected:
   ~Context() = default;
 
+  // The two ways to pin: host memory of ours that the driver registers, and the driver's own.
+  virtual void* allocate_registered(size_t bytes, Sharing sharing) = 0;
+  virtual void free_registered(void* pointer, size_t bytes) noexcept = 0;
+  virtual void* allocate_by_driver(size_t bytes) = 0;
+  virtual void free_by_driver(void* pointer, size_t bytes) noexcept = 0;
+
  private:
+  void* pin(size_t bytes, Sharing sharing);
+  void* try_registered(size_t bytes, Sharing sharing);
+
   int device_;
+  std::atomic<bool> pins_by_driver_{false};
+  Lock lock_;
+  std::set<void*> by_driver_;
 };
+
+// Whether an error of the driver's says that this machine does not pin memory that way.
+bool is_refusal(pk_status code);
+
+// An integrated GPU's memory is the host's, and its driver counts the page cache as taken.
+size_t free_device_bytes(size_t by_driver, bool integrated);
 
 // What the driver knows of an address.
 struct Place {

@@ -14,7 +14,7 @@ class DryPages : public Pages {
   size_t available() override { return kMaxBytes; }
   void* reserve(size_t bytes) override { return reserve_host(bytes); }
   void unreserve(void* base, size_t bytes) noexcept override { unmap_host(base, bytes); }
-  PageHandle create(size_t /*bytes*/) override { return 0; }
+  PageHandle create_page(size_t /*bytes*/, bool /*rdma*/) override { return 0; }
   void release(PageHandle /*page*/) noexcept override {}
   void map(void* /*at*/, size_t /*bytes*/, PageHandle /*page*/) override {}
   void open(void* /*at*/, size_t /*bytes*/, uint64_t /*peers*/) override {}
@@ -29,7 +29,7 @@ class HostPages final : public DryPages {
   void unmap(void* at, size_t bytes) noexcept override { decommit_host(at, bytes); }
 
  private:
-  size_t total_ = host_memory().total;
+  size_t total_ = physical_memory();
 };
 
 }  // namespace

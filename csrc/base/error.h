@@ -11,12 +11,30 @@ namespace pk {
 
 class Error : public std::runtime_error {
  public:
-  Error(pk_status code, const char* message) : std::runtime_error(message), code_(code) {}
+  // Whether the failed call may be made again, with more memory free.
+  enum class Retry : bool { never, allowed };
+
+  Error(pk_status code, const char* message, Retry retry = Retry::allowed)
+      : std::runtime_error(message), code_(code), retry_(retry) {}
   pk_status code() const { return code_; }
+  bool may_retry() const { return retry_ == Retry::allowed; }
+  void forbid_retry() { retry_ = Retry::never; }
 
  private:
   pk_status code_;
+  Retry retry_;
 };
+
+// Runs a step. With `once`, its failure is final.
+template <class Step>
+auto once_if(bool once, Step step) {
+  try {
+    return step();
+  } catch (Error& error) {
+    if (once) error.forbid_retry();
+    throw;
+  }
+}
 
 // Throws an Error. The message is a full sentence.
 [[noreturn, gnu::cold, gnu::format(printf, 2, 3)]] void fail(pk_status code, const char* format,

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "base/cgroups.h"
 #include "base/error.h"
 #include "base/workers.h"
 
@@ -74,7 +75,8 @@ std::byte* map_host(size_t bytes, Sharing sharing) {
 
 std::byte* map_shared_host(File& file, size_t bytes) {
   if (!file) {
-    if (bytes > host_memory().total) refuse(bytes);  // the kernel would not, until it was touched
+    if (bytes > physical_memory()) refuse(bytes);  // the kernel would not, until it was touched
+    const QuietWrites quietly;
     file = File(memfd_create("pykernels", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
       fail_system("make shareable host memory");
@@ -145,8 +147,10 @@ bool faults(const void* pointer, Access access) noexcept {
   return (state & 1U) == 0;
 }
 
+size_t physical_memory() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
+
 HostMemory host_memory() {
-  HostMemory memory{static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(),
+  HostMemory memory{physical_memory(),
                     static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) * page_bytes()};
   std::ifstream info("/proc/meminfo");
   size_t kib = 0;
@@ -156,6 +160,9 @@ HostMemory host_memory() {
       memory.available = kib * KiB;
       break;
     }
+  }
+  if (const auto group = cgroup_memory(memory.total)) {
+    memory = {group->limit, std::min(memory.available, group->available)};
   }
   return memory;
 }

@@ -37,6 +37,9 @@ void populate_shared(std::byte* memory, size_t bytes);
 // Whether this access would have to fault a page in. For reading, it finds out by doing so.
 bool faults(const void* pointer, Access access) noexcept;
 
+size_t physical_memory();
+
+// What the process may have, which in a container is less.
 struct HostMemory {
   size_t total;
   size_t available;

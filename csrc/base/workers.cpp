@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/cgroups.h"
 #include "base/cpus.h"
 #include "base/lock.h"
 #include "base/settings.h"
@@ -123,7 +124,7 @@ class Loop final : public Job {
 
 struct ThreadLimits {
   std::optional<size_t> chosen = count_setting("PYKERNELS_THREADS", 1, kMostThreads);
-  size_t quota = cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup").value_or(kDefaultThreads);
+  size_t quota = cgroup_cpus().value_or(kDefaultThreads);
 };
 
 }  // namespace

@@ -36,12 +36,25 @@ Lane* Heap::look_up_lane(const Stream& stream) {
   return recent_ = found != lanes_.end() ? found->second.get() : nullptr;
 }
 
+void Heap::drop_unused_lanes() {
+  recent_ = nullptr;
+  std::erase_if(lanes_, [](const auto& entry) { return unused(entry.second); });
+  prune_at_ = 2 * lanes_.size() + 16;
+}
+
+void Heap::prune_lanes() {
+  if (!std::exchange(many_lanes_, false)) return;
+  drop_unused_lanes();
+  lanes_after_hand_over_ = lanes_.size();
+}
+
 Lane& Heap::add_lane(const StreamRef& stream) {
   PK_ASSERT(!lanes_.contains(stream.get()));
-  recent_ = nullptr;
+  constexpr size_t kFewLanes = 64;
   if (lanes_.size() >= prune_at_) {
-    std::erase_if(lanes_, [](const auto& entry) { return unused(entry.second); });
-    prune_at_ = 2 * lanes_.size() + 16;
+    drop_unused_lanes();
+    lanes_after_hand_over_ = std::min(lanes_after_hand_over_, lanes_.size());
+    many_lanes_ = lanes_.size() >= 2 * lanes_after_hand_over_ + kFewLanes;
   }
   recent_ = lanes_.emplace(stream.get(), std::make_unique<Lane>(stream)).first->second.get();
   return *recent_;

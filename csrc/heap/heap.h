@@ -41,6 +41,10 @@ class Heap {
     return recent_ != nullptr && recent_->stream.get() == &stream ? recent_ : look_up_lane(stream);
   }
   [[gnu::noinline]] Lane& add_lane(const StreamRef& stream);
+  // Short-lived streams each leave a lane behind, until their memory is handed over. This says when
+  // that is due, and the next is called after it.
+  bool has_many_lanes() const { return many_lanes_; }
+  void prune_lanes();
   template <class Visit>
   void for_each_stream_lane(Visit visit) {
     catch_up();
@@ -64,6 +68,21 @@ class Heap {
     Range* mine = own != nullptr ? own->bins[size_class].best_fit(size, candidates) : nullptr;
     Range* anyones = clean_.bins[size_class].best_fit(size, candidates);
     return mine == nullptr || (anyones != nullptr && anyones->size < mine->size) ? anyones : mine;
+  }
+
+  // The same among the ranges that are accepted, to within a bin.
+  template <class Accept>
+  Range* find_if(SizeClass size_class, size_t size, Lane* own, Accept accept) {
+    Range* best = nullptr;
+    for (const Lane* lane : {own, &clean_}) {
+      if (lane == nullptr) continue;
+      lane->bins[size_class].for_each(size, [&](Range* range) {
+        if (!accept(*range)) return true;
+        if (best == nullptr || range->size < best->size) best = range;
+        return false;
+      });
+    }
+    return best;
   }
 
   // Takes a part of an idle range or a gap, in up to two cuts. It becomes busy, and keeps its lane
@@ -91,6 +110,7 @@ class Heap {
 
  private:
   [[gnu::noinline]] Lane* look_up_lane(const Stream& stream);
+  void drop_unused_lanes();
   Range* create(Zone& zone, uintptr_t address, size_t size);
   Range* cut(Range* range, size_t size);
   Range* join(Range* lower, Range* upper);
@@ -102,11 +122,13 @@ class Heap {
   // What nearly every call writes lies in one cache line.
   alignas(kCacheLine) Lane* recent_ = nullptr;
   size_t idle_ranges_ = 0;
+  bool many_lanes_ = false;
   std::array<Range*, 2> soon_{};  // newest first
   FreeList<Range> records_;
   std::unordered_map<const Stream*, std::unique_ptr<Lane>> lanes_;
   std::vector<std::unique_ptr<Lane>> sealed_;
   size_t prune_at_ = 0;
+  size_t lanes_after_hand_over_ = 0;
   Lane clean_{nullptr};
 };
 

@@ -31,6 +31,8 @@ struct Zone {
     return std::prev(extents.upper_bound(address))->first;
   }
 
+  size_t extent_bytes_at(uintptr_t address) const { return extents.at(origin_of(address)).size; }
+
   template <class Visit>
   void for_each_range(Visit visit) const {
     for (const auto& [address, extent] : extents) {

@@ -5,6 +5,7 @@
  *    happens in the devices' primary contexts.
  *  - Bad input changes nothing. A failure returns a code and sets pk_last_error; the library
  *    never aborts, exits or prints.
+ *  - If the driver lacks memory for a call, pools give idle memory back and it is tried again.
  *  - A struct that begins with `struct_size` may grow. Zero it, and set that field to its sizeof.
  *  - After fork, a child can free what it inherited and use pageable memory. If the parent had
  *    started CUDA, other work there gives PK_ERROR_FORKED.
@@ -27,7 +28,7 @@ extern "C" {
 /* Rises with each release that adds functions, enum values or struct fields. Nothing is ever
  * removed or changed, and a new field starts at or past its struct's old sizeof. So a program runs
  * on any library whose version is at least its header's. */
-#define PK_ABI_VERSION 1
+#define PK_ABI_VERSION 2
 uint32_t pk_abi_version(void);
 
 /* A cudaError_t number: one of those below, or the driver's own. */
@@ -42,11 +43,19 @@ enum {
   PK_ERROR_NOT_READY = 600, /* an answer, not a failure: it leaves pk_last_error alone */
   PK_ERROR_CONTEXT_LOST = 709,
   PK_ERROR_CAPTURING = 900, /* refused, because a graph is being captured; the capture is intact */
+  PK_ERROR_INTERRUPTED = 909, /* see pk_set_interrupt_check */
   PK_ERROR_UNKNOWN = 999
 };
 
 /* A sentence about this thread's latest failure, valid until its next one. "" if there was none. */
 const char* pk_last_error(void);
+
+/* While this thread waits for queued work or a background copy, `check` is called on it about every
+ * 20 ms. If it returns nonzero, the call gives PK_ERROR_INTERRUPTED and the work goes on; a copy
+ * may have been made in part. It may call the library, except from pk_workspace_create, _clone,
+ * _enter and _expand. NULL, as at first, means none. Returns the thread's previous one. */
+typedef int (*pk_interrupt_check)(void);
+pk_interrupt_check pk_set_interrupt_check(pk_interrupt_check check);
 
 /* ---- Devices ------------------------------------------------------------------------------ */
 
@@ -65,6 +74,10 @@ pk_status pk_set_device(int device);
 
 /* Waits for all work on a device. Not for use during a graph capture. */
 pk_status pk_synchronize(int device);
+
+/* Does now what the first copies on a device would: loads the kernels, for which the driver waits
+ * until the whole device is idle, and pins the staging slots. */
+pk_status pk_warm_up(int device);
 
 typedef struct pk_device_info {
   size_t struct_size;
@@ -171,8 +184,8 @@ pk_status pk_pool_get_options(pk_pool* pool, pk_pool_options* out);
 pk_status pk_pool_set_options(pk_pool* pool, const pk_pool_options* options);
 
 /* Reads "4096", "1.5 GiB", "2 GB" (10^9), "64k" (2^10) or "80%". A percentage is of the device's
- * memory for PK_DEVICE, and of the host's otherwise. The text may have up to 256 bytes, and the
- * size may be up to 2^56. */
+ * memory for PK_DEVICE, and otherwise of the host's or, if that is less, the cgroup's limit. The
+ * text may have up to 256 bytes, and the size may be up to 2^56. */
 pk_status pk_parse_size(const char* text, pk_space space, int device, uint64_t* out);
 
 /* The handle lives as long as the process. `device` matters only for PK_DEVICE. The first call

@@ -15,19 +15,24 @@ constexpr int kMostTries = 8;
 void release_if_due(Pool& pool) {
   Books& books = pool.books();
   std::unique_lock guard(books.lock());
-  const bool due = books.fire_triggers() || pool.setup().direct() || books.over_limit() ||
-                   pool.backing().hoards();
+  const bool due = books.fire_triggers() || pool.setup().direct() || books.over_limit();
   guard.unlock();
   if (due) pool.release({});
+}
+
+void* take(Pool& pool, const PoolRequest& request, size_t candidates) {
+  const Guard guard(pool.books().lock());
+  return pool.books().take(request, candidates);
 }
 
 void* reuse(Pool& pool, const PoolRequest& request) {
   void* pointer = nullptr;
   const Stream* own = pool.space() == PK_DEVICE ? request.stream : nullptr;
   pool.reclaimer().poll(own, !request.capturing, [&] {
-    const Guard guard(pool.books().lock());
-    return (pointer = pool.books().take(request, Bins::kFewCandidates)) != nullptr;
+    return (pointer = take(pool, request, Bins::kFewCandidates)) != nullptr;
   });
+  const Guard guard(pool.books().lock());
+  if (!pool.books().gone()) pool.books().heap().prune_lanes();
   return pointer;
 }
 
@@ -57,6 +62,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
       if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
       cause = error.what();
     }
+    if (void* pointer = take(pool, request, SIZE_MAX)) return pointer;
     // First give back what is idle now, then wait for the rest, and then for late frees.
     if (tries == kMostTries || (tries > 2 && !pool.reclaimer().has_pending())) {
       fail_out_of_memory(pool.books(), request.bytes, cause);
@@ -75,6 +81,7 @@ void* allocate_from(Pool& pool, const PoolRequest& request) {
   if (void* pointer = pool.books().try_allocate(request)) return pointer;
   // Other lookups may push the stream out of this thread's cache.
   const StreamRef keep = request.stream != nullptr ? request.stream->shared_from_this() : nullptr;
+  const PoolRef keep_pool = pool.shared_from_this();
   void* pointer = allocate_slowly(pool, request);
   if (request.capturing) {
     try {

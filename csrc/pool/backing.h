@@ -28,14 +28,13 @@ class Backing {
   // books' lock, and never held while waiting for the device.
   Lock& lock() { return lock_; }
 
-  // Makes a hole and serves the request from it, or with none leaves it idle. nullptr if the limit
-  // forbids it. `with_slack` lets it take a little more than it must, where that is quicker.
+  // Makes a hole and serves the request from it, or with none, leaves `bytes` of whole pages idle.
+  // nullptr if the limit forbids it. `with_slack` lets it take a little more than it must, where
+  // that is quicker.
   void* grow(size_t bytes, const PoolRequest* request, bool with_slack);
 
   // Gives back memory of the clean lane, and the zones that are finished.
   virtual void release(const Release& release) = 0;
-  // With the books' lock: whether it holds so much idle memory that a growing pool should release.
-  virtual bool hoards() const = 0;
   virtual bool admits_peers() const = 0;
   // Opens present and future memory to another device, if it admits peers.
   virtual void admit_peer(int device) = 0;

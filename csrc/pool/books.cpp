@@ -41,6 +41,16 @@ uint64_t next_serial_base() {
   block->extras->cut_from->release(block);
 }
 
+// One small survivor would keep all of a huge extent.
+[[gnu::noinline]] Range* fit_in_proportion(Heap& heap, Range& best, size_t size, Lane* own) {
+  constexpr size_t kCutFreely = 96 * MiB;
+  const auto in_proportion = [&](const Range& hole) {
+    return hole.zone->extent_bytes_at(hole.address) <= std::max(kCutFreely, 4 * size);
+  };
+  return in_proportion(best) ? &best
+                             : heap.find_if(best.zone->size_class, size, own, in_proportion);
+}
+
 void disown(Block* block) noexcept {
   zone_of(*block).live.erase(block->address);
   unclaim_range(block->address);
@@ -126,6 +136,9 @@ void* Books::take(const PoolRequest& request, size_t candidates) {
   if (fit == nullptr && size_class == kSmall && setup_.initial != 0) {
     fit = heap().find(kLarge, size, own, candidates);
   }
+  if (fit != nullptr && zone->keeps_extents_whole && candidates != SIZE_MAX) [[unlikely]] {
+    fit = fit_in_proportion(heap(), *fit, size, own);
+  }
   return fit != nullptr ? activate(fit, size, request) : nullptr;
 }
 
@@ -151,7 +164,8 @@ bool Books::fire_triggers() {
   if (request.capturing || request.bytes > kMaxBytes) return nullptr;
   const Guard guard(lock_);
   if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && trigger_reached()) return nullptr;
-  return over_limit() ? nullptr : take(request, Bins::kFewCandidates);
+  if (over_limit() || gone() || heap().has_many_lanes()) return nullptr;
+  return take(request, Bins::kFewCandidates);
 }
 
 Block* Books::block_around(const void* pointer, bool to_free) {

@@ -79,7 +79,7 @@ class Books {
 
   // ---- With the lock: counters ----
 
-  const PoolTuning& tuning() const { return tuning_; }
+  const PoolTuning& tuning() const { return tuning_; }  // the backing's lock will do
   void tune(const PoolTuning& tuning);
   size_t used() const { return used_; }
   size_t reserved() const { return reserved_; }

@@ -15,10 +15,10 @@ namespace pk {
 namespace {
 
 // One for each device, then pinned and pageable.
-constinit std::array<std::atomic<pk_pool*>, kMaxDevices + 2> defaults{};
+constinit std::array<std::atomic<PoolGroup*>, kMaxDevices + 2> defaults{};
 constinit std::atomic<bool> any_device_default{false};
 
-std::atomic<pk_pool*>& default_slot(pk_space space, int device) {
+std::atomic<PoolGroup*>& default_slot(pk_space space, int device) {
   return defaults[space == PK_DEVICE ? device : kMaxDevices + (space == PK_PINNED ? 0 : 1)];
 }
 
@@ -31,7 +31,7 @@ pk_pool_kind kind_from_settings() {
   return name == "direct" ? PK_POOL_DIRECT : PK_POOL_CACHING;
 }
 
-pk_pool& pool_from_settings(pk_space space, int32_t device) {
+PoolGroup& pool_from_settings(pk_space space, int32_t device) {
   const char* place = space == PK_DEVICE ? "DEVICE" : (space == PK_PINNED ? "PINNED" : "PAGEABLE");
   const std::string prefix = std::string("PYKERNELS_") + place;
   const auto size = [&](const std::string& name) -> size_t {
@@ -50,42 +50,42 @@ pk_pool& pool_from_settings(pk_space space, int32_t device) {
   }
   // Switching to a direct pool for debugging should need no other change.
   if (options.kind == PK_POOL_DIRECT) options.initial = 0;
-  return create_pool(options);
+  return *create_pool(options);
 }
 
 struct Making {
   Lock lock;
 };
 
-Pool& member_for(pk_pool& handle, pk_stream stream) {
-  if (handle.members.size() == 1) [[likely]] {
-    return *handle.members.front();
+Pool& member_for(PoolGroup& group, pk_stream stream) {
+  if (group.members.size() == 1) [[likely]] {
+    return *group.members.front();
   }
   const bool by_default = stream == PK_STREAM_ANY || is_default_stream(stream);
   const int device = by_default ? backend().current_device()
                                 : resolve_stream(stream, -1).stream->context().device();
-  for (Pool* pool : handle.members) {
+  for (const PoolRef& pool : group.members) {
     if (pool->device() == device) return *pool;
   }
   if (!by_default) {
     fail(PK_ERROR_INVALID_VALUE, "The stream is on device %d, which is not one of the pool's.",
          device);
   }
-  return *handle.members.front();
+  return *group.members.front();
 }
 
 }  // namespace
 
-pk_pool& default_handle(pk_space space, int device) {
-  std::atomic<pk_pool*>& slot = default_slot(space, device);
-  pk_pool* found = slot.load(std::memory_order_acquire);
+PoolGroup& default_group(pk_space space, int device) {
+  std::atomic<PoolGroup*>& slot = default_slot(space, device);
+  PoolGroup* found = slot.load(std::memory_order_acquire);
   if (found != nullptr) [[likely]] {
     return *found;
   }
   if (space != PK_PAGEABLE) backend();  // starting the driver may fork, so no lock is held for it
   const Guard guard(immortal<Making>().lock);
   if (slot == nullptr) {
-    pk_pool& made = pool_from_settings(space, device);
+    PoolGroup& made = pool_from_settings(space, device);
     made.permanent = true;
     slot = &made;
     any_device_default = any_device_default || space == PK_DEVICE;
@@ -93,21 +93,23 @@ pk_pool& default_handle(pk_space space, int device) {
   return *slot;
 }
 
-void set_default_pool(pk_pool& handle) {
-  if (handle.members.front()->setup().dry()) {
+void set_default_pool(PoolGroup& group) {
+  if (group.members.front()->setup().dry()) {
     fail(PK_ERROR_INVALID_VALUE, "A dry pool has no memory, so it cannot be a default pool.");
   }
   // All that can fail comes first, so that no device changes its pool alone.
-  std::vector<pk_pool*> singles(handle.members.size(), &handle);
+  std::vector<PoolGroup*> singles(group.members.size(), &group);
   for (size_t i = 0; singles.size() > 1 && i < singles.size(); ++i) {
-    singles[i] = &new_handle();
-    singles[i]->members = {handle.members[i]};
-    singles[i]->devices = {handle.members[i]->device()};
+    const auto single = std::make_shared<PoolGroup>();
+    single->members = {group.members[i]};
+    single->devices = {group.members[i]->device()};
+    open_handle(single);
+    singles[i] = single.get();
   }
   const Guard guard(immortal<Making>().lock);
-  handle.permanent = true;
-  for (pk_pool* single : singles) {
-    const Pool* pool = single->members.front();
+  group.permanent = true;
+  for (PoolGroup* single : singles) {
+    const PoolRef& pool = single->members.front();
     single->permanent = true;
     default_slot(pool->space(), pool->device()) = single;
     any_device_default = any_device_default || pool->space() == PK_DEVICE;
@@ -123,9 +125,9 @@ size_t parse_pool_size(const char* text, const char* what, pk_space space, int d
   });
 }
 
-void* allocate_block(pk_pool* handle, size_t bytes, pk_stream stream, bool only_if_ready) {
-  if (handle == nullptr && only_if_ready && !any_device_default) return nullptr;
-  Pool* pool = handle != nullptr ? &member_for(*handle, stream) : nullptr;
+void* allocate_block(PoolGroup* group, size_t bytes, pk_stream stream, bool only_if_ready) {
+  if (group == nullptr && only_if_ready && !any_device_default) return nullptr;
+  Pool* pool = group != nullptr ? &member_for(*group, stream) : nullptr;
   PoolRequest request{bytes, nullptr, false};
   if (stream != PK_STREAM_ANY && (pool == nullptr || pool->space() != PK_PAGEABLE)) {
     const ResolvedStream seen = resolve_stream(stream, pool != nullptr ? pool->device() : -1);

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "pool/hold.h"
-#include "pool/pool.h"
+#include "pool/pools.h"
 #include "pool/registry.h"
 #include "stream/streams.h"
 
@@ -49,15 +49,20 @@ void free_block(void* pointer, pk_stream stream) {
   if (books == nullptr) {
     fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it is not a live block of pykernels.", pointer);
   }
+  const bool at_once = books->keeps_nothing() || (books->setup().direct() && !books->ordered());
+  // Taken while the block is live, since a closed pool may go with it.
+  const PoolRef to_tidy = at_once ? books->pool().weak_from_this().lock() : nullptr;
   if (!try_free_on(*books, pointer, stream)) free_slowly(*books, pointer, stream);
-  if (books->keeps_nothing() || (books->setup().direct() && !books->ordered())) [[unlikely]] {
-    books->pool().tidy(false);
+  if (to_tidy) [[unlikely]] {
+    tidy_pool(to_tidy, false);
   }
 }
 
 void wait_and_free(void* pointer) {
   Books* books = owner_of(pointer);
   if (books == nullptr) return backend().free_foreign(pointer);
+  const bool at_once = books->closed() || books->setup().direct();
+  const PoolRef to_tidy = at_once ? books->pool().weak_from_this().lock() : nullptr;
   Context* idle = nullptr;
   if (const Hold block = Hold::for_free(*books, pointer); block.has_streams()) {
     idle = block.context();
@@ -68,7 +73,7 @@ void wait_and_free(void* pointer) {
     }
   }
   if (!books->try_free(pointer, nullptr, 0, idle)) Hold::for_free(*books, pointer).free(nullptr);
-  if (books->closed() || books->setup().direct()) books->pool().tidy(true);
+  if (to_tidy) tidy_pool(to_tidy, true);
 }
 
 }  // namespace pk

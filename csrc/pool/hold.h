@@ -35,9 +35,11 @@ class Hold {
   Context* context() const { return zone_of(*block_).context; }
   // Whether queued work can touch it, which none can once its context has ended.
   bool has_streams() const { return books().ordered() && context()->alive(); }
-  // Throws for device memory whose context has ended: the address may be another allocation's now.
+  // Throws for memory that has ended with its context: the address may be another allocation's now.
   void require_not_lost() const {
-    if (space() == PK_DEVICE && books().ordered()) context()->require_alive();
+    if (books().ordered() && (space() == PK_DEVICE || context()->pins_by_driver())) {
+      context()->require_alive();
+    }
   }
 
   bool freed() const;

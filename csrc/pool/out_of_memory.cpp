@@ -36,13 +36,17 @@ void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause) {
       setup.space == PK_DEVICE ? " memory on device " + std::to_string(setup.device) : " memory";
   std::string cap = limit != 0 ? "a limit of " + describe_bytes(limit) : "no limit";
   if (limit != 0 && !setup.direct()) cap += " in pages of " + describe_bytes(stats.page_bytes);
-  fail(PK_ERROR_OUT_OF_MEMORY,
-       "Out of memory: cannot allocate %s of %s. The pool has %s live in %zu %s, %s idle, and "
-       "%s.%s%s%s",
-       describe_bytes(bytes).c_str(), kind.c_str(), describe_bytes(stats.used).c_str(),
-       static_cast<size_t>(stats.live_blocks), stats.live_blocks == 1 ? "block" : "blocks",
-       describe_bytes(stats.reserved - stats.used).c_str(), cap.c_str(),
-       describe_free_memory(setup).c_str(), cause.empty() ? "" : " ", cause.c_str());
+  // The pool has tried all that could help.
+  once_if(true, [&] {
+    fail(PK_ERROR_OUT_OF_MEMORY,
+         "Out of memory: cannot allocate %s of %s. The pool has %s live in %zu %s, %s idle, and "
+         "%s.%s%s%s",
+         describe_bytes(bytes).c_str(), kind.c_str(), describe_bytes(stats.used).c_str(),
+         static_cast<size_t>(stats.live_blocks), stats.live_blocks == 1 ? "block" : "blocks",
+         describe_bytes(stats.reserved - stats.used).c_str(), cap.c_str(),
+         describe_free_memory(setup).c_str(), cause.empty() ? "" : " ", cause.c_str());
+  });
+  __builtin_unreachable();
 }
 
 }  // namespace pk

@@ -5,13 +5,12 @@
 #include "backend/host_pages.h"
 #include "base/error.h"
 #include "heap/moves.h"
+#include "pool/addresses.h"
 #include "pool/paged_zone.h"
 
 namespace pk {
 namespace {
 
-// Addresses cost nothing, and a block cannot span two reservations.
-constexpr std::array<size_t, 2> kFirstReservation = {4 * GiB, 64 * GiB};
 // A request this large first asks what is available, rather than drain the device and then fail.
 constexpr size_t kCheckedFrom = 1 * GiB;
 
@@ -57,7 +56,6 @@ class PagedBacking final : public Backing {
   explicit PagedBacking(Books& books) : Backing(books) {}
 
   void release(const Release& release) override;
-  bool hoards() const override { return false; }  // idle pages move to where they are needed
   bool admits_peers() const override { return true; }
   void admit_peer(int device) override;
 
@@ -76,6 +74,7 @@ class PagedBacking final : public Backing {
   void unmap_vacated(PagedZone& zone);
   void wait_for_vacated();
   void release_pages(PagedZone& zone, size_t& wanted);
+  void release_addresses(PagedZone& zone);
 
   uint64_t peers_ = 0;
 };
@@ -102,14 +101,7 @@ void PagedBacking::require_available(PagedZone& zone, size_t size) {
 
 void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
   size = round_up(size, zone.page_bytes);
-  size_t wanted = kFirstReservation.at(zone.size_class);
-  {
-    const Guard guard(books_.lock());
-    if (const size_t limit = books_.tuning().limit; limit != 0)
-      wanted = std::min(wanted, 8 * limit);
-    for (const auto& [address, extent] : zone.extents) wanted = std::max(wanted, 2 * extent.size);
-  }
-  wanted = round_up(std::max(wanted, 2 * size), zone.page_bytes);
+  size_t wanted = next_reservation(zone, size, books_.tuning().limit);
   void* base = nullptr;
   while (base == nullptr) {
     try {
@@ -126,6 +118,7 @@ void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
     zone.pages.unreserve(base, wanted);
     throw;
   }
+  count_reserved_addresses(static_cast<ptrdiff_t>(wanted));
 }
 
 // Returns false if the limit forbids it.
@@ -266,19 +259,36 @@ void PagedBacking::release_pages(PagedZone& zone, size_t& wanted) {
   }
 }
 
+void PagedBacking::release_addresses(PagedZone& zone) {
+  for (auto next = zone.extents.begin(); next != zone.extents.end();) {
+    const auto [origin, extent] = *next++;
+    {
+      const Guard guard(books_.lock());
+      if (extent.first->state != Range::State::gap || extent.first->above != nullptr) continue;
+      books_.heap().remove_extent(books_.heap().carve(extent.first, origin, extent.size));
+    }
+    zone.unreserve(origin, extent.size);
+  }
+}
+
 void PagedBacking::release(const Release& release) {
   if (release.pending == Pending::wait) wait_for_vacated();
   const Guard growing(lock());
+  // If it is addresses that are lacking, even the pages that the request could use are in the way.
+  const bool scarce = addresses_are_scarce();
   const PoolZone* needed = nullptr;
-  if (release.request != nullptr) {
+  if (release.request != nullptr && !scarce) {
     const Guard guard(books_.lock());
     needed = books_.serving(size_class_of(books_.rounded(release.request->bytes)));
   }
-  size_t wanted = release.bytes;
+  size_t wanted = scarce ? kMaxBytes : release.bytes;
   for (const auto& zone : books_.zones()) {
     if (zone.get() != needed) release_pages(paged(*zone), wanted);
+    if (scarce) release_addresses(paged(*zone));
   }
-  for (const auto& zone : books_.take_finished_zones()) paged(*zone).unreserve();
+  for (const auto& zone : books_.take_finished_zones()) {
+    for (const auto& [origin, extent] : zone->extents) paged(*zone).unreserve(origin, extent.size);
+  }
 }
 
 void PagedBacking::admit_peer(int device) {

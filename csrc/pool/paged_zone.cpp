@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "pool/addresses.h"
 #include "pool/registry.h"
 
 namespace pk {
@@ -66,10 +67,11 @@ void PagedZone::open_to(uint64_t peers) {
   for (const auto& [address, page] : mapped_) pages.open(pointer_to(address), page_bytes, peers);
 }
 
-void PagedZone::unreserve() {
-  PK_ASSERT(empty());
-  for (const auto& [origin, bytes] : claimed_) claim_pages(origin, bytes, nullptr);
-  for (const auto& [origin, extent] : extents) pages.unreserve(pointer_to(origin), extent.size);
+void PagedZone::unreserve(uintptr_t origin, size_t bytes) {
+  const auto claimed = claimed_.extract(origin);
+  if (claimed && claimed.mapped() != 0) claim_pages(origin, claimed.mapped(), nullptr);
+  pages.unreserve(pointer_to(origin), bytes);
+  count_reserved_addresses(-static_cast<ptrdiff_t>(bytes));
 }
 
 }  // namespace pk

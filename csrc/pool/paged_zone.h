@@ -23,8 +23,8 @@ class PagedZone final : public PoolZone {
   // Unmaps the range and gives its pages back.
   void release(const Range& range) noexcept;
   void open_to(uint64_t peers);
-  // Gives back the addresses of an empty zone.
-  void unreserve();
+  // Gives back an extent in which nothing is mapped.
+  void unreserve(uintptr_t origin, size_t bytes);
 
   Pages& pages;
   RangeQueue<> vacated;

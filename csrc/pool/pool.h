@@ -10,7 +10,7 @@
 
 namespace pk {
 
-class Pool {
+class Pool : public std::enable_shared_from_this<Pool> {
  public:
   Pool(const PoolSetup& setup, const PoolTuning& tuning);
 
@@ -45,5 +45,7 @@ class Pool {
   std::unique_ptr<Backing> backing_;
   Reclaimer reclaimer_{books_};
 };
+
+using PoolRef = std::shared_ptr<Pool>;
 
 }  // namespace pk

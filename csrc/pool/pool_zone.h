@@ -23,7 +23,8 @@ struct PoolZone : Zone {
   virtual bool empty() const { return extents.empty(); }
 
   Books& books;
-  Context* const context;  // none if pageable
+  Context* const context;            // none if pageable
+  bool keeps_extents_whole = false;  // a huge one is cut for a small block only as the last resort
   AddressIndex<Block> live;
 };
 

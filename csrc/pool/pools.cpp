@@ -1,7 +1,7 @@
 #include "pool/pools.h"
 
 #include <algorithm>
-#include <deque>
+#include <map>
 
 #include "base/error.h"
 #include "stream/streams.h"
@@ -10,10 +10,12 @@ namespace pk {
 namespace {
 
 struct Pools {
+  using Set = std::map<const Pool*, PoolRef>;
+
   Lock lock;
-  std::deque<pk_pool> handles;
-  std::vector<std::unique_ptr<Pool>> owned;
-  std::vector<Pool*> present;  // not yet gone
+  Set open;
+  Set draining;                 // those that keep nothing, until they are gone
+  const Pool* swept = nullptr;  // last
 };
 
 constinit std::atomic<size_t> to_sweep{0};
@@ -74,25 +76,60 @@ std::vector<int32_t> checked_devices(const pk_pool_options& options) {
   return devices;
 }
 
-Pool& add_pool(const PoolSetup& setup, const PoolTuning& tuning) {
-  auto pool = std::make_unique<Pool>(setup, tuning);
+PoolRef add_pool(const PoolSetup& setup, const PoolTuning& tuning) {
+  auto pool = std::make_shared<Pool>(setup, tuning);
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
-  pools.present.reserve(pools.present.size() + 1);
-  Pool& added = *pools.owned.emplace_back(std::move(pool));
-  pools.present.push_back(&added);
-  return added;
+  pools.open.emplace(pool.get(), pool);
+  return pool;
 }
 
-void open_to_each_other(const pk_pool& handle) {
-  for (Pool* pool : handle.members) {
-    for (const int peer : handle.devices) {
+void start_draining(const Pool& pool) {
+  auto& pools = immortal<Pools>();
+  const Guard guard(pools.lock);
+  pools.draining.insert(pools.open.extract(&pool));
+  to_sweep = pools.draining.size();
+}
+
+// Each in its turn.
+std::vector<PoolRef> draining_pools(size_t most) {
+  auto& pools = immortal<Pools>();
+  const Guard guard(pools.lock);
+  std::vector<PoolRef> chosen;
+  for (auto next = pools.draining.upper_bound(pools.swept);
+       chosen.size() < std::min(most, pools.draining.size()); ++next) {
+    if (next == pools.draining.end()) next = pools.draining.begin();
+    pools.swept = chosen.emplace_back(next->second).get();
+  }
+  return chosen;
+}
+
+void close_members(const PoolGroup& group) {
+  for (const PoolRef& pool : group.members) {
+    if (pool->close()) start_draining(*pool);
+  }
+  for (const PoolRef& pool : group.members) tidy_pool(pool, false);
+}
+
+void open_to_each_other(const PoolGroup& group) {
+  for (const PoolRef& pool : group.members) {
+    for (const int peer : group.devices) {
       if (peer != pool->device() && pool->backing().admits_peers() &&
           find_context(peer).can_reach(pool->device())) {
         pool->allow_peer(peer);
       }
     }
   }
+}
+
+// A pool with an initial size was given that memory to keep.
+bool yields_memory(const Pool& pool) {
+  return !pool.setup().dry() && (pool.setup().initial == 0 || pool.closed());
+}
+
+size_t reserved_by(Pool& pool) {
+  const Guard guard(pool.books().lock());
+  return pool.books().reserved();
 }
 
 }  // namespace
@@ -103,76 +140,102 @@ void require_space(int space) {
   }
 }
 
-pk_pool& new_handle() {
-  auto& pools = immortal<Pools>();
-  const Guard guard(pools.lock);
-  return pools.handles.emplace_back();
-}
-
-pk_pool& create_pool(const pk_pool_options& options) {
+PoolGroupRef create_pool(const pk_pool_options& options) {
   PoolSetup setup = checked_setup(options);
   const PoolTuning tuning = checked_tuning(options);
-  std::vector<int32_t> devices = checked_devices(options);
-  pk_pool& handle = new_handle();
-  handle.devices = std::move(devices);
-  handle.members.reserve(std::max<size_t>(1, handle.devices.size()));
+  auto group = std::make_shared<PoolGroup>();
+  group->devices = checked_devices(options);
+  group->members.reserve(std::max<size_t>(1, group->devices.size()));
   try {
-    if (handle.devices.empty()) handle.members.push_back(&add_pool(setup, tuning));
-    for (const int device : handle.devices) {
+    if (group->devices.empty()) group->members.push_back(add_pool(setup, tuning));
+    for (const int device : group->devices) {
       setup.device = device;
-      handle.members.push_back(&add_pool(setup, tuning));
+      group->members.push_back(add_pool(setup, tuning));
     }
-    open_to_each_other(handle);
-    for (Pool* pool : handle.members) pool->take_initial();
+    open_to_each_other(*group);
+    for (const PoolRef& pool : group->members) pool->take_initial();
+    open_handle(group);
   } catch (...) {
-    destroy_pool(handle);
+    close_members(*group);
     throw;
   }
-  return handle;
+  return group;
 }
 
 Pool& add_shared_pool(pk_space space, int device, SegmentSource& source) {
-  Pool& pool =
+  const PoolRef pool =
       add_pool({.space = space, .kind = PK_POOL_DIRECT, .device = device, .shared = &source}, {});
-  ++to_sweep;
-  return pool;
+  start_draining(*pool);
+  return *pool;
 }
 
-void tune_pool(pk_pool& handle, const pk_pool_options& options) {
+void tune_pool(PoolGroup& group, const pk_pool_options& options) {
   const PoolTuning tuning = checked_tuning(options);
-  for (Pool* pool : handle.members) pool->tune(tuning);
+  for (const PoolRef& pool : group.members) pool->tune(tuning);
 }
 
-void destroy_pool(pk_pool& handle) {
-  for (Pool* pool : handle.members) {
-    if (!handle.permanent && pool->close()) ++to_sweep;
+void destroy_pool(const PoolGroupRef& group) {
+  if (group->permanent) {
+    for (const PoolRef& pool : group->members) pool->tidy(true);
+  } else if (end_handle(group)) {
+    close_members(*group);
   }
-  for (Pool* pool : handle.members) pool->tidy(handle.permanent);
 }
 
-std::vector<Pool*> all_pools() {
+std::vector<PoolRef> all_pools() {
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
-  to_sweep -=
-      std::erase_if(pools.present, [](Pool* pool) { return pool->closed() && pool->gone(); });
-  return pools.present;
+  std::vector<PoolRef> all;
+  all.reserve(pools.open.size() + pools.draining.size());
+  for (const Pools::Set* set : {&pools.open, &pools.draining}) {
+    for (const auto& [address, pool] : *set) all.push_back(pool);
+  }
+  return all;
+}
+
+void tidy_pool(const PoolRef& pool, bool may_block) noexcept {
+  pool->tidy(may_block);
+  if (!pool->closed() || !pool->gone()) return;
+  {
+    auto& pools = immortal<Pools>();
+    const Guard guard(pools.lock);
+    if (pools.draining.erase(pool.get()) == 0) return;
+    to_sweep = pools.draining.size();
+  }
+  quarantine(pool);
 }
 
 void sweep_pools(const Pool* growing) {
+  constexpr size_t kFew = 8;
   if (to_sweep == 0) return;
-  for (Pool* pool : all_pools()) {
-    const bool may_block = growing == nullptr || (growing->ordered() && pool->closed());
-    if (pool->books().keeps_nothing()) pool->tidy(may_block);
+  for (const PoolRef& pool : draining_pools(growing != nullptr ? kFew : SIZE_MAX)) {
+    tidy_pool(pool, growing == nullptr || (growing->ordered() && pool->closed()));
   }
 }
 
 void trim_rivals(const Pool& pool) {
   if (pool.setup().dry()) return;
-  for (Pool* rival : all_pools()) {
-    if (rival == &pool || rival->device() != pool.device()) continue;
-    // A pool with an initial size was given that memory to keep.
-    if (rival->setup().initial == 0 || rival->closed()) rival->trim();
+  for (const PoolRef& rival : all_pools()) {
+    if (rival.get() != &pool && rival->device() == pool.device() && yields_memory(*rival))
+      rival->trim();
   }
+}
+
+bool release_idle_memory(Pending pending) {
+  bool any = false;
+  for (const PoolRef& pool : all_pools()) {
+    if (!yields_memory(*pool)) continue;
+    const size_t before = reserved_by(*pool);
+    try {
+      pool->release({.pending = pending, .may_block = pending == Pending::wait});
+    } catch (const Error& error) {
+      if (error.code() == PK_ERROR_INTERRUPTED) throw;
+      // Asking the streams may need an event, and so memory. What is clean goes without.
+      pool->backing().release({.may_block = false});
+    }
+    any |= reserved_by(*pool) < before;
+  }
+  return any;
 }
 
 }  // namespace pk

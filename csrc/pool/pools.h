@@ -1,35 +1,47 @@
-// All the pools of the process, and the handles that callers have to them.
+// All the pools of the process: making them, ending them, and what one can ask of the others.
 #pragma once
 
-#include <atomic>
 #include <vector>
 
-#include "pool/pool.h"
-
-// One pool for each device. Neither a handle nor a Pool is ever deleted, so a stale one gives an
-// error; what a destroyed pool leaves behind is under a kilobyte.
-struct pk_pool {
-  std::vector<pk::Pool*> members;
-  std::vector<int32_t> devices;
-  std::atomic<bool> permanent{false};  // it is or was a default pool
-};
+#include "base/error.h"
+#include "pool/handles.h"
 
 namespace pk {
 
 // These check their arguments.
-pk_pool& create_pool(const pk_pool_options& options);
-void tune_pool(pk_pool& handle, const pk_pool_options& options);
-void destroy_pool(pk_pool& handle);
+PoolGroupRef create_pool(const pk_pool_options& options);
+void tune_pool(PoolGroup& group, const pk_pool_options& options);
+void destroy_pool(const PoolGroupRef& group);
 void require_space(int space);
 
-pk_pool& new_handle();
-Pool& add_shared_pool(pk_space space, int device, SegmentSource& source);
-std::vector<Pool*> all_pools();
+Pool& add_shared_pool(pk_space space, int device, SegmentSource& source);  // it never ends
+std::vector<PoolRef> all_pools();
 
-// Gives back what destroyed and shared pools can. For a pool that is `growing`, it spares the waits
-// that the allocation would not have otherwise.
+// As Pool::tidy, and lets go of a pool that is gone by then.
+void tidy_pool(const PoolRef& pool, bool may_block) noexcept;
+// Gives back what destroyed and shared pools can. For a pool that is `growing`, it looks at only a
+// few, and spares the waits that the allocation would not have otherwise.
 void sweep_pools(const Pool* growing = nullptr);
 // Trims the other pools that draw on the same memory.
 void trim_rivals(const Pool& pool);
+
+// Whether any pool could give idle memory back.
+bool release_idle_memory(Pending pending);
+
+// The driver needs memory for streams, events and kernels too, and pools may hold all there is. So
+// a step that it refuses is tried again once they have given back what is idle, and if `pending`
+// allows, again once they have waited for the rest. The caller holds no lock.
+template <class Step>
+auto retrying_when_full(Step step, Pending pending = Pending::wait) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return step();
+    } catch (const Error& error) {
+      if (error.code() != PK_ERROR_OUT_OF_MEMORY || !error.may_retry()) throw;
+      if (tries == 1 && release_idle_memory(Pending::poll)) continue;
+      if (tries > 2 || pending == Pending::poll || !release_idle_memory(Pending::wait)) throw;
+    }
+  }
+}
 
 }  // namespace pk

@@ -1,5 +1,4 @@
-// Which pool's books have an address. They are never destroyed, so an answer is safe to use even if
-// it is out of date.
+// Which pool's books have an address. They last while the block there is live.
 #pragma once
 
 #include <cstddef>

@@ -32,7 +32,6 @@ class SegmentBacking final : public Backing {
         source_(books.setup().shared ? *books.setup().shared : immortal<PrivateSegments>()) {}
 
   void release(const Release& release) override;
-  bool hoards() const override;
   bool admits_peers() const override { return false; }
   void admit_peer(int /*device*/) override {
     constexpr pk_status kNotSupported = 801;
@@ -45,10 +44,14 @@ class SegmentBacking final : public Backing {
   size_t page_bytes(SizeClass /*size_class*/) const override { return kHugePage; }
   std::unique_ptr<PoolZone> make_zone(SizeClass size_class, Context* context,
                                       size_t smallest_block) override {
-    return std::make_unique<PoolZone>(books_, size_class, context, kHugePage, smallest_block);
+    auto zone = std::make_unique<PoolZone>(books_, size_class, context, kHugePage, smallest_block);
+    // An initial size is there to be cut.
+    zone->keeps_extents_whole = size_class == kLarge && books_.setup().initial == 0;
+    return zone;
   }
   void* extend(PoolZone& zone, size_t size, const PoolRequest* request, bool with_slack) override;
 
+  bool outgrows_its_segments() const;
   size_t segment_bytes(const PoolZone& zone, size_t size, bool with_slack) const;
   void release_segments(size_t wanted);
 
@@ -56,11 +59,13 @@ class SegmentBacking final : public Backing {
   SegmentSource& source_;
 };
 
-// Segments cannot move, so idle ones go once they outweigh both this and the live peak.
-bool SegmentBacking::hoards() const {
-  constexpr size_t kIdleKept = 256 * MiB;
-  const size_t kept = std::max({kIdleKept, books_.recent_peak(), books_.setup().initial});
-  return books_.serving(kLarge) != nullptr && books_.reserved() - books_.used() > kept;
+// Idle segments are not given back to make way for a larger one, since the driver would wait for
+// the whole device. So once they outweigh both this and the live peak, new ones have room to grow
+// into, which bounds a run of rising sizes at a few times the last.
+bool SegmentBacking::outgrows_its_segments() const {
+  constexpr size_t kLittle = 256 * MiB;
+  const size_t usual = std::max({kLittle, books_.recent_peak(), books_.setup().initial});
+  return books_.reserved() - books_.used() > usual;
 }
 
 // A registration of its own would lock 4 MiB for each block of 2.1 MiB. So once a pool holds enough
@@ -71,6 +76,10 @@ size_t SegmentBacking::segment_bytes(const PoolZone& zone, size_t size, bool wit
   constexpr size_t kMostSpare = 64 * MiB;
   if (books_.setup().direct()) return size;
   const size_t least = round_up(size, kHugePage);
+  if (with_slack && zone.home == kLarge && outgrows_its_segments()) {
+    const size_t ample = round_up(size + size / 2, kHugePage);
+    return ample <= books_.room() ? ample : least;
+  }
   if (!with_slack || space_ != PK_PINNED || least % size <= least / 100 * kSlackPercent)
     return least;
   // Large blocks cannot use room among small ones, so that goes by the small ones alone.

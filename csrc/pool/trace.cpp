@@ -56,14 +56,14 @@ void Trace::start() {
 bool Trace::open_file(bool with_pid) noexcept {
   char path[PATH_MAX + 16];
   std::snprintf(path, sizeof path, with_pid ? "%s.%d" : "%s", path_.c_str(), getpid());
-  file_ = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (file_ < 0) return false;
-  if (flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(std::exchange(file_, -1));
+  file_ = File(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!file_) return false;
+  if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    file_ = File();
     errno = EWOULDBLOCK;
     return false;
   }
-  std::ignore = ftruncate(file_, 0);  // a pipe cannot be emptied, and need not be
+  std::ignore = ftruncate(file_.get(), 0);  // a pipe cannot be emptied, and need not be
   buffer_ = "op,id,bytes,space,device\n";
   flush();
   return true;
@@ -76,7 +76,7 @@ void Trace::follow_fork() noexcept {
   inherited_ = last_id_;
   buffering_ = false;
   buffer_.clear();
-  if (file_ >= 0) close(file_);
+  file_ = File();
   open_file(true);
 }
 
@@ -108,12 +108,14 @@ void Trace::append(const char* op, uint64_t id, size_t bytes, pk_space space, in
 
 // After a failed write the recording stops, so that the file has no hole in it.
 void Trace::flush() noexcept {
-  for (size_t done = 0; file_ >= 0 && done < buffer_.size();) {
-    const ssize_t written = write(file_, buffer_.data() + done, buffer_.size() - done);
+  if (!file_.intact()) file_ = File();
+  const QuietWrites quietly;
+  for (size_t done = 0; file_ && done < buffer_.size();) {
+    const ssize_t written = write(file_.get(), buffer_.data() + done, buffer_.size() - done);
     if (written > 0) {
       done += written;
     } else if (errno != EINTR) {
-      close(std::exchange(file_, -1));
+      file_ = File();
     }
   }
   buffer_.clear();

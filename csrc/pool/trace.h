@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/file.h"
 #include "base/lock.h"
 #include "pykernels.h"
 
@@ -31,7 +32,7 @@ class Trace {
   Lock lock_;
   std::string path_;
   std::string buffer_;
-  int file_ = -1;
+  File file_;
   uint32_t generation_ = 0;
   uint64_t last_id_ = 0;
   uint64_t inherited_ = 0;  // ids up to this one are the parent's

@@ -42,10 +42,10 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT,
 PyMODINIT_FUNC PyInit__native() {
   using namespace pk::python;
   Ref module(PyModule_Create(&definition));
-  const bool ready = module && load_imports() && add_streams(module.get()) &&
-                     add_pools(module.get()) && add_workspaces(module.get()) &&
-                     add_buffer_type(module.get()) && add_allocation(module.get()) &&
-                     add_sharing(module.get()) && add_copy(module.get()) &&
-                     add_transfers(module.get()) && add_dlpack(module.get());
+  const bool ready =
+      module && load_imports() && add_interrupts(module.get()) && add_streams(module.get()) &&
+      add_pools(module.get()) && add_workspaces(module.get()) && add_buffer_type(module.get()) &&
+      add_allocation(module.get()) && add_sharing(module.get()) && add_copy(module.get()) &&
+      add_transfers(module.get()) && add_dlpack(module.get());
   return ready ? module.release() : nullptr;
 }

@@ -8,6 +8,7 @@ namespace pk::python {
 bool add_buffer_type(PyObject* module);
 bool add_allocation(PyObject* module);
 bool add_sharing(PyObject* module);
+bool add_interrupts(PyObject* module);
 bool add_copy(PyObject* module);
 bool add_dlpack(PyObject* module);
 

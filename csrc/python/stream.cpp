@@ -1,6 +1,8 @@
 #include "python/stream.h"
 
+#include <new>
 #include <utility>
+#include <vector>
 
 namespace pk::python {
 
@@ -19,11 +21,27 @@ constexpr uintptr_t kPerThreadStream = 2;
 
 PyTypeObject* stream_type;
 
-void destroy_if_unused(Stream* stream) {
-  if (stream->closed && stream->users == 0 && stream->handle) {
-    // This fails only where the stream is gone already: after a fork or a device reset.
-    pk_stream_destroy(std::exchange(stream->handle, nullptr));
-  }
+// Streams that were closed while they captured a graph, which cannot be destroyed before it ends.
+// Never destroyed itself, since streams die during exit.
+std::vector<pk_stream>& capturing_streams() {
+  static auto& streams = *new std::vector<pk_stream>;
+  return streams;
+}
+
+// Any other failure means that the stream is gone already: after a fork or a device reset.
+bool destroy(pk_stream handle) { return pk_stream_destroy(handle) != PK_ERROR_CAPTURING; }
+
+PyObject* destroy_captured_streams(PyObject*, PyObject*) {
+  std::erase_if(capturing_streams(), destroy);
+  Py_RETURN_NONE;
+}
+
+void destroy_if_unused(Stream* stream) try {
+  if (!stream->closed || stream->users != 0 || !stream->handle) return;
+  pk_stream handle = std::exchange(stream->handle, nullptr);
+  std::erase_if(capturing_streams(), destroy);
+  if (!destroy(handle)) capturing_streams().push_back(handle);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the stream then stays
 }
 
 bool parse_handle(PyObject* number, pk_stream& handle) {
@@ -112,7 +130,10 @@ PyType_Slot slots[] = {{Py_tp_new, as_slot(stream_new)},
 PyType_Spec spec = {"pykernels._native.Stream", sizeof(Stream), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
-PyMethodDef functions[] = {{"handle_of", handle_of, METH_O, nullptr}, {}};
+PyMethodDef functions[] = {
+    {"handle_of", handle_of, METH_O, nullptr},
+    {"destroy_captured_streams", destroy_captured_streams, METH_NOARGS, nullptr},
+    {}};
 
 }  // namespace
 

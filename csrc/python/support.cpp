@@ -28,6 +28,7 @@ bool load_imports() {
 }
 
 bool raise_status(pk_status status, const char* message) {
+  if (PyErr_Occurred()) return false;  // a signal's handler has raised
   const Ref error(PyObject_CallFunction(imports.status_error, "iy", status, message));
   if (error) PyErr_SetObject(as_object(Py_TYPE(error.get())), error.get());
   return false;

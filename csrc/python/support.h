@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "pykernels.h"
+#include "python/interrupts.h"
 
 namespace pk::python {
 
@@ -81,8 +82,14 @@ pk_status without_gil(Call call) {
 }
 
 template <class Call>
+pk_status interruptibly_without_gil(Call call) {
+  const Interrupts interrupts;
+  return without_gil(call);
+}
+
+template <class Call>
 bool check_without_gil(Call call) {
-  return check(without_gil(call));
+  return check(interruptibly_without_gil(call));
 }
 
 inline PyObject* none_if(bool succeeded) { return succeeded ? Py_NewRef(Py_None) : nullptr; }

@@ -186,7 +186,7 @@ void begin_transfer(PyObject* object, pk_transfer* handle) {
 
 bool wait_for_transfer(PyObject* object, pk_stream stream) {
   Transfer& transfer = *as_transfer(object);
-  const pk_status waited = transfer.wait(stream);
+  const pk_status waited = (Interrupts(), transfer.wait(stream));
   const Ref complaint(waited != PK_SUCCESS ? PyBytes_FromString(pk_last_error()) : nullptr);
   if (waited != PK_SUCCESS && !complaint) return false;
   transfer.poll();

@@ -116,7 +116,7 @@ PyObject* enter(Workspace* self, PyObject*) {
   }
   if (!self->check_open() || !make_room(scopes)) return nullptr;
   ++self->changes;
-  const bool entered = check_without_gil([&] { return pk_workspace_enter(self->handle); });
+  const bool entered = check(without_gil([&] { return pk_workspace_enter(self->handle); }));
   ++self->changes;
   if (!entered) return nullptr;
   if (scopes.empty()) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "base/interrupt.h"
 #include "base/lock.h"
 
 namespace pk {
@@ -37,6 +38,22 @@ class SpareEvents {
     const Guard guard(lock_);
     OfDevice& spare = devices_[context.device()];
     if (spare.context == &context) spare.events.push_back(event);
+  }
+
+  void release_surplus() noexcept {
+    constexpr size_t kKept = 256;
+    std::unique_lock guard(lock_);
+    for (OfDevice& spare : devices_) {
+      while (spare.events.size() > kKept) {
+        Context& context = *spare.context;
+        EventHandle event = spare.events.back();
+        spare.events.pop_back();
+        --spare.created;
+        guard.unlock();
+        context.destroy_event(event);
+        guard.lock();
+      }
+    }
   }
 
  private:
@@ -86,6 +103,8 @@ Fence Fence::everything(Context& context) {
 
 int Fence::device() const { return event_ ? event_->context.device() : -1; }
 
+uint64_t Fence::order() const { return event_ ? event_->begun : 0; }
+
 bool Fence::covers(const Fence& other) const {
   return !other.event_ || (event_ && event_->begun > other.event_->begun);
 }
@@ -99,7 +118,9 @@ void Fence::renew(StreamHandle stream) const {
 bool Fence::done() const { return !event_ || event_->context.done(event_->handle); }
 
 void Fence::wait() const {
-  if (event_) event_->context.synchronize_event(event_->handle);
+  if (!event_) return;
+  poll_if_interruptible([&] { return done(); });
+  event_->context.synchronize_event(event_->handle);
 }
 
 void Fence::precede(Context& context, StreamHandle stream) const {
@@ -110,6 +131,8 @@ bool Fence::expire() {
   if (lost() || done()) event_.reset();
   return !event_;
 }
+
+void release_spare_events() { immortal<SpareEvents>().release_surplus(); }
 
 bool Fence::lost() const { return event_ && !event_->context.alive(); }
 

@@ -24,6 +24,8 @@ class Fence {
   // Of two fences in one stream, whether this one follows all work that was queued before either
   // was begun. Threads may finish them in the other order.
   bool covers(const Fence& other) const;
+  // Higher than that of the fences that it covers.
+  uint64_t order() const;
 
   // Moves a fence that nobody shares to the work now in a stream of its context.
   void renew(StreamHandle stream) const;
@@ -41,5 +43,8 @@ class Fence {
   struct Event;
   std::shared_ptr<const Event> event_;
 };
+
+// Destroys the kept events, but for as many as a steady run needs.
+void release_spare_events();
 
 }  // namespace pk

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/wait.h"
 
 namespace pk {
@@ -101,8 +102,15 @@ void Stream::wait(Epoch epoch) {
 void Stream::synchronize() {
   require_no_capture("wait for work");
   const Epoch epoch = durable_ ? end_epoch() : 0;
+  catch_up_if_interruptible();
   context_.synchronize_stream(handle_);
   pass(epoch);
+}
+
+void Stream::catch_up_if_interruptible() {
+  if (!interruptible() || context_.idle(handle_)) return;
+  const Fence now(context_, handle_);
+  poll_if_interruptible([&] { return now.done(); });
 }
 
 void Stream::close() {

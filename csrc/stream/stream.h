@@ -24,6 +24,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Whether the stream can be asked at any time. If not, only while the caller vouches for the
   // handle: during the call that named it, or from pk_record_stream to pk_free.
   bool durable() const { return durable_; }
+  bool closed() const { return closed_; }
   // A closed stream stands only for the work it had then, even if its handle lives on.
   bool same_as(const Stream& other) const {
     return this == &other ||
@@ -54,6 +55,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // Waits for the work now in the stream.
   void synchronize();
+  // Goes before a call in which the driver waits for that work: see poll_if_interruptible.
+  void catch_up_if_interruptible();
 
   // The handle is about to die.
   void close();

@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 
 namespace pk {
 namespace {
@@ -203,6 +204,10 @@ void synchronize_context(Context& context) {
     const Guard guard(directory.lock);
     for (const StreamRef& stream : directory.legacy) end(stream);
     for (const auto& [handle, entry] : directory.durable) end(entry.stream);
+  }
+  if (interruptible()) {
+    const Fence all = Fence::everything(context);
+    poll_if_interruptible([&] { return all.done(); });
   }
   context.synchronize();
   for (const auto& [stream, epoch] : ended) stream->pass(epoch);

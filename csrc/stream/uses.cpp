@@ -4,19 +4,24 @@
 
 namespace pk {
 
+std::vector<Uses::Use>::iterator Uses::first_with_id(const Stream& stream) {
+  return std::ranges::lower_bound(uses_, stream.id(), {},
+                                  [](const Use& use) { return use.stream->id(); });
+}
+
 Uses::Use* Uses::find(const Stream& stream) {
-  const auto found =
-      std::ranges::find_if(uses_, [&](const Use& use) { return use.stream->same_as(stream); });
-  return found != uses_.end() ? &*found : nullptr;
+  for (auto use = first_with_id(stream); use != uses_.end() && use->stream->id() == stream.id();
+       ++use) {
+    if (use->stream->same_as(stream)) return &*use;
+  }
+  return nullptr;
 }
 
 Uses::Use& Uses::on(const StreamRef& stream) {
   ++changes_;
   if (Use* found = find(*stream)) return *found;
-  // A long-lived block may meet any number of short-lived streams.
-  constexpr size_t kUnchecked = 8;
-  if (uses_.size() >= kUnchecked && uses_.size() == uses_.capacity()) forget_complete();
-  return uses_.emplace_back(Use{stream, {}});
+  forget_complete_if_many();
+  return *uses_.insert(first_with_id(*stream), Use{stream, {}});
 }
 
 void Uses::add(const StreamRef& stream, Fence fence) {
@@ -41,7 +46,7 @@ bool Uses::absorb(const Uses& other) noexcept try {
   ++changes_;
   for (const Use& use : other.uses_) {
     Use* own = find(*use.stream);
-    if (own == nullptr) own = &uses_.emplace_back(use);
+    if (own == nullptr) own = &*uses_.insert(first_with_id(*use.stream), use);
     if (use.standing) *own = {use.stream, std::move(own->fence), true};
     if (use.fence.covers(own->fence)) own->fence = use.fence;
   }
@@ -73,14 +78,26 @@ void Uses::settle(const StreamRef& stream, Fence fence) {
 }
 
 void Uses::forget_complete() {
-  for (Use& use : uses_) use.fence.expire();
+  for (Use& use : uses_) {
+    if (use.standing && use.stream->closed()) use = {use.stream, use.latest(), false};
+    use.fence.expire();
+  }
   std::erase_if(uses_, [](const Use& use) { return !use.standing && !use.fence; });
+  left_at_last_look_ = uses_.size();
+}
+
+void Uses::forget_complete_if_many() {
+  constexpr size_t kUnchecked = 8;
+  if (uses_.size() >= 2 * left_at_last_look_ + kUnchecked) forget_complete();
 }
 
 bool Uses::expire() {
-  for (const Use& use : uses_) {
+  for (Use& use : uses_) {
     if (!use.standing) continue;
-    if (auto fence = use.stream->fence()) settle(use.stream, std::move(*fence));
+    if (auto fence = use.stream->fence()) {
+      ++changes_;
+      use = {use.stream, std::move(*fence), false};
+    }
   }
   forget_complete();
   return uses_.empty();

@@ -27,6 +27,7 @@ class Uses {
   void clear() noexcept {
     ++changes_;
     uses_.clear();
+    left_at_last_look_ = 0;
   }
   // Those of this block's uses that are not on `stream`.
   Uses apart_from(const Stream& stream) const;
@@ -43,7 +44,8 @@ class Uses {
   // Ends the standing uses where no capture prevents that, and forgets work that is complete.
   // Returns whether none is left.
   bool expire();
-  void forget_complete();
+  // For a long-lived block, which may meet any number of short-lived streams.
+  void forget_complete_if_many();
 
   // Both pass over streams that are capturing.
   void wait() const;
@@ -59,10 +61,13 @@ class Uses {
     Fence latest() const { return standing ? stream->fence().value_or(fence) : fence; }
   };
 
+  void forget_complete();
+  std::vector<Use>::iterator first_with_id(const Stream& stream);
   Use* find(const Stream& stream);
   Use& on(const StreamRef& stream);
 
-  std::vector<Use> uses_;
+  std::vector<Use> uses_;  // by their streams' ids
+  size_t left_at_last_look_ = 0;
   uint64_t changes_ = 0;
 };
 

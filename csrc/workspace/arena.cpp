@@ -104,14 +104,13 @@ void Arena::follow_owner() {
 }
 
 void Arena::tell_owner() {
-  constexpr size_t kUnchecked = 8;  // a long-lived block may meet any number of streams
   const Guard books(books_.lock());
   BlockExtras& extras = *parent_->extras;
   {
     const Guard guard(*lock_);
     extras.absorb(earlier_);
   }
-  if (extras.uses.streams() > kUnchecked) extras.uses.forget_complete();
+  extras.uses.forget_complete_if_many();
 }
 
 bool Arena::admit(const Request& request) {

@@ -74,7 +74,7 @@ void Workspace::replace_arena(Side& side, size_t capacity) {
   PK_ASSERT(scopes_.empty());
   std::shared_ptr<Arena> arena;
   if (capacity != 0) {
-    void* memory = allocate_block(&default_handle(side.space, device_), capacity, PK_STREAM_ANY);
+    void* memory = allocate_block(&default_group(side.space, device_), capacity, PK_STREAM_ANY);
     const Hold block(memory);
     try {
       arena = Arena::make(lock_, Hold(memory), address_of(memory), capacity, false);
@@ -279,7 +279,7 @@ void* Workspace::allocate(pk_space space, size_t bytes, pk_stream stream, bool f
     if (void* pointer = side.arena->take(request)) return pointer;
     arena = side.arena;
   }
-  Hold block(allocate_block(&default_handle(side.space, device), request.bytes, stream));
+  Hold block(allocate_block(&default_group(side.space, device), request.bytes, stream));
   const size_t size = aligned(request.bytes, side.space);
   const Guard turn(turn_);
   try {

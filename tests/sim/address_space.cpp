@@ -18,6 +18,7 @@ constexpr size_t kDeviceAddressBytes = size_t{128} << 30;
 constexpr size_t kDeviceAlignment = 256;
 // Only this much at each end of pinned memory gets garbage, so that huge ones stay untouched.
 constexpr size_t kGarbageBytes = size_t{4} << 20;
+constexpr pk_status kNotSupported = 801;
 constexpr size_t kPageGranule = size_t{2} << 20;
 
 void spoil(void* pointer, size_t bytes) {
@@ -82,6 +83,24 @@ uint64_t Memory::available(int device) const {
   return capacity(device) - std::min(capacity(device), usage(device).used);
 }
 
+uint64_t Memory::free_bytes(int device) const {
+  const bool integrated = has(PK_SIM_INTEGRATED);
+  const uint64_t counted =
+      std::min(available(device), integrated ? uint64_t{64} << 20 : UINT64_MAX);
+  return std::min(capacity(device), free_device_bytes(counted, integrated));
+}
+
+void Memory::feed_driver(int device) const {
+  if (has(PK_SIM_HUNGRY_DRIVER)) require_room(device, kPageGranule);
+}
+
+void Memory::require_can_pin(int device, bool registered) const {
+  if (has(registered ? PK_SIM_NO_REGISTERING : PK_SIM_NO_HOST_ALLOC)) {
+    fail(kNotSupported, "The simulated machine does not pin memory that way.");
+  }
+  feed_driver(device);
+}
+
 void Memory::require_room(int device, size_t bytes) const {
   if (bytes > available(device)) run_out("device", bytes);
 }
@@ -100,21 +119,24 @@ void* Memory::allocate_device(int device, size_t bytes, Owner owner) {
   return range.pointer();
 }
 
-void* Memory::allocate_pinned(int device, size_t bytes, Owner owner, bool survives_fork) {
+void* Memory::allocate_pinned(int device, size_t bytes, Owner owner, bool survives_fork,
+                              bool registered) {
+  require_can_pin(device, registered);
   refuse_empty(bytes);
   if (bytes > kDefaultCapacity) run_out("pinned", bytes);
   const Range range =
       map_pages(bytes, PROT_READ | PROT_WRITE, survives_fork ? MAP_SHARED : MAP_PRIVATE);
   if (!survives_fork) madvise(range.pointer(), bytes, MADV_DONTFORK);
   spoil(range.pointer(), bytes);
-  add_pinned(device, range, owner);
+  add_pinned(device, range, owner, registered);
   return range.pointer();
 }
 
 void* Memory::map_shared(int device, pk_space space, File& file, size_t bytes) {
   if (space == PK_PINNED) {
+    require_can_pin(device, true);
     const Range range = Range::of(map_shared_host(file, bytes), bytes);
-    add_pinned(device, range, Owner::library);
+    add_pinned(device, range, Owner::library, true);
     return range.pointer();
   }
   require_room(device, bytes);
@@ -129,11 +151,12 @@ void Memory::pin(int device, Range range) {
   if (has_device_addresses(range) || table_.find(range)) {
     fail(kAlreadyPinned, "Part of the range at %p is not pageable.", range.pointer());
   }
-  add_pinned(device, range, Owner::registration);
+  add_pinned(device, range, Owner::registration, true);
 }
 
-void Memory::add_pinned(int device, Range range, Owner owner) {
-  table_.insert(range, {PK_PINNED, device, owner, nullptr});
+void Memory::add_pinned(int device, Range range, Owner owner, bool registered) {
+  table_.insert(range, {PK_PINNED, device, owner, nullptr, 0,
+                        registered && has(PK_SIM_REGISTERED_ELSEWHERE)});
   pinned_bytes_ += range.bytes();
   peak_pinned_bytes_ = std::max(peak_pinned_bytes_, pinned_bytes_);
 }
@@ -181,10 +204,12 @@ void Memory::unreserve(Range range) {
   munmap(range.pointer(), range.bytes());
 }
 
-PageHandle Memory::create_page(int device, size_t bytes) {
+PageHandle Memory::create_page(int device, size_t bytes, bool rdma) {
+  if (rdma && has(PK_SIM_RDMA_NOT_CREATED)) fail(PK_ERROR_INVALID_DEVICE, "RDMA is refused.");
   require_granular(bytes);
   require_room(device, bytes);
   pages_[++latest_page_] = {device, std::make_shared<Backing>(bytes)};
+  if (rdma && has(PK_SIM_RDMA_NOT_OPENED)) unopenable_.insert(pages_[latest_page_].backing.get());
   usage(device).used += bytes;
   return latest_page_;
 }
@@ -201,6 +226,7 @@ void Memory::release_page(int device, PageHandle handle) {
   const Page& page = find_page(device, handle);
   if (page.backing.use_count() > 1) throw Violation("A page was released while it is mapped.");
   usage(device).used -= page.backing->bytes();
+  unopenable_.erase(page.backing.get());
   pages_.erase(handle);
 }
 
@@ -232,6 +258,10 @@ std::vector<Range> Memory::whole_mappings(int device, Range range) const {
 }
 
 void Memory::open(int device, Range range, uint64_t devices) {
+  for (const Range mapping : whole_mappings(device, range)) {
+    if (unopenable_.contains(table_.at(mapping).backing.get()))
+      fail(PK_ERROR_UNKNOWN, "RDMA is refused.");
+  }
   for (const Range mapping : whole_mappings(device, range)) table_.at(mapping).open_to |= devices;
 }
 

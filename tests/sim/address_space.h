@@ -7,12 +7,14 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "backend/backend.h"
 #include "backing.h"
 #include "range_table.h"
+#include "sim.h"
 
 namespace pk::sim {
 
@@ -33,6 +35,7 @@ struct Allocation {
   // ranges are their own backing.
   std::shared_ptr<Backing> backing;
   uint64_t open_to = 0;  // a bit for each device whose kernels may touch a device range
+  bool hidden = false;   // pinned, but at another address for kernels
 };
 
 class Memory {
@@ -41,8 +44,14 @@ class Memory {
 
   explicit Memory(int device_count);
 
+  void set_traits(int traits) { traits_ = traits; }
+  bool has(pk_sim_trait trait) const { return (traits_ & trait) != 0; }
+  // Throws if the driver is hungry, and the device full.
+  void feed_driver(int device) const;
+
   void* allocate_device(int device, size_t bytes, Owner owner);
-  void* allocate_pinned(int device, size_t bytes, Owner owner, bool survives_fork);
+  void* allocate_pinned(int device, size_t bytes, Owner owner, bool survives_fork,
+                        bool registered = false);
   void* map_shared(int device, pk_space space, File& file, size_t bytes);
   void pin(int device, Range range);
   // Forgets the allocation that is exactly this range. Pinned pages stay mapped.
@@ -52,7 +61,7 @@ class Memory {
   // As in `Pages`.
   void* reserve(size_t bytes);
   void unreserve(Range range);
-  PageHandle create_page(int device, size_t bytes);
+  PageHandle create_page(int device, size_t bytes, bool rdma);
   void release_page(int device, PageHandle handle);
   void map(int device, Range range, PageHandle handle);
   void open(int device, Range range, uint64_t devices);
@@ -76,6 +85,7 @@ class Memory {
 
   uint64_t capacity(int device) const { return usage(device).capacity; }
   uint64_t available(int device) const;
+  uint64_t free_bytes(int device) const;  // as the library takes the driver's count
   void set_capacity(int device, uint64_t bytes) { usage(device).capacity = bytes; }
   uint64_t device_bytes() const;
   uint64_t pinned_bytes() const { return pinned_bytes_; }
@@ -97,8 +107,9 @@ class Memory {
   Usage& usage(int device) { return usage_[static_cast<size_t>(device)]; }
   const Usage& usage(int device) const { return usage_[static_cast<size_t>(device)]; }
   Range find_device_addresses(size_t bytes);
-  void add_pinned(int device, Range range, Owner owner);
+  void add_pinned(int device, Range range, Owner owner, bool registered);
   bool has_device_addresses(Range range) const;
+  void require_can_pin(int device, bool registered) const;
   void require_room(int device, size_t bytes) const;
   const Page& find_page(int device, PageHandle handle) const;
   std::vector<Range> whole_mappings(int device, Range range) const;
@@ -110,6 +121,8 @@ class Memory {
   RangeTable<Allocation> table_;
   RangeTable<bool> reservations_;  // also inaccessible to the CPU
   std::map<PageHandle, Page> pages_;
+  std::set<const Backing*> unopenable_;
+  int traits_ = 0;
   PageHandle latest_page_ = 0;
   uint64_t reserved_addresses_ = 0;
   uint64_t mapping_count_ = 0;

@@ -32,9 +32,14 @@ class SimContext final : public Context {
   void free_device(void* pointer, size_t bytes) noexcept override {
     if_alive([&](Machine& m) { free(m, pointer, bytes, PK_DEVICE); });
   }
-  void* allocate_pinned(size_t bytes) override { return allocate_host(bytes, true); }
-  void* allocate_staging(size_t bytes) override { return allocate_host(bytes, false); }
-  void free_pinned(void* pointer, size_t bytes) noexcept override {
+  void* allocate_registered(size_t bytes, Sharing sharing) override {
+    return allocate_host(bytes, sharing == Sharing::shared, true);
+  }
+  void* allocate_by_driver(size_t bytes) override { return allocate_host(bytes, true, false); }
+  void free_by_driver(void* pointer, size_t bytes) noexcept override {
+    free_registered(pointer, bytes);
+  }
+  void free_registered(void* pointer, size_t bytes) noexcept override {
     if (!if_alive([&](Machine& m) { free(m, pointer, bytes, PK_PINNED); })) munmap(pointer, bytes);
   }
   void* map_shared(pk_space space, File& file, size_t bytes) override {
@@ -53,13 +58,16 @@ class SimContext final : public Context {
       std::snprintf(info.name, sizeof info.name, "Simulated GPU");
       std::snprintf(info.pci_bus_id, sizeof info.pci_bus_id, "ffff:%02x:00.0", device());
       info.total_bytes = m.memory.capacity(device());
-      info.free_bytes = m.memory.available(device());
+      info.free_bytes = m.memory.free_bytes(device());
       info.driver_version = kDriverVersion;
     });
   }
 
   StreamHandle create_stream() override {
-    return call([&](Machine& m) { return m.streams.create(device(), Stream::Kind::non_blocking); });
+    return call([&](Machine& m) {
+      m.memory.feed_driver(device());
+      return m.streams.create(device(), Stream::Kind::non_blocking);
+    });
   }
   void destroy_stream(StreamHandle stream) noexcept override {
     if_alive([&](Machine& m) { m.streams.destroy(stream); });
@@ -79,6 +87,9 @@ class SimContext final : public Context {
         m.due_releases.emplace_back([release, held] { release(held); });
       });
     });
+  }
+  bool idle(StreamHandle stream) override {
+    return call([&](Machine& m) { return m.scheduler.poll(m.streams.end_of(find(m, stream))); });
   }
   void synchronize_stream(StreamHandle stream) override {
     call([&](Machine& m) { host_wait(m, m.streams.end_of(find(m, stream))); });
@@ -155,7 +166,17 @@ class SimContext final : public Context {
   }
 
   bool has_kernels() override {
-    return call([&](Machine& m) { return m.has_kernels; });
+    return call([&](Machine& m) {
+      if (!loaded_) m.memory.feed_driver(device());
+      loaded_ = true;
+      return m.has_kernels;
+    });
+  }
+  bool maps(const void* pinned) override {
+    return Machine::enter([&](Machine& m) {
+      const Memory::Entry* entry = m.memory.find(pinned);
+      return entry != nullptr && !entry->value.hidden;
+    });
   }
   void launch(const kernels::Launch& launch, StreamHandle stream) override {
     call([&](Machine& m) {
@@ -210,9 +231,9 @@ class SimContext final : public Context {
     return entry ? entry->value.space : PK_PAGEABLE;
   }
 
-  void* allocate_host(size_t bytes, bool survives_fork) {
+  void* allocate_host(size_t bytes, bool survives_fork, bool registered) {
     return call([&](Machine& m) {
-      return m.memory.allocate_pinned(device(), bytes, kOwner, survives_fork);
+      return m.memory.allocate_pinned(device(), bytes, kOwner, survives_fork, registered);
     });
   }
 
@@ -239,6 +260,8 @@ class SimContext final : public Context {
     m.wait_for(ticket);
     require_alive(m);
   }
+
+  bool loaded_ = false;  // the kernels
 };
 
 }  // namespace

@@ -211,6 +211,10 @@ void pk_sim_set_kernels(int supported) {
   status_of([&](Machine& m) { m.has_kernels = supported != 0; });
 }
 
+void pk_sim_set_traits(int traits) {
+  status_of([&](Machine& m) { m.memory.set_traits(traits); });
+}
+
 void pk_sim_set_reach(int device, int peer, int can) {
   status_of([&](Machine& m) {
     m.cut_links.erase({device, peer});

@@ -12,7 +12,7 @@ class SimPages final : public Pages {
   int device = 0;
 
   size_t available() override {
-    return Machine::call([&](Machine& m) { return m.memory.available(device); });
+    return Machine::call([&](Machine& m) { return m.memory.free_bytes(device); });
   }
   void* reserve(size_t bytes) override {
     return Machine::call([&](Machine& m) { return m.memory.reserve(bytes); });
@@ -20,8 +20,13 @@ class SimPages final : public Pages {
   void unreserve(void* base, size_t bytes) noexcept override {
     Machine::call_quietly([&](Machine& m) { m.memory.unreserve(Range::of(base, bytes)); });
   }
-  PageHandle create(size_t bytes) override {
-    return Machine::call([&](Machine& m) { return m.memory.create_page(device, bytes); });
+  bool reports_rdma() override {
+    return Machine::enter([](Machine& m) {
+      return m.memory.has(PK_SIM_RDMA_NOT_CREATED) || m.memory.has(PK_SIM_RDMA_NOT_OPENED);
+    });
+  }
+  PageHandle create_page(size_t bytes, bool rdma) override {
+    return Machine::call([&](Machine& m) { return m.memory.create_page(device, bytes, rdma); });
   }
   void release(PageHandle page) noexcept override {
     Machine::call_quietly([&](Machine& m) { m.memory.release_page(device, page); });
@@ -52,10 +57,10 @@ class SimPages final : public Pages {
 }  // namespace
 
 Pages& pages_of(int device) {
-  static std::array<SimPages, kMaxDevices> all = [] {
-    std::array<SimPages, kMaxDevices> numbered;
-    for (int next = 0; SimPages& pages : numbered) pages.device = next++;
-    return numbered;
+  static std::array<SimPages, kMaxDevices> all;
+  [[maybe_unused]] static const bool numbered = [] {
+    for (int next = 0; SimPages& pages : all) pages.device = next++;
+    return true;
   }();
   return all.at(static_cast<size_t>(device));
 }

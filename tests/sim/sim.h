@@ -92,6 +92,18 @@ void pk_sim_set_pages(int supported);
 /* Whether the library's kernels can be loaded; at first they can. */
 void pk_sim_set_kernels(int supported);
 
+/* What other people's machines do. At first none of these holds. */
+enum pk_sim_trait {
+  PK_SIM_RDMA_NOT_CREATED = 1, /* it reports GPUDirect RDMA, and refuses to create such a page */
+  PK_SIM_RDMA_NOT_OPENED = 2,  /* the same, but it refuses to open one */
+  PK_SIM_REGISTERED_ELSEWHERE = 4, /* kernels cannot use registered memory at its host address */
+  PK_SIM_NO_REGISTERING = 8,
+  PK_SIM_NO_HOST_ALLOC = 16,
+  PK_SIM_INTEGRATED = 32,   /* the page cache has all but 64 MiB, by the driver's count */
+  PK_SIM_HUNGRY_DRIVER = 64 /* streams, kernels and pinning each need 2 MiB free on the device */
+};
+void pk_sim_set_traits(int traits);
+
 /* Whether `device` can use memory on `peer`; at first all can. */
 void pk_sim_set_reach(int device, int peer, int can);
 

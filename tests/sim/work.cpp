@@ -85,6 +85,7 @@ void require_reachable(const Memory& memory, const Work& work, int device) {
   for (const Range range : work.touches) {
     const auto allocation = memory.classify(range);
     if (!allocation) throw Violation("A kernel was given pageable memory.");
+    if (allocation->hidden) throw Violation("A kernel was given registered memory's host address.");
     if (allocation->space == PK_DEVICE && (allocation->open_to & bit_of(device)) == 0) {
       throw Violation("A kernel was given another device's memory.");
     }

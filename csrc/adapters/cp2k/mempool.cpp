@@ -1,3 +1,6 @@
+#include "mempool.h"
+
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -86,6 +89,13 @@ constinit LazyPool host(PK_PINNED);
 constinit LazyPool device(PK_DEVICE);
 
 }  // namespace
+
+// CP2K's own pool counts an idle chunk at the size that it last served.
+uint64_t used_with_idle_chunks(pk_space space) {
+  const pk_pool_stats stats = (space == PK_PINNED ? host : device).stats();
+  return std::min(stats.peak_used, stats.reserved);
+}
+
 }  // namespace pk::cp2k
 
 using namespace pk::cp2k;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "fatal.h"
+#include "mempool.h"
 #include "offload_mempool.h"
 #include "ranks.h"
 
@@ -56,7 +57,9 @@ void offload_mempool_stats_print(int fortran_comm, offload_mempool_printer print
   put(framed(""));
   put(rule());
   put(" Memory consumption                Number of allocations  Used [MiB]  Size [MiB]");
-  if (device_mallocs != 0) put(row("Device", device_mallocs, own.device_used, device_peak));
-  if (host_mallocs != 0) put(row("Host", host_mallocs, own.host_used, host_peak));
+  if (device_mallocs != 0)
+    put(row("Device", device_mallocs, used_with_idle_chunks(PK_DEVICE), device_peak));
+  if (host_mallocs != 0)
+    put(row("Host", host_mallocs, used_with_idle_chunks(PK_PINNED), host_peak));
   put(rule());
 }

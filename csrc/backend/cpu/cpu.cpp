@@ -21,8 +21,16 @@ class CpuContext final : public Context {
 
   void* allocate_device(size_t bytes) override { return map_host(bytes, Sharing::copied); }
   void free_device(void* pointer, size_t bytes) noexcept override { unmap_host(pointer, bytes); }
-  void* allocate_pinned(size_t bytes) override { return allocate_device(bytes); }
-  void free_pinned(void* pointer, size_t bytes) noexcept override { free_device(pointer, bytes); }
+  void* allocate_registered(size_t bytes, Sharing /*sharing*/) override {
+    return allocate_device(bytes);
+  }
+  void free_registered(void* pointer, size_t bytes) noexcept override {
+    free_device(pointer, bytes);
+  }
+  void* allocate_by_driver(size_t bytes) override { return allocate_device(bytes); }
+  void free_by_driver(void* pointer, size_t bytes) noexcept override {
+    free_device(pointer, bytes);
+  }
   void* map_shared(pk_space /*space*/, File& file, size_t bytes) override {
     return map_shared_host(file, bytes);
   }
@@ -46,6 +54,7 @@ class CpuContext final : public Context {
   void hold_for_graph(StreamHandle /*stream*/, void (*release)(void*), void* object) override {
     release(object);
   }
+  bool idle(StreamHandle /*stream*/) override { return true; }
   void synchronize_stream(StreamHandle /*stream*/) override {}
   void synchronize() override {}
 

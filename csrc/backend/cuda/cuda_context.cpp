@@ -21,6 +21,11 @@ CudaContext::CudaContext(int device)
   check(cu_.context_id(handle_, &id_), "start the device");
 }
 
+bool CudaContext::has(CUdevice_attribute attribute) const {
+  int value = 0;
+  return cu_.device_attribute(&value, attribute, device()) == CUDA_SUCCESS && value != 0;
+}
+
 bool CudaContext::ended() const {
   return generation_ != fork_generation() || lost_.load(std::memory_order_relaxed);
 }
@@ -71,7 +76,7 @@ void CudaContext::free_device(void* pointer, size_t /*bytes*/) noexcept {
   if_alive([&] { cu_.free(address_of(pointer)); });
 }
 
-void* CudaContext::pin(std::byte* memory, size_t bytes, bool shared) {
+void* CudaContext::register_host(std::byte* memory, size_t bytes, bool shared) {
   try {
     shared ? populate_shared(memory, bytes) : populate_in_parallel(memory, bytes);
     const Relaxed scope(*this);
@@ -93,20 +98,29 @@ void CudaContext::require_pinnable(size_t bytes) {
   }
 }
 
-// cuMemHostAlloc touches small pages, from one thread.
-void* CudaContext::allocate_pinned(size_t bytes) {
+// It is the first choice, since cuMemHostAlloc touches small pages, from one thread.
+void* CudaContext::allocate_registered(size_t bytes, Sharing sharing) {
   check_alive();
   require_pinnable(bytes);
-  return pin(map_host(bytes, Sharing::shared), bytes, true);
+  return register_host(map_host(bytes, sharing), bytes, sharing == Sharing::shared);
 }
 
-void* CudaContext::allocate_staging(size_t bytes) {
-  return pin(map_host(bytes, Sharing::withheld), bytes);
-}
-
-void CudaContext::free_pinned(void* pointer, size_t bytes) noexcept {
+void CudaContext::free_registered(void* pointer, size_t bytes) noexcept {
   if_alive([&] { cu_.host_unregister(pointer); });
   unmap_host(pointer, bytes);
+}
+
+void* CudaContext::allocate_by_driver(size_t bytes) {
+  const Relaxed scope(*this);
+  require_pinnable(bytes);
+  void* memory = nullptr;
+  check(cu_.allocate_host(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+        "allocate pinned memory");
+  return memory;
+}
+
+void CudaContext::free_by_driver(void* pointer, size_t /*bytes*/) noexcept {
+  if_alive([&] { cu_.free_host(pointer); });
 }
 
 void CudaContext::free_foreign(void* pointer, pk_space space) {
@@ -120,7 +134,7 @@ void CudaContext::describe(pk_device_info& info) {
   size_t free = 0;
   size_t total = 0;
   check(cu_.memory_info(&free, &total), "read the device's memory");
-  info.free_bytes = free;
+  info.free_bytes = std::min(total, free_device_bytes(free, has(CU_DEVICE_ATTRIBUTE_INTEGRATED)));
   info.total_bytes = total;
   check(cu_.device_name(info.name, sizeof info.name, device()), "read the device's name");
   check(cu_.version(&info.driver_version), "read the driver's version");
@@ -173,6 +187,14 @@ void CudaContext::hold_for_graph(StreamHandle stream, void (*release)(void*), vo
   const char* action = "tie memory to a graph";
   check(cu_.object_create(&holder, object, release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC), action);
   check(cu_.graph_retain(graph, holder, 1, CU_GRAPH_USER_OBJECT_MOVE), action);
+}
+
+bool CudaContext::idle(StreamHandle stream) {
+  const Relaxed scope(*this);
+  const CUresult result = cu_.stream_query(as_stream(stream));
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "check on a stream");
+  return true;
 }
 
 void CudaContext::synchronize_stream(StreamHandle stream) {

@@ -22,9 +22,6 @@ class CudaContext final : public Context {
 
   void* allocate_device(size_t bytes) override;
   void free_device(void* pointer, size_t bytes) noexcept override;
-  void* allocate_pinned(size_t bytes) override;
-  void free_pinned(void* pointer, size_t bytes) noexcept override;
-  void* allocate_staging(size_t bytes) override;
   void* map_shared(pk_space space, File& file, size_t bytes) override;
   void unmap_shared(void* pointer, size_t bytes) noexcept override;
   Pages* pages() override { return pages_.supported() ? &pages_ : nullptr; }
@@ -36,6 +33,7 @@ class CudaContext final : public Context {
   uint64_t stream_id(StreamHandle stream) override;
   Capture capture(StreamHandle stream) override;
   void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) override;
+  bool idle(StreamHandle stream) override;
   void synchronize_stream(StreamHandle stream) override;
   void synchronize() override;
   void synchronize_if_busy() override;
@@ -75,13 +73,14 @@ class CudaContext final : public Context {
     size_t available() override;
     void* reserve(size_t bytes) override;
     void unreserve(void* base, size_t bytes) noexcept override;
-    PageHandle create(size_t bytes) override;
     void release(PageHandle page) noexcept override;
     void map(void* at, size_t bytes, PageHandle page) override;
     void open(void* at, size_t bytes, uint64_t peers) override;
     void unmap(void* at, size_t bytes) noexcept override;
 
    private:
+    PageHandle create_page(size_t bytes, bool rdma) override;
+    bool reports_rdma() override;
     template <class Call>
     void give_back(Call call) noexcept;
 
@@ -91,12 +90,18 @@ class CudaContext final : public Context {
     bool supported_;
   };
 
+  void* allocate_registered(size_t bytes, Sharing sharing) override;
+  void free_registered(void* pointer, size_t bytes) noexcept override;
+  void* allocate_by_driver(size_t bytes) override;
+  void free_by_driver(void* pointer, size_t bytes) noexcept override;
+
+  bool has(CUdevice_attribute attribute) const;
   bool ended() const;  // as far as is known, without asking the driver
   void check_alive();
   template <class Call>
   CUresult on_stream(StreamHandle stream, Call call);
   static void require_pinnable(size_t bytes);
-  void* pin(std::byte* memory, size_t bytes, bool shared = false);
+  void* register_host(std::byte* memory, size_t bytes, bool shared = false);
   template <class Call>
   void if_alive(Call call) noexcept;
 

@@ -9,19 +9,11 @@
 namespace pk {
 
 CudaContext::DevicePages::DevicePages(CudaContext& context) : context_(context), cu_(context.cu_) {
-  const int device = context.device();
-  const auto has = [&](CUdevice_attribute attribute) {
-    int value = 0;
-    return cu_.device_attribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
-  };
   properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  properties_.location.id = device;
-  // Lets MPI and NCCL hand our blocks to a network card, as they can cudaMalloc's.
-  properties_.allocFlags.gpuDirectRDMACapable =
-      has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  properties_.location.id = context.device();
   size_t granularity = 0;
-  supported_ = has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+  supported_ = context.has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
                cu_.page_granularity(&granularity, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM) ==
                    CUDA_SUCCESS &&
                granularity > 0 && kHugePage % granularity == 0;
@@ -42,7 +34,7 @@ size_t CudaContext::DevicePages::available() {
   size_t free = 0;
   size_t total = 0;
   check(cu_.memory_info(&free, &total), "read the device's memory");
-  return free;
+  return free_device_bytes(free, context_.has(CU_DEVICE_ATTRIBUTE_INTEGRATED));
 }
 
 void* CudaContext::DevicePages::reserve(size_t bytes) {
@@ -56,10 +48,16 @@ void CudaContext::DevicePages::unreserve(void* base, size_t bytes) noexcept {
   give_back([&] { cu_.address_free(address_of(base), bytes); });
 }
 
-PageHandle CudaContext::DevicePages::create(size_t bytes) {
+bool CudaContext::DevicePages::reports_rdma() {
+  return context_.has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+}
+
+PageHandle CudaContext::DevicePages::create_page(size_t bytes, bool rdma) {
+  CUmemAllocationProp properties = properties_;
+  properties.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
   const Relaxed scope(context_);
   CUmemGenericAllocationHandle page = 0;
-  check(cu_.page_create(&page, bytes, &properties_, 0), "allocate device memory");
+  check(cu_.page_create(&page, bytes, &properties, 0), "allocate device memory");
   return page;
 }
 

@@ -20,6 +20,7 @@ PageHandle CudaContext::DevicePages::share(File& file, size_t bytes) {
     return page;
   }
   CUmemAllocationProp shareable = properties_;
+  shareable.allocFlags.gpuDirectRDMACapable = rdma_works() ? 1 : 0;
   shareable.requestedHandleTypes = kByFile;
   check(cu_.page_create(&page, bytes, &shareable, 0), "allocate shareable device memory");
   int descriptor = -1;
@@ -35,7 +36,7 @@ void* CudaContext::map_shared(pk_space space, File& file, size_t bytes) {
   check_alive();
   if (space == PK_PINNED) {
     if (!file) require_pinnable(bytes);
-    return pin(map_shared_host(file, bytes), bytes);
+    return register_host(map_shared_host(file, bytes), bytes);
   }
   if (!pages_.supported()) {
     fail(CUDA_ERROR_NOT_SUPPORTED, "Device %d has no virtual memory management to share memory by.",

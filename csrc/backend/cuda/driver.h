@@ -46,6 +46,7 @@ namespace pk {
   X(object_create, cuUserObjectCreate, 11030)               \
   X(graph_retain, cuGraphRetainUserObject, 11030)           \
   X(copy_peer_async, cuMemcpyPeerAsync, 4000)               \
+  X(allocate_host, cuMemHostAlloc, 2020)                    \
   X(free_host, cuMemFreeHost, 2000)                         \
   X(host_register, cuMemHostRegister, 6050)                 \
   X(host_unregister, cuMemHostUnregister, 4000)             \
@@ -55,6 +56,7 @@ namespace pk {
   X(stream_id, cuStreamGetId, 12000)                        \
   X(stream_context, cuStreamGetCtx, 9020)                   \
   X(stream_capturing, cuStreamIsCapturing, 10000)           \
+  X(stream_query, cuStreamQuery, 2000)                      \
   X(stream_synchronize, cuStreamSynchronize, 2000)          \
   X(stream_wait, cuStreamWaitEvent, 3020)                   \
   X(event_create, cuEventCreate, 2000)                      \

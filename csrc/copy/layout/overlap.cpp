@@ -62,6 +62,12 @@ bool Region::meets(const Region& other, int64_t& budget) const {
               budget);
 }
 
+int64_t Region::width_modulo(int64_t stride) const {
+  int64_t width = levels_.back().span;
+  for (const Level& level : levels_) width += (level.extent - 1) * (level.stride % stride);
+  return width;
+}
+
 bool ends_overlap(const Layout& layout) {
   const Span to = layout.dst_span();
   const Span from = layout.src_span();

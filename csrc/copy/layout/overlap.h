@@ -19,6 +19,15 @@ class Region {
   // array. Each step is taken from `budget`; if that runs out, the answer is true.
   bool meets(const Region& other, int64_t& budget) const;
 
+  // Its addresses modulo `stride` lie within this many bytes from its first one's on.
+  int64_t width_modulo(int64_t stride) const;
+  template <class Visit>
+  void for_each_stride(Visit visit) const {
+    for (const Level& level : levels_) {
+      if (level.stride != 0) visit(level.stride);
+    }
+  }
+
  private:
   struct Level {
     int64_t extent;

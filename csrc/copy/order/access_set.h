@@ -23,6 +23,9 @@ class AccessSet {
 
   explicit AccessSet(std::vector<Span> written) : writes_(std::move(written)) { merge(writes_); }
 
+  const std::vector<Span>& writes() const { return writes_; }
+  const std::vector<Span>& reads() const { return reads_; }
+
   bool conflicts(Span written, Span read) const {
     return meets(writes_, written) || meets(reads_, written) || meets(writes_, read);
   }

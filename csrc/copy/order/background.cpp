@@ -3,50 +3,27 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 #include <new>
 
 #include "base/cpus.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/lock.h"
 #include "base/wait.h"
 #include "base/workers.h"
-#include "copy/order/access_set.h"
+#include "copy/order/schedule.h"
 #include "stream/streams.h"
 
 namespace pk {
-
-struct BackgroundCopy {
-  const MakeCopies make;
-  const AccessSet accesses;
-  const StreamRef stream;  // none for a default one, if no GPU work could be pending
-  const cpu_set_t cpus;
-  const uint64_t devices;  // a bit for each
-  const bool holds_blocks;
-
-  // Under the queue's lock, until a runner takes them.
-  std::unique_ptr<Batch> batch;
-  std::vector<Fence> after;
-  BackgroundRef blocker;  // an earlier copy that it conflicts with, as last found
-  uint64_t number = 0;    // rises along the queue
-  bool unblocked = false;
-  bool running = false;
-
-  pk_status status = PK_SUCCESS;
-  char message[512] = "";
-  std::atomic<bool> ended{false};  // set after those two
-};
-
 namespace {
 
 using namespace std::chrono_literals;
 
-// Enough for both directions on two devices. The shared workers do most of the work.
-constexpr size_t kMostRunners = 4;
+// One more than a stream can keep busy. The shared workers do most of the work.
+constexpr size_t kMostRunners = Schedule::kMostRunning + 1;
 // Fences are polled, since a thread that waited for one stream could not serve another.
 constexpr std::chrono::microseconds kFirstNap = 10us;
 constexpr std::chrono::microseconds kLongestNap = 500us;
@@ -59,26 +36,29 @@ void set_error(BackgroundCopy& copy, pk_status status, const char* message) {
   std::snprintf(copy.message, sizeof copy.message, "%s", message);
 }
 
-void carry_out(const BackgroundCopy& copy) {
-  for (const Fence& fence : copy.after)
-    fence.wait();  // passed by now, unless it has an error to tell
+void carry_out(BackgroundCopy& copy) noexcept try {
+  // Passed by now, unless it has an error to tell.
+  for (const Fence& fence : copy.after) fence.wait();
   for (const End* end : copy.batch->ends()) {
     if (end->block && end->on_device()) end->block.require_not_lost();
   }
   copy.make(*copy.batch);
+} catch (const Error& error) {
+  set_error(copy, error.code(), error.what());
+} catch (const std::bad_alloc&) {
+  set_error(copy, PK_ERROR_OUT_OF_MEMORY, "The host has run out of memory.");
+} catch (const std::exception& error) {
+  set_error(copy, PK_ERROR_UNKNOWN, error.what());
 }
 
-class Queue {
-  using Copies = std::map<uint64_t, BackgroundRef>;  // by number
-
+class Runners {
  public:
   void add(const BackgroundRef& copy) {
     bool alone = false;
     {
       const Guard guard(lock_);
       forget_parent();
-      copy->number = ++added_;
-      copies_.emplace_hint(copies_.end(), copy->number, copy);
+      schedule_.add(copy);
       ++unfinished;
       ++waiting_;
       find_runner();
@@ -86,20 +66,40 @@ class Queue {
       if (!watches_exit_) watches_exit_ = std::atexit(finish_all) == 0;
     }
     work_.ring();
-    if (alone) serve(copy.get());
+    if (!alone) return;
+    // Any caller's copies may fall to this thread, and its interrupt is not theirs.
+    const pk_interrupt_check check = exchange_interrupt_check(nullptr);
+    serve(copy.get());
+    exchange_interrupt_check(check);
   }
 
-  // It needs no memory, so that neither the end of a scope nor the exit can fail to wait.
-  template <class Predicate>
-  void await(Predicate wanted) {
-    for (uint64_t before = UINT64_MAX; const BackgroundRef copy = newest(before, wanted);) {
+  // Waits for each copy that find(schedule, before) gives among those started by now. It needs no
+  // memory, so that neither the end of a scope nor the exit can fail to wait.
+  template <class Find>
+  void await(Find find) {
+    std::unique_lock guard(lock_);
+    forget_parent();
+    const uint64_t before = schedule_.next_number();
+    while (const BackgroundRef copy = find(schedule_, before)) {
+      guard.unlock();
       wait(*copy);
-      before = copy->number;
+      guard.lock();
     }
   }
 
   void wait(const BackgroundCopy& copy) {
-    for (uint32_t seen = ends_.rung(); !copy.ended; seen = ends_.rung()) ends_.wait(seen, 50us);
+    auto checked = std::chrono::steady_clock::now();
+    for (uint32_t seen = ends_.rung(); !copy.ended; seen = ends_.rung()) {
+      if (!interruptible()) {
+        ends_.wait(seen, 50us);
+      } else if (std::chrono::steady_clock::now() - checked > kInterruptPeriod) {
+        check_interrupt();
+        notice_fork();  // which the check may have made
+        checked = std::chrono::steady_clock::now();
+      } else if (!spin_until([&] { return ends_.rung() != seen; }, 50us)) {
+        ends_.nap(seen, kInterruptPeriod);
+      }
+    }
   }
 
   void notice_fork() {
@@ -109,86 +109,34 @@ class Queue {
 
  private:
   static void finish_all() {
-    immortal<Queue>().await([](const BackgroundCopy&) { return true; });
-  }
-
-  template <class Predicate>
-  BackgroundRef newest(uint64_t before, Predicate wanted) {
-    const Guard guard(lock_);
-    forget_parent();
-    return newest_before(copies_.lower_bound(before), wanted);
-  }
-
-  template <class Predicate>
-  BackgroundRef newest_before(Copies::iterator place, Predicate wanted) {
-    while (place != copies_.begin()) {
-      if (wanted(*(--place)->second)) return place->second;
-    }
-    return nullptr;
+    exchange_interrupt_check(nullptr);
+    immortal<Runners>().await([](const Schedule& schedule, uint64_t before) {
+      return schedule.from([](const Origin&) { return true; }, before);
+    });
   }
 
   // The child does not make these copies: their destination may be memory shared with the parent.
   void forget_parent() {
     if (generation_ == fork_generation()) return;
     generation_ = fork_generation();
-    for (const auto& [number, copy] : copies_) {
-      set_error(*copy, PK_ERROR_FORKED,
+    schedule_.clear([](BackgroundCopy& copy) {
+      set_error(copy, PK_ERROR_FORKED,
                 "The copy was still in progress at the fork, and goes on only in the parent.");
-      copy->batch.reset();
-      copy->blocker.reset();
-      copy->ended = true;
-    }
-    copies_.clear();
+      copy.batch.reset();
+      copy.ended = true;
+    });
     unfinished = runners_ = busy_ = waiting_ = 0;
     watched_ = false;
   }
 
   void find_runner() {
     if (waiting_ == 0 || busy_ < runners_ || runners_ >= kMostRunners) return;
-    const auto main = [](void* queue) -> void* {
+    const auto main = [](void* runners) -> void* {
       pthread_setname_np(pthread_self(), "pykernels");
-      static_cast<Queue*>(queue)->serve(nullptr);
+      static_cast<Runners*>(runners)->serve(nullptr);
       return nullptr;
     };
     if (start_thread(main, this)) ++runners_;
-  }
-
-  bool is_unblocked(Copies::iterator place) {
-    BackgroundCopy& copy = *place->second;
-    if (copy.unblocked) return true;
-    if (copy.blocker && !copy.blocker->ended) return false;
-    copy.blocker = newest_before(place, [&](const BackgroundCopy& earlier) {
-      return earlier.accesses.conflicts(copy.accesses);
-    });
-    copy.unblocked = !copy.blocker;
-    return copy.unblocked;
-  }
-
-  static bool has_passed(const Fence& fence) {
-    try {
-      return fence.done();
-    } catch (const std::exception&) {
-      return true;  // the runner meets the error again
-    }
-  }
-
-  // The first copy that can start. `stalled` is set if another waits only for a device.
-  Copies::iterator find_ready(bool& stalled) {
-    // Where one copy waits for its stream, so do the later ones, and they need not be asked.
-    std::array<const Stream*, 16> behind{};
-    size_t found = 0;
-    for (auto place = copies_.begin(); place != copies_.end(); ++place) {
-      const BackgroundCopy& copy = *place->second;
-      if (copy.running || !is_unblocked(place)) continue;
-      if (copy.after.empty()) return place;
-      if (std::ranges::find(behind, copy.stream.get()) != behind.end()) continue;
-      if (std::ranges::all_of(copy.after, has_passed)) return place;
-      stalled = true;
-      const bool only_there =
-          copy.after.size() == 1 && copy.after[0].device() == copy.stream->context().device();
-      if (only_there) behind[found++ % behind.size()] = copy.stream.get();
-    }
-    return copies_.end();
   }
 
   // Runs copies for ever, or until that one has ended.
@@ -198,8 +146,8 @@ class Queue {
       const uint32_t seen = work_.rung();
       std::unique_lock guard(lock_);
       bool stalled = false;
-      if (const auto place = find_ready(stalled); place != copies_.end()) {
-        run(place, guard, until == nullptr);
+      if (const BackgroundRef copy = schedule_.start_next(stalled)) {
+        run(*copy, guard, until == nullptr);
         nap = kFirstNap;
       } else if (stalled && (until != nullptr || !watched_)) {
         // A caller may leave at any time, so no runner must count on it to watch.
@@ -216,32 +164,22 @@ class Queue {
     }
   }
 
-  void run(Copies::iterator place, std::unique_lock<Lock>& guard, bool own_thread) {
-    const BackgroundRef copy = place->second;  // NOLINT(performance-*): it outlives its place
-    copy->running = true;
+  void run(BackgroundCopy& copy, std::unique_lock<Lock>& guard, bool own_thread) {
     ++busy_;
     const bool more = --waiting_ > 0;
     find_runner();
     guard.unlock();
     if (more) work_.ring();
-    if (own_thread) sched_setaffinity(0, sizeof copy->cpus, &copy->cpus);
-    try {
-      carry_out(*copy);
-    } catch (const Error& error) {
-      set_error(*copy, error.code(), error.what());
-    } catch (const std::bad_alloc&) {
-      set_error(*copy, PK_ERROR_OUT_OF_MEMORY, "The host has run out of memory.");
-    } catch (const std::exception& error) {
-      set_error(*copy, PK_ERROR_UNKNOWN, error.what());
-    }
+    if (own_thread) sched_setaffinity(0, sizeof copy.cpus, &copy.cpus);
+    carry_out(copy);
     // Under the lock, so that a fork finds the blocks either held or let go.
     guard.lock();
-    copy->batch.reset();
-    copy->after.clear();
-    copies_.erase(place);
+    copy.batch.reset();
+    copy.after.clear();
+    schedule_.finish(copy);
     --busy_;
     --unfinished;
-    copy->ended = true;
+    copy.ended = true;
     guard.unlock();
     ends_.ring();
     work_.ring();
@@ -250,8 +188,7 @@ class Queue {
   Lock lock_;
   Doorbell work_;
   Doorbell ends_;
-  Copies copies_;  // that have not ended
-  uint64_t added_ = 0;
+  Schedule schedule_;
   size_t waiting_ = 0;
   size_t runners_ = 0;
   size_t busy_ = 0;
@@ -260,74 +197,76 @@ class Queue {
   uint32_t generation_ = fork_generation();
 };
 
-template <class Predicate>
-void await_those(Predicate wanted) {
+template <class Find>
+void await_those(Find find) {
   if (unfinished != 0) [[unlikely]] {
-    immortal<Queue>().await(wanted);
+    immortal<Runners>().await(find);
   }
+}
+
+template <class Predicate>
+void await_origins(Predicate wanted) {
+  await_those([&](const Schedule& all, uint64_t before) { return all.from(wanted, before); });
 }
 
 }  // namespace
 
 BackgroundRef start_in_background(MakeCopies make, Batch batch, std::vector<Fence> after,
                                   StreamRef stream) {
-  uint64_t devices = 0;
-  bool holds_blocks = false;
+  Origin origin{std::move(stream), 0, false};
   for (const End* end : batch.ends()) {
-    if (end->on_device()) devices |= uint64_t{1} << end->device;
-    if (end->block) holds_blocks = true;
+    if (end->on_device()) origin.devices |= uint64_t{1} << end->device;
+    if (end->block) origin.holds_blocks = true;
   }
-  const BackgroundRef copy(new BackgroundCopy{.make = make,
-                                              .accesses = AccessSet(batch),
-                                              .stream = std::move(stream),
-                                              .cpus = allowed_cpus(),
-                                              .devices = devices,
-                                              .holds_blocks = holds_blocks,
-                                              .batch = std::make_unique<Batch>(std::move(batch)),
-                                              .after = std::move(after),
-                                              .blocker = nullptr});
-  if (holds_blocks) any_has_held_blocks = true;
-  immortal<Queue>().add(copy);
+  if (origin.holds_blocks) any_has_held_blocks = true;
+  const auto copy =
+      std::make_shared<BackgroundCopy>(std::move(batch), std::move(after), std::move(origin));
+  copy->make = make;
+  copy->cpus = allowed_cpus();
+  immortal<Runners>().add(copy);
   return copy;
 }
 
 bool has_ended(const BackgroundCopy& copy) {
-  if (!copy.ended) immortal<Queue>().notice_fork();
+  if (!copy.ended) immortal<Runners>().notice_fork();
   if (!copy.ended) return false;
-  if (copy.status != PK_SUCCESS) throw Error(copy.status, copy.message);
+  if (copy.status != PK_SUCCESS) throw Error(copy.status, copy.message, Error::Retry::never);
   return true;
 }
 
 void wait_for(const BackgroundCopy& copy) {
-  while (!has_ended(copy)) immortal<Queue>().wait(copy);
+  while (!has_ended(copy)) immortal<Runners>().wait(copy);
 }
 
 void await_background(Span written, Span read) {
-  await_those([&](const BackgroundCopy& copy) { return copy.accesses.conflicts(written, read); });
+  await_those(
+      [&](const Schedule& all, uint64_t before) { return all.conflict(written, read, before); });
 }
 
 void await_background(const Batch& batch) {
-  await_those([&](const BackgroundCopy& copy) {
-    return std::ranges::any_of(batch.pairs(), [&](const Batch::Pair& pair) {
-      return copy.accesses.conflicts(pair.dst.span(), pair.src.span());
-    });
+  auto pair = batch.pairs().begin();
+  await_those([&](const Schedule& all, uint64_t before) -> BackgroundRef {
+    for (; pair != batch.pairs().end(); ++pair) {
+      if (auto copy = all.conflict(pair->dst.span(), pair->src.span(), before)) return copy;
+    }
+    return nullptr;
   });
 }
 
 void await_background_of_stream(const Stream& stream) {
-  await_those([&](const BackgroundCopy& copy) {
-    return copy.stream ? copy.stream->same_as(stream) : is_default_stream(stream.handle());
+  await_origins([&](const Origin& origin) {
+    return origin.stream ? origin.stream->same_as(stream) : is_default_stream(stream.handle());
   });
 }
 
 bool await_background_holders() {
-  await_those([&](const BackgroundCopy& copy) { return copy.holds_blocks; });
+  await_origins([](const Origin& origin) { return origin.holds_blocks; });
   return any_has_held_blocks;
 }
 
 void await_background_of_device(int device) {
-  await_those([&](const BackgroundCopy& copy) {
-    return copy.devices == 0 || (copy.devices >> device & 1) != 0;
+  await_origins([&](const Origin& origin) {
+    return origin.devices == 0 || (origin.devices >> device & 1) != 0;
   });
 }
 

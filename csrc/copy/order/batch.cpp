@@ -1,90 +1,19 @@
 #include "copy/order/batch.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "copy/layout/overlap.h"
+#include "copy/layout/disjoint.h"
 #include "copy/layout/plan.h"
 #include "copy/layout/view.h"
 
 namespace pk {
 namespace {
 
-// Enough to tell 16,000 columns of one matrix apart, in a few seconds.
-constexpr int64_t kOverlapBudget = int64_t{1} << 27;
-
 const pk_view& view_at(const pk_view* views, size_t index) {
   return *reinterpret_cast<const pk_view*>(address_of(views) + index * views->struct_size);
 }
-
-// Sweeps over the ends of a batch by address, and compares those whose spans overlap.
-class OverlapCheck {
- public:
-  explicit OverlapCheck(const Batch& batch) : batch_(batch) {}
-
-  void run() {
-    for (const Entry& entry : sorted_entries()) {
-      Open next{entry, {}};
-      compare(next, destinations_);
-      if (entry.writes) compare(next, sources_);
-      (entry.writes ? destinations_ : sources_).push_back(std::move(next));
-    }
-  }
-
- private:
-  struct Entry {
-    uintptr_t begin;
-    const Batch::Pair* pair;
-    bool writes;
-
-    uintptr_t end() const { return begin + (writes ? pair->dst : pair->src).bytes; }
-  };
-  struct Open {
-    Entry entry;
-    std::optional<Region> region;
-  };
-
-  std::vector<Entry> sorted_entries() const {
-    std::vector<Entry> entries;
-    entries.reserve(batch_.pairs().size());
-    bool written[2] = {false, false};  // the host, and devices
-    for (const Batch::Pair& pair : batch_.pairs()) {
-      entries.push_back({address_of(pair.dst.pointer), &pair, true});
-      written[pair.dst.on_device()] = true;
-    }
-    for (const Batch::Pair& pair : batch_.pairs()) {
-      if (written[pair.src.on_device()])
-        entries.push_back({address_of(pair.src.pointer), &pair, false});
-    }
-    if (!std::ranges::is_sorted(entries, {}, &Entry::begin))
-      std::ranges::sort(entries, {}, &Entry::begin);
-    return entries;
-  }
-
-  const Region& region(Open& open) const {
-    if (open.region) return *open.region;
-    const Layout layout = batch_.layout(*open.entry.pair);
-    return open.region.emplace(open.entry.writes ? Region::dst_of(layout) : Region::src_of(layout));
-  }
-
-  void compare(Open& next, std::vector<Open>& earlier) {
-    std::erase_if(earlier, [&](const Open& open) { return open.entry.end() <= next.entry.begin; });
-    for (Open& open : earlier) {
-      if (!region(open).meets(region(next), budget_)) continue;
-      const auto role = [](const Open& end) { return end.entry.writes ? "destination" : "source"; };
-      fail(PK_ERROR_INVALID_VALUE, "In this batch, %s %zu and %s %zu %s.", role(open),
-           open.entry.pair->position, role(next), next.entry.pair->position,
-           budget_ < 0 ? "may overlap: there are too many interleaved arrays to tell" : "overlap");
-    }
-  }
-
-  const Batch& batch_;
-  std::vector<Open> destinations_;
-  std::vector<Open> sources_;
-  int64_t budget_ = kOverlapBudget;
-};
 
 }  // namespace
 
@@ -117,7 +46,8 @@ void Batch::add(const pk_view& dst, const pk_view& src, size_t position) {
 }
 
 // Asking the driver about an address takes as long as sending 4 KiB. It sets device addresses aside
-// in whole granules of 2 MiB, so the neighbours of pageable memory are host memory too.
+// in whole granules of 2 MiB, so the neighbours of pageable memory are host memory too. One that is
+// in fact pinned is copied as pageable, which Order::follow allows for.
 End Batch::find_end(Span span, const void* anchor, const char* role) {
   Hold block = find_block(span.begin, span.bytes, anchor, role);
   const uintptr_t granule = address_of(span.begin) / kHugePage;
@@ -128,7 +58,36 @@ End Batch::find_end(Span span, const void* anchor, const char* role) {
   return end;
 }
 
-void Batch::require_no_overlap() const { OverlapCheck(*this).run(); }
+void Batch::require_no_overlap() const {
+  std::vector<Operand> operands;
+  std::vector<const Pair*> sources;  // in the kinds of memory that are written
+  operands.reserve(pairs_.size());
+  bool written[2] = {false, false};  // the host, and devices
+  for (const Pair& pair : pairs_) {
+    operands.push_back({pair.dst.span(), true});
+    written[pair.dst.on_device()] = true;
+  }
+  for (const Pair& pair : pairs_) {
+    if (!written[pair.src.on_device()]) continue;
+    operands.push_back({pair.src.span(), false});
+    sources.push_back(&pair);
+  }
+  const auto pair_of = [&](size_t i) -> const Pair& {
+    return operands[i].written ? pairs_[i] : *sources[i - pairs_.size()];
+  };
+  const std::optional<Clash> clash = find_clash(operands, [&](size_t i) {
+    return (operands[i].written ? Region::dst_of : Region::src_of)(layout(pair_of(i)));
+  });
+  if (!clash) return;
+  const auto role = [&](size_t i) { return operands[i].written ? "destination" : "source"; };
+  fail(PK_ERROR_INVALID_VALUE, "In this batch, %s %zu and %s %zu %s.", role(clash->first),
+       pair_of(clash->first).position, role(clash->second), pair_of(clash->second).position,
+       clash->certain ? "overlap" : "may overlap: there are too many interleaved arrays to tell");
+}
+
+bool Batch::copies_in_place() const {
+  return std::ranges::any_of(pairs_, [](const Pair& pair) { return pair.dst.overlaps(pair.src); });
+}
 
 Layout Batch::layout(const Pair& pair) const {
   if (pair.plain()) {

@@ -33,6 +33,9 @@ class Batch {
   // Throws if a destination shares a byte with any other end.
   void require_no_overlap() const;
 
+  // Whether a pair may overwrite its own source, so that it must not be made twice.
+  bool copies_in_place() const;
+
   const std::vector<Pair>& pairs() const { return pairs_; }
   size_t bytes() const { return bytes_; }  // that are written, up to kMaxBytes
   Layout layout(const Pair& pair) const;

@@ -22,6 +22,9 @@ struct End {
   bool on_device() const { return space == PK_DEVICE; }
 
   Span span() const { return {pointer, bytes}; }
+  bool overlaps(const End& other) const {
+    return overlap(pointer, bytes, other.pointer, other.bytes);
+  }
   // For copies that the driver does not check: a kernel that strays kills the context.
   void require_no_overrun(const char* role) const;
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/lock.h"
-#include "copy/order/access_set.h"
+#include "copy/order/access_index.h"
 
 namespace pk {
 namespace {
@@ -14,6 +14,7 @@ namespace {
 struct Copy {
   AccessSet accesses;
   Fence fence;
+  AccessIndex<Copy>::Entries entries{};
 
   // A failure is for its transfer to report, and does not show that the work is over.
   bool ended() {
@@ -27,15 +28,17 @@ struct Copy {
 
 struct StreamCopies {
   StreamRef stream;
-  std::deque<Copy> copies;  // oldest first
+  std::deque<Copy> copies{};  // oldest first
+  AccessIndex<Copy> index{};
 };
 
 constinit std::atomic<bool> any_noted{false};
 
 struct ForeignWork {
   void forget_ended() {
-    for (auto& [stream, copies] : streams) {
-      while (!copies.empty() && copies.front().ended()) copies.pop_front();
+    for (auto& [stream, copies, index] : streams) {
+      for (; !copies.empty() && copies.front().ended(); copies.pop_front())
+        index.erase(copies.front());
     }
     streams.remove_if([](const StreamCopies& each) { return each.copies.empty(); });
     any_noted = !streams.empty();
@@ -59,8 +62,10 @@ void note_foreign_work(Ends ends, const StreamRef& stream, const Fence& fence) {
   work.forget_ended();
   auto own = std::ranges::find_if(
       work.streams, [&](const StreamCopies& each) { return each.stream->same_as(*stream); });
-  if (own == work.streams.end()) own = work.streams.insert(own, {stream, {}});
-  own->copies.push_back(std::move(copy));
+  if (own == work.streams.end()) own = work.streams.insert(own, {stream});
+  Copy& noted = own->copies.emplace_back(std::move(copy));
+  AccessIndex<Copy>::prepare(noted);
+  own->index.insert(noted, fence.order());
   any_noted = true;
 }
 
@@ -69,11 +74,10 @@ Uses pending_foreign_work(Span span, const Stream* own) {
   if (!any_noted) return pending;
   auto& work = immortal<ForeignWork>();
   const Guard guard(work.lock);
-  for (const auto& [stream, copies] : work.streams) {
+  for (const auto& [stream, copies, index] : work.streams) {
     if (own != nullptr && stream->same_as(*own)) continue;
-    for (const Copy& copy : copies) {
-      if (copy.accesses.conflicts(span, {})) pending.add(stream, copy.fence);
-    }
+    if (const Copy* copy = index.newest_conflict(span, {}, UINT64_MAX))
+      pending.add(stream, copy->fence);
   }
   if (!pending.empty()) work.forget_ended();
   return pending;

@@ -42,7 +42,8 @@ Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
 void Order::follow(Ends ends) const {
   Uses followed;  // the blocks of a batch tend to wait for the same work
   for (const End* end : ends) {
-    if (end->space == PK_PAGEABLE) continue;
+    // Foreign memory that counts as pageable may be pinned, in part or whole.
+    if (end->space == PK_PAGEABLE && end->block) continue;
     Uses pending =
         end->block ? end->block.pending(stream()) : pending_foreign_work(end->span(), stream());
     if (pending.empty() || pending.same_as(followed)) continue;
@@ -58,9 +59,10 @@ void Order::require_no_capture() const {
 void Order::wait_for_stream() const {
   require_no_capture();
   if (!stream_) return;
-  if (stream_->legacy()) return context().synchronize_stream(handle());
   // Only queued work is promised to follow the legacy stream, so an event is queued.
-  Fence(context(), handle()).wait();
+  if (!stream_->legacy()) return Fence(context(), handle()).wait();
+  stream_->catch_up_if_interruptible();
+  context().synchronize_stream(handle());
 }
 
 bool Order::leave_queued(Ends ends) const {

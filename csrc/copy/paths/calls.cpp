@@ -30,7 +30,9 @@ void copy_between(const Layout& layout, const End& dst, const End& src, const Or
   await_background(dst.span(), src.span());
   const std::array ends{&dst, &src};
   order.follow(ends);
-  hand_over(copy_layout(layout, dst, src, order, Pinned::complete), ends, order, left);
+  once_if(dst.overlaps(src) || order.capturing(), [&] {
+    hand_over(copy_layout(layout, dst, src, order, Pinned::complete), ends, order, left);
+  });
 }
 
 // The work that a background copy starts after: on the leader's stream, and on other devices'.
@@ -46,16 +48,19 @@ std::vector<Fence> earlier_work(const Batch& batch, const Order& order, pk_strea
   return fences;
 }
 
-void read_indices(const pk_view& rows, int64_t* indices, pk_stream stream) {
+// Returns where they were.
+Span read_indices(const pk_view& rows, int64_t* indices, pk_stream stream) {
   const pk_view view{sizeof(pk_view), indices, rows.shape, nullptr, 1, PK_INT64, 0, 0};
   const Layout layout = make_layout(view, rows);
   const End src = find_end(layout.src_span(), rows, "array of rows");
   if (src.space != PK_PAGEABLE) {
     const End dst(layout.dst_span());
-    return copy_between(layout, dst, src, Order(stream, dst, src), nullptr);
+    copy_between(layout, dst, src, Order(stream, dst, src), nullptr);
+    return src.span();
   }
   await_background({}, src.span());
   copy_range(layout, 0, layout.count());
+  return src.span();
 }
 
 // Also makes them count from the start.
@@ -96,8 +101,9 @@ void copy_pairs(Batch batch, pk_stream stream, Timing timing, Transfer* left) {
   const std::vector<const End*> ends = batch.ends();
   order.follow(ends);
   if (!in_background) {
-    return hand_over(copy_batch(batch, order, stream, async ? Pinned::queued : Pinned::complete),
-                     ends, order, left);
+    const Pinned pinned = async ? Pinned::queued : Pinned::complete;
+    return once_if(batch.copies_in_place() || order.capturing(),
+                   [&] { hand_over(copy_batch(batch, order, stream, pinned), ends, order, left); });
   }
   std::vector<Fence> after = earlier_work(batch, order, stream);
   BackgroundRef copy =
@@ -112,7 +118,7 @@ void gather_rows(const pk_view& dst, const pk_view& src, const pk_view& rows, pk
   if (count == 0) return;
   if (static_cast<size_t>(count) > kMaxBytes) throw std::bad_alloc();
   const auto indices = std::make_unique_for_overwrite<int64_t[]>(count);
-  read_indices(rows, indices.get(), stream);
+  const Span read = read_indices(rows, indices.get(), stream);
   check_indices({indices.get(), static_cast<size_t>(count)}, gather.source_rows,
                 rows.dtype != PK_UINT64);
   Layout& layout = gather.layout;
@@ -121,7 +127,8 @@ void gather_rows(const pk_view& dst, const pk_view& src, const pk_view& rows, pk
   simplify(layout);
   const End target = find_end(layout.dst_span(), dst, "destination");
   const End source = find_end(gather.source, src, "source");
-  copy_between(layout, target, source, Order(stream, target, source), left);
+  once_if(overlap(read.begin, read.bytes, target.pointer, target.bytes),
+          [&] { copy_between(layout, target, source, Order(stream, target, source), left); });
 }
 
 }  // namespace pk

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/workers.h"
 #include "copy/host/host_copy.h"
 #include "copy/host/prefault.h"
@@ -75,6 +76,7 @@ void copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
 // Returns whether work is left in the stream.
 bool copy_by_driver(const End& dst, const End& src, size_t bytes, const Order& order) {
   order.require_no_capture();
+  order.stream()->catch_up_if_interruptible();
   if (!order.stream()->legacy()) {
     order.context().copy_async(dst.pointer, src.pointer, bytes, order.handle());
     order.queue([&] { order.context().synchronize_stream(order.handle()); });
@@ -129,13 +131,15 @@ void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pin
   Hold dst_block = find_block(to, bytes, to, "destination");
   Hold src_block = find_block(from, bytes, from, "source");
   await_background({static_cast<std::byte*>(to), bytes}, {pointer_to(address_of(from)), bytes});
-  if (stream == nullptr && pinned == Pinned::complete &&
+  if (stream == nullptr && pinned == Pinned::complete && !interruptible() &&
       try_small_copy(to, dst_block, from, src_block, bytes)) {
     return;
   }
   const End dst(to, bytes, std::move(dst_block));
   const End src(from, bytes, std::move(src_block));
-  copy_bytes(dst, src, bytes, Order(stream, dst, src), pinned);
+  const Order order(stream, dst, src);
+  once_if(dst.overlaps(src) || order.capturing(),
+          [&] { copy_bytes(dst, src, bytes, order, pinned); });
 }
 
 bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order, Pinned pinned) {
@@ -144,7 +148,8 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
       contiguous_route(dst.space, src.space, [&] { return threads = threads_for(bytes); });
   // Only the driver can tell whether such a range is valid, and it checks before it writes.
   const bool doubtful = dst.overruns || src.overruns;
-  if (route == Route::staged && (doubtful || dst.managed || src.managed)) route = Route::driver;
+  if (route == Route::staged && (doubtful || dst.managed || src.managed || !slots_are_pinned()))
+    route = Route::driver;
 
   if (route == Route::host) {
     order.wait_for_stream();

@@ -10,6 +10,7 @@
 #include "copy/paths/device_copy.h"
 #include "copy/paths/packed.h"
 #include "copy/paths/strided.h"
+#include "pool/pools.h"
 #include "stream/private_stream.h"
 
 namespace pk {
@@ -150,13 +151,16 @@ bool copy_batch(const Batch& batch, const Order& order, std::optional<pk_stream>
 
 void copy_batch_now(const Batch& batch) {
   const Batch::Pair& leader = batch.leader();
-  if (leader.stays_on(-1)) {
-    copy_batch(batch, Order(), std::nullopt, Pinned::complete);
-    return;
-  }
-  const PrivateStream stream(find_context(leader.device()));
-  copy_batch(batch, Order(stream.handle(), leader.dst, leader.src, true), std::nullopt,
-             Pinned::complete);
+  retrying_when_full(
+      [&] {
+        std::optional<PrivateStream> stream;
+        if (!leader.stays_on(-1)) stream.emplace(find_context(leader.device()));
+        const Order order =
+            stream ? Order(stream->handle(), leader.dst, leader.src, true) : Order();
+        once_if(batch.copies_in_place(),
+                [&] { copy_batch(batch, order, std::nullopt, Pinned::complete); });
+      },
+      Pending::poll);  // a runner that waited for some stream could hold up the copy that it needs
 }
 
 }  // namespace pk

@@ -7,7 +7,7 @@
 namespace pk {
 
 Scratch::Scratch(pk_space space, size_t bytes, Stream& stream) : space_(space), stream_(stream) {
-  pk_pool& pool = default_handle(space, stream.context().device());
+  PoolGroup& pool = default_group(space, stream.context().device());
   data_ = static_cast<std::byte*>(allocate_block(&pool, bytes, stream.handle()));
 }
 

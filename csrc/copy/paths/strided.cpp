@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/workers.h"
 #include "copy/host/walk.h"
 #include "copy/layout/overlap.h"
@@ -55,7 +56,10 @@ class LayoutCopy {
 
   // False, with nothing queued, if this route turns out to be closed.
   bool try_queue(Route route) {
-    if (waits()) order_.require_no_capture();
+    if (waits()) {
+      order_.require_no_capture();
+      order_.stream()->catch_up_if_interruptible();
+    }
     Context& context = order_.context();
     const auto reachable = [&](const End& end) {
       return end.on_device() || context.maps(end.pointer);
@@ -86,10 +90,18 @@ class LayoutCopy {
   void send_indices(Stream& stream) {
     if (!layout_.indices || !src_.on_device()) return;
     const size_t bytes = static_cast<size_t>(layout_.dims[0].extent) * sizeof(int64_t);
-    const Scratch pinned(PK_PINNED, bytes, stream);
-    std::memcpy(pinned.data(), layout_.indices.rows, bytes);
+    std::optional<Scratch> pinned;
+    try {
+      pinned.emplace(PK_PINNED, bytes, stream);
+      std::memcpy(pinned->data(), layout_.indices.rows, bytes);
+    } catch (const Error& error) {
+      if (!is_refusal(error.code())) throw;
+      stream.require_no_capture("gather on a machine that pins no memory");
+    }
     indices_.emplace(PK_DEVICE, bytes, stream);
-    stream.context().copy_async(indices_->data(), pinned.data(), bytes, stream.handle());
+    const void* rows = pinned ? static_cast<const void*>(pinned->data()) : layout_.indices.rows;
+    stream.context().copy_async(indices_->data(), rows, bytes, stream.handle());
+    if (!pinned) stream.context().synchronize_stream(stream.handle());
     layout_.indices.on_device = address_of(indices_->data());
   }
 

@@ -9,18 +9,39 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/host_memory.h"
 #include "base/lock.h"
 #include "base/wait.h"
 
 namespace pk {
+namespace {
 
-// The slots are pinned through one context, usable from all, and lost with that one.
+constexpr size_t kAllSlotBytes = kSlotCount * kSlotBytes;
+
+constinit std::atomic<bool> pinning_refused{false};
+
+}  // namespace
+
+// The slots are pinned through one context, usable from all, and lost with that one. Where nothing
+// can be pinned they are ordinary memory, which the driver stages in turn.
 struct SlotLease::StagingBuffer {
-  explicit StagingBuffer(Context& pinner)
-      : context(pinner),
-        memory(static_cast<std::byte*>(pinner.allocate_staging(kSlotCount * kSlotBytes))) {
+  explicit StagingBuffer(Context& pinner) : context(pinner) {
     std::iota(idle.begin(), idle.end(), 0);
+    try {
+      memory = static_cast<std::byte*>(pinner.allocate_staging(kAllSlotBytes));
+    } catch (const Error& error) {
+      if (!is_refusal(error.code())) throw;
+      memory = map_host(kAllSlotBytes, Sharing::withheld);
+      pinned = false;
+    }
+    pinning_refused = !pinned;
   }
+  ~StagingBuffer() {
+    pinned ? context.free_pinned(memory, kAllSlotBytes) : unmap_host(memory, kAllSlotBytes);
+    for (const auto& [owner, slots] : on_devices) owner->free_device(slots, kAllSlotBytes);
+  }
+  StagingBuffer(const StagingBuffer&) = delete;
+  StagingBuffer& operator=(const StagingBuffer&) = delete;
 
   // A small chunk gets the part of its slot that has rested longest, and so has left the cores' own
   // caches. On an H200, that takes a 4 MiB download from 24 GB/s to 30.
@@ -36,7 +57,8 @@ struct SlotLease::StagingBuffer {
   }
 
   Context& context;
-  std::byte* memory;
+  std::byte* memory = nullptr;
+  bool pinned = true;
   std::vector<std::pair<Context*, std::byte*>> on_devices;  // guarded by the StagingBuffers
   Lock lock;
   Doorbell returned;
@@ -51,16 +73,13 @@ namespace {
 // Never used in a forked child, so a plain mutex will do.
 class StagingBuffers {
  public:
-  SlotLease::StagingBuffer& buffer(Context& context) {
+  // One that is lost goes with its last lease, since copies on other devices may still use it.
+  std::shared_ptr<SlotLease::StagingBuffer> buffer(Context& context) {
+    std::shared_ptr<SlotLease::StagingBuffer> freed_without_the_lock;
     const std::lock_guard guard(mutex_);
-    if (buffer_ != nullptr && !buffer_->context.alive()) {
-      const Guard buffer_guard(buffer_->lock);
-      if (buffer_->leases == 0)
-        buffer_->context.free_pinned(buffer_->memory, kSlotCount * kSlotBytes);
-      lost_.push_back(std::exchange(buffer_, nullptr));
-    }
-    if (buffer_ == nullptr) buffer_ = new SlotLease::StagingBuffer(context);
-    return *buffer_;
+    if (buffer_ && !buffer_->context.alive()) freed_without_the_lock = std::move(buffer_);
+    if (!buffer_) buffer_ = std::make_shared<SlotLease::StagingBuffer>(context);
+    return buffer_;
   }
 
   // nullptr if the device is full.
@@ -71,7 +90,7 @@ class StagingBuffers {
     }
     buffer.on_devices.reserve(buffer.on_devices.size() + 1);
     try {
-      auto* memory = static_cast<std::byte*>(context.allocate_device(kSlotCount * kSlotBytes));
+      auto* memory = static_cast<std::byte*>(context.allocate_device(kAllSlotBytes));
       return buffer.on_devices.emplace_back(&context, memory).second;
     } catch (const Error& error) {
       if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
@@ -81,68 +100,70 @@ class StagingBuffers {
 
  private:
   std::mutex mutex_;
-  SlotLease::StagingBuffer* buffer_ = nullptr;
-  std::vector<SlotLease::StagingBuffer*> lost_;  // copies on other devices may still refer to them
+  std::shared_ptr<SlotLease::StagingBuffer> buffer_;
 };
 
 }  // namespace
 
+bool slots_are_pinned() { return !pinning_refused; }
+
 SlotLease::SlotLease(Context& context, Kernels kernels)
     : buffer_(immortal<StagingBuffers>().buffer(context)), stream_(context) {
-  const bool unmapped = kernels != Kernels::none && !context.maps(buffer_.memory);
+  const bool unmapped =
+      kernels != Kernels::none && (!buffer_->pinned || !context.maps(buffer_->memory));
   if (kernels == Kernels::heavy || unmapped) {
-    on_device_ = immortal<StagingBuffers>().on_device(buffer_, context);
+    on_device_ = immortal<StagingBuffers>().on_device(*buffer_, context);
     if (on_device_ == nullptr && unmapped) {
       fail(PK_ERROR_OUT_OF_MEMORY, "Device %d has no room for the %s that this copy works in.",
-           context.device(), describe_bytes(kSlotCount * kSlotBytes).c_str());
+           context.device(), describe_bytes(kAllSlotBytes).c_str());
     }
     second_stream_.emplace(context);
   }
-  const Guard guard(buffer_.lock);
-  ++buffer_.leases;
+  const Guard guard(buffer_->lock);
+  ++buffer_->leases;
 }
 
 SlotLease::~SlotLease() {
   while (held_ != 0) give(std::countr_zero(held_));
-  const Guard guard(buffer_.lock);
-  --buffer_.leases;
+  const Guard guard(buffer_->lock);
+  --buffer_->leases;
 }
 
 int SlotLease::take(size_t bytes) {
   PK_ASSERT(bytes > 0 && bytes <= kSlotBytes);
   for (;;) {
-    const uint32_t seen = buffer_.returned.rung();
+    const uint32_t seen = buffer_->returned.rung();
     {
-      const Guard guard(buffer_.lock);
-      const size_t share = std::max<size_t>(1, kSlotCount / buffer_.leases);
-      if (buffer_.idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
-        const int slot = buffer_.idle.front();
+      const Guard guard(buffer_->lock);
+      const size_t share = std::max<size_t>(1, kSlotCount / buffer_->leases);
+      if (buffer_->idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
+        const int slot = buffer_->idle.front();
         PK_ASSERT(!holds(slot));
-        std::shift_left(buffer_.idle.begin(), buffer_.idle.end(), 1);
-        --buffer_.idle_count;
+        std::shift_left(buffer_->idle.begin(), buffer_->idle.end(), 1);
+        --buffer_->idle_count;
         held_ |= 1U << slot;
-        offsets_[slot] = buffer_.next_room(slot, bytes);
+        offsets_[slot] = buffer_->next_room(slot, bytes);
         return slot;
       }
     }
     if (held_ != 0) return -1;
-    buffer_.returned.wait(seen, std::chrono::microseconds(50));
+    buffer_->returned.wait(seen, std::chrono::microseconds(50));
   }
 }
 
 void SlotLease::give(int slot) noexcept {
   {
-    const Guard guard(buffer_.lock);
-    PK_ASSERT(holds(slot) && !buffer_.is_idle(slot));
-    buffer_.idle[buffer_.idle_count++] = slot;
+    const Guard guard(buffer_->lock);
+    PK_ASSERT(holds(slot) && !buffer_->is_idle(slot));
+    buffer_->idle[buffer_->idle_count++] = slot;
   }
   held_ &= ~(1U << slot);
-  buffer_.returned.ring(1);
+  buffer_->returned.ring(1);
 }
 
 std::byte* SlotLease::memory(int slot) const {
   PK_ASSERT(holds(slot));
-  return buffer_.memory + offsets_[slot];
+  return buffer_->memory + offsets_[slot];
 }
 
 Slot SlotLease::for_link(int slot) {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 
 #include "backend/backend.h"
@@ -30,6 +31,9 @@ struct Slot {
   StreamHandle stream;
 };
 
+// False once the machine has refused to pin them. The driver's own staging is then as good.
+bool slots_are_pinned();
+
 // One copy's share of the slots, and private streams to move them on.
 class SlotLease {
  public:
@@ -55,7 +59,7 @@ class SlotLease {
  private:
   bool holds(int slot) const { return (held_ >> slot & 1U) != 0; }
 
-  StagingBuffer& buffer_;
+  const std::shared_ptr<StagingBuffer> buffer_;
   std::byte* on_device_ = nullptr;
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;

@@ -5,23 +5,35 @@
 #include <locale>
 #include <map>
 
-#include "base/cpus.h"
+#include "base/cgroups.h"
 #include "support/harness.h"
 #include "support/mutator.h"
 
 namespace {
 
-// The quota that a process sees on a machine with these files. "self" is its membership.
-size_t quota(const std::map<std::string, std::string>& files) {
+using Files = std::map<std::string, std::string>;
+
+// What a process reads on a machine with these files. "self" is its membership.
+template <class Read>
+auto read_among(const Files& files, Read read) {
   namespace fs = std::filesystem;
   const fs::path root = fs::temp_directory_path() / ("pk-cgroup-" + std::to_string(getpid()));
   for (const auto& [name, text] : files) {
     fs::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text;
   }
-  const size_t cpus = pk::cgroup_cpus(root / "self", root).value_or(0);
+  const auto result = read(pk::CgroupFiles{root / "self", root});
   fs::remove_all(root);
-  return cpus;
+  return result;
+}
+
+size_t quota(const Files& files) { return read_among(files, pk::cgroup_cpus).value_or(0); }
+
+// The limit and what is available, on a host of a million bytes.
+std::pair<size_t, size_t> memory(const Files& files) {
+  const auto found =
+      read_among(files, [](const auto& at) { return pk::cgroup_memory(1'000'000, at); });
+  return {found ? found->limit : 0, found ? found->available : 0};
 }
 
 struct SpacesGroupDigits : std::numpunct<char> {
@@ -76,4 +88,21 @@ TEST(a_damaged_group_never_lifts_its_ancestors_quota) {
                                {"cpu/a/cpu.cfs_period_us", mutator.mutate("100000\n")}});
     CHECK(cpus >= 1 && cpus <= 4);
   });
+}
+
+TEST(memory_is_the_tightest_limit_and_counts_the_page_cache_as_available) {
+  using Pair = std::pair<size_t, size_t>;
+  CHECK(memory({{"self", "0::/a/b\n"},
+                {"a/memory.max", "9000\n"},
+                {"a/memory.current", "8000\n"},
+                {"a/memory.stat", "anon 5000\nfile 3000\ninactive_file 2000\nactive_file 500\n"},
+                {"a/b/memory.max", "6000\n"},
+                {"a/b/memory.current", "1000\n"}}) == Pair(6000, 3500));
+  CHECK(memory({{"self", "3:memory:/job\n"},
+                {"memory/memory.limit_in_bytes", "9223372036854771712\n"},
+                {"memory/job/memory.limit_in_bytes", "4000\n"},
+                {"memory/job/memory.usage_in_bytes", "3000\n"},
+                {"memory/job/memory.stat", "inactive_file 1\ntotal_inactive_file 700\n"}}) ==
+        Pair(4000, 1700));
+  CHECK(memory({{"self", "0::/\n"}, {"memory.max", "max\n"}}) == Pair(0, 0));
 }

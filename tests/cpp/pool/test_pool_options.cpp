@@ -213,6 +213,16 @@ TEST(a_pool_outlives_its_handle_until_its_last_block_goes) {
   }
 }
 
+TEST(the_initial_size_is_taken_whatever_the_step) {
+  for_each_space(kEverySpace, [](pk_space space) {
+    for (const bool no_growth : {true, false}) {
+      const OwnPool pool(
+          {.space = space, .no_growth = no_growth, .initial = 64 * kMiB, .step = 1000});
+      CHECK_EQ(pool.stats().reserved, 64 * kMiB);
+    }
+  });
+}
+
 TEST(destroying_a_pool_neither_waits_nor_unmaps_what_queued_work_uses) {
   need_sim();
   for_each_stream([](pk_stream stream) {

@@ -102,6 +102,40 @@ TEST(a_small_pinned_block_takes_no_room_that_a_large_one_needs) {
   CHECK_OK(allocation_status(pool, 30 * kMiB, nullptr));
 }
 
+TEST(a_small_block_does_not_keep_a_huge_registration) {
+  need_sim();
+  const OwnPool pool({.space = PK_PINNED});
+  CHECK_OK(pk_free(pool.allocate(512 * kMiB), nullptr));
+  for (int i = 0; i < 20; ++i) pool.allocate(kMiB + i * kMiB / 4);
+  CHECK_OK(pk_pool_trim(pool));
+  CHECK(pool.stats().reserved < 128 * kMiB);
+}
+
+TEST(at_its_limit_a_pool_cuts_a_huge_registration_rather_than_wait) {
+  need_sim();
+  const OwnPool pool({.space = PK_PINNED, .limit = 512 * kMiB});
+  CHECK_OK(pk_free(pool.allocate(512 * kMiB), nullptr));
+  pool.allocate(kMiB);
+  CHECK_EQ(pool.stats().driver_allocations, 1);
+}
+
+TEST(rising_sizes_never_wait_for_the_device_and_hold_a_few_times_the_last) {
+  need_sim();
+  const OwnPool pool({.space = PK_PINNED});
+  const auto pass = [&] {
+    for (size_t size = 20 * kMiB; size <= 400 * kMiB; size += 4 * kMiB) {
+      CHECK_OK(pk_free(pool.allocate(size), nullptr));
+    }
+  };
+  const uint64_t waits = pk_sim_count(PK_SIM_WAITS);
+  pass();
+  const pk_pool_stats first = pool.stats();
+  CHECK(first.reserved <= 5 * 400 * kMiB);
+  pass();
+  CHECK_EQ(pool.stats().driver_allocations, first.driver_allocations);
+  CHECK_EQ(pk_sim_count(PK_SIM_WAITS), waits);
+}
+
 TEST(memory_for_pinning_is_aligned_whole_and_shared_with_a_child) {
   for (const size_t bytes : {size_t{1}, kHugePage, 5 * kHugePage + 4097}) {
     std::byte* memory = map_host(bytes, Sharing::shared);

@@ -92,12 +92,12 @@ void audit(Pool& pool) {
 }  // namespace
 
 void audit_pools() {
-  for (Pool* pool : all_pools()) audit(*pool);
+  for (const PoolRef& pool : all_pools()) audit(*pool);
 }
 
 int64_t trim_and_audit_pools() {
   size_t live = 0;
-  for (Pool* pool : all_pools()) {
+  for (const PoolRef& pool : all_pools()) {
     pool->trim();
     audit(*pool);
     CHECK_EQ(pool->books().waiting_, 0);

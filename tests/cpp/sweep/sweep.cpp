@@ -109,7 +109,7 @@ class Growth {
     for (size_t i = 0; i < now.size(); ++i) least_[i] = std::min(least_[i], now[i] - latest_[i]);
     latest_ = now;
   }
-  // A destroyed pool leaves a stub, and a call that makes one may be made twice.
+  // The latest destroyed pools are kept for a while, and a call that makes one may be made twice.
   std::string beyond(const Growth& usual) const {
     for (size_t i = 0; i < least_.size(); ++i) {
       if (least_[i] > 2 * std::max<int64_t>(usual.least_[i], 0)) {

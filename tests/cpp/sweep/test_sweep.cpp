@@ -50,6 +50,10 @@ SWEEP(questions_about_the_machine) {
   sweep([] {
     attempt([] { return CALL(pk_abi_version) == PK_ABI_VERSION ? PK_SUCCESS : PK_ERROR_UNKNOWN; });
     attempt([] { return CALL(pk_last_error) != nullptr ? PK_SUCCESS : PK_ERROR_UNKNOWN; });
+    attempt([] {
+      return CALL(pk_set_interrupt_check, nullptr) == nullptr ? PK_SUCCESS : PK_ERROR_UNKNOWN;
+    });
+    TRY(pk_warm_up, 0);
     const char* name = nullptr;
     TRY(pk_backend, &name);
     CHECK_EQ(std::string(name), "sim");

@@ -159,6 +159,7 @@ def test_the_table_is_cp2ks_and_needs_no_mpi(mempool, comm):
     assert mempool.printed(comm, unit=-1) == lines
     mempool.free("host", host)
     mempool.free("device", device)
+    assert mempool.printed(comm) == lines  # as CP2K's, it counts idle chunks
     mempool.clear()
     assert [line.split()[1:] for line in mempool.printed()[7:9]] == [
         ["1", "0", "16"],

@@ -1,6 +1,8 @@
 """Stream arguments, and the order of copies and frees."""
 
 import ctypes
+import os
+import sys
 import weakref
 
 import numpy as np
@@ -168,3 +170,35 @@ def test_the_device_is_the_named_one_or_the_streams():
         assert buffer.device == buffer[1:].device == pk.empty(0, "u1", **options).device == 1
         assert buffer.__dlpack_device__() == (2, 1)
         assert pk.to_device(buffer, device=0).to_numpy().tolist() == [1, 2]
+
+
+@pytest.mark.backend("sim")
+def test_a_stream_that_is_closed_during_its_capture_goes_afterwards(machine):
+    count = machine.controls.pk_sim_count
+    before = count(SIM_STREAMS)
+    stream = pk.Stream()
+    with machine.capture(stream.handle):
+        stream.close()
+    pk.synchronize()
+    assert count(SIM_STREAMS) == before
+
+
+@pytest.mark.gpu
+def test_after_a_warm_up_the_first_strided_copy_waits_for_no_other_stream(run_python):
+    source = """
+    import numpy as np, pykernels as pk
+    from machines import Gpu
+
+    machine, stream, other = Gpu(), pk.Stream(), pk.Stream()
+    src = pk.to_device(np.arange(12).reshape(3, 4), stream=stream)
+    dst = pk.empty((4, 3), "f4", stream=stream)
+    ends = [pk.empty(1, "u1", stream=other) for _ in range(2)]
+    pk.warm_up()
+    machine.stall(other.handle)
+    pending = pk.copy_async(*ends, stream=other)
+    pk.copy(dst, src.T, stream=stream)
+    stream.synchronize()
+    print(pending.done())
+    machine.close()
+    """
+    assert run_python(source, PYTHONPATH=os.pathsep.join(sys.path)) == "False\n"

@@ -1,0 +1,27 @@
+#include "base/interrupt.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace pk {
+namespace {
+
+constinit thread_local pk_interrupt_check own_check = nullptr;
+
+}  // namespace
+
+pk_interrupt_check exchange_interrupt_check(pk_interrupt_check check) {
+  return std::exchange(own_check, check);
+}
+
+bool interruptible() { return own_check != nullptr; }
+
+void check_interrupt() {
+  const pk_interrupt_check check = exchange_interrupt_check(nullptr);
+  const bool interrupted = check != nullptr && check() != 0;
+  exchange_interrupt_check(check);
+  if (interrupted) fail(PK_ERROR_INTERRUPTED, "The wait was interrupted; queued work goes on.");
+}
+
+}  // namespace pk

@@ -1,0 +1,36 @@
+// Lets a thread's long waits be cut short, as pk_set_interrupt_check says.
+#pragma once
+
+#include <chrono>
+#include <thread>
+
+#include "base/wait.h"
+#include "pykernels.h"
+
+namespace pk {
+
+inline constexpr std::chrono::milliseconds kInterruptPeriod{20};
+
+pk_interrupt_check exchange_interrupt_check(pk_interrupt_check check);
+bool interruptible();
+// Throws PK_ERROR_INTERRUPTED if the thread's check says so. The check may call the library, so the
+// caller holds no lock, and no stream that only this thread's cache keeps.
+void check_interrupt();
+
+// Goes before a wait in the driver, which cannot be cut short: on an interruptible thread, it
+// returns only once that wait would be over. Like the driver it spins, but only at first.
+template <class Ready>
+void poll_if_interruptible(Ready ready) {
+  if (!interruptible() || spin_until(ready, kInterruptPeriod)) return;
+  constexpr std::chrono::microseconds kNap{100};
+  for (;;) {
+    check_interrupt();
+    const auto until = std::chrono::steady_clock::now() + kInterruptPeriod;
+    do {
+      if (ready()) return;
+      std::this_thread::sleep_for(kNap);
+    } while (std::chrono::steady_clock::now() < until);
+  }
+}
+
+}  // namespace pk
