@@ -49,7 +49,7 @@ endef
 
 all: $(BUILD)/package.stamp
 
-test: needs := cuda interop plot test
+test: needs := cuda interop plot test torch
 test: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests || status=1; $(python) -m pytest -q $(ARGS) && exit $$status)
 

@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 # An installed CUDA toolkit can stand in for it, and the build says so if there is none.
 CUDA_HEADERS = "nvidia-cuda-runtime"
 # Their tests are skipped without them, so an offline machine can still run the rest.
-OPTIONAL_GROUPS = {"interop"}
+OPTIONAL_GROUPS = {"interop", "torch"}
 ASK_FOR_BUILD_TOOLS = """
 from scikit_build_core.build import get_requires_for_build_wheel
 print(*get_requires_for_build_wheel(), sep="\\n")
