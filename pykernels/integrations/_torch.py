@@ -1,6 +1,7 @@
 """Connects torch's pluggable allocator to the adapter in csrc/adapters/torch."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ _HOOKS = {
     "set_end_allocate_to_pool_fn": "pk_torch_end_pool",
     "set_release_pool": "pk_torch_release_pool",
 }
+# Earlier ones free through stale records, and so name the wrong stream.
+_OLDEST = (2, 9)
 _TOO_LATE = (
     "It is too late to install into torch, which has {}. Call pykernels.integrations.install "
     "before torch first uses the GPU."
@@ -28,6 +31,11 @@ def prepare() -> Callable[[], None]:
         return lambda: None
     import torch
 
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST:
+        raise DeviceError(
+            f"torch {torch.__version__} can tell a plug-in the wrong stream for a free, which is "
+            f"unsafe. Upgrade to torch {_OLDEST[0]}.{_OLDEST[1]} or later."
+        )
     if torch.version.cuda is None:
         raise DeviceError(f"torch {torch.__version__} was built without CUDA.")
     if torch.cuda.is_initialized():

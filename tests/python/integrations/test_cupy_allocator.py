@@ -132,10 +132,18 @@ def test_host_memory_is_never_passed_off_as_a_gpus(fake):
 
 
 @on_sim
-@pytest.mark.parametrize(("cuda", "mention"), [("13.0", "too late"), (None, "without CUDA")])
-def test_when_torch_cannot_be_changed_neither_is_cupy(fake, monkeypatch, cuda, mention):
+@pytest.mark.parametrize(
+    ("version", "cuda", "mention"),
+    [
+        ("2.11.0", "13.0", "too late"),
+        ("2.9.0a0+git1", "13.0", "too late"),
+        ("2.8.0+cu128", "12.8", "Upgrade to torch 2.9"),
+        ("2.11.0", None, "without CUDA"),
+    ],
+)
+def test_when_torch_cannot_be_changed_neither_is_cupy(fake, monkeypatch, version, cuda, mention):
     torch = SimpleNamespace(
-        __version__="2.11.0",
+        __version__=version,
         version=SimpleNamespace(cuda=cuda),
         cuda=SimpleNamespace(is_initialized=lambda: True),
     )
