@@ -1,20 +1,16 @@
 """Many copies in one call."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
-from typing import TYPE_CHECKING
-
-from numpy.typing import DTypeLike
 
 from . import _native
 from ._cffi import lib
-from ._copy import End, convertible, prepare
+from ._copy import field_pairs, prepare
 from ._dtypes import Dtype, can_cast, library_converts
-from ._errors import InvalidTypeError, InvalidValueError
+from ._errors import InvalidTypeError
+from ._records import has_holes
+from ._sizes import check_length
 from ._stream_like import StreamLike
-
-if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
 
 
 def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None) -> None:
@@ -24,32 +20,18 @@ def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamL
     """
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
     for i in _native.special_pairs(targets, sources, _needs_no_check):
-        targets[i], sources[i] = prepare(targets[i], sources[i], stream, "same_kind")
+        target, source = prepare(targets[i], sources[i], stream, "same_kind")
+        if has_holes(target.dtype):
+            (target, *more_targets), (source, *more_sources) = field_pairs(target, source)
+            targets += more_targets
+            sources += more_sources
+        targets[i], sources[i] = target, source
     _native.copy_many(targets, sources, stream)
 
 
-def allocate_for(
-    sources: list[End],
-    dtype: DTypeLike | None,
-    device: int | None,
-    stream: StreamLike,
-    pool: _native.Pool | None,
-    shareable: bool = False,
-) -> "Sequence[MemoryBuffer]":
-    """Return a device buffer for each source, and replace those that the library cannot convert."""
-    buffers = _native.empty_like_each(sources, dtype, device, stream, pool, shareable)
-    if dtype is not None:
-        for i in _native.special_pairs(buffers, sources, library_converts):
-            sources[i] = convertible(sources[i], buffers[i].dtype, stream)
-    return buffers
-
-
-def check_length(count: int) -> None:
-    if count > lib.PK_MAX_BATCH:
-        raise InvalidValueError(f"A batch may have up to {lib.PK_MAX_BATCH} arrays.")
-
-
 def _as_list(arrays: Iterable[object], name: str) -> list[object]:
+    if type(arrays) is not list and isinstance(arrays, Mapping):
+        raise InvalidTypeError(f"`{name}` is a mapping, which gives its keys; pass its values().")
     try:
         iter(arrays)
     except TypeError:
@@ -64,4 +46,5 @@ def _as_list(arrays: Iterable[object], name: str) -> list[object]:
 
 
 def _needs_no_check(source: Dtype, target: Dtype) -> bool:
-    return library_converts(source, target) and can_cast(source, target, "same_kind")
+    castable = library_converts(source, target) and can_cast(source, target, "same_kind")
+    return castable and not has_holes(target)

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _copy, _export, _layout, _native, _pickling, _sharing
 from ._cffi import ffi, lib
-from ._dtypes import DTYPE_NAMES, as_dtype, domain_of
+from ._dtypes import DTYPE_NAMES, as_dtype, domain_of, parse_dtype
+from ._ends import host_values
 from ._enums import SPACE_NAMES, MathDomain, MemorySpace
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
 from ._runtime import pointer_info
@@ -80,7 +81,7 @@ class MemoryBuffer(_native.Buffer):
 
     def fill(self, value: object, *, stream: StreamLike = None) -> None:
         """Set every element to `value`, converted as ndarray.fill does."""
-        _copy.copy(self, _copy.host_values(value, self.dtype), stream=stream)
+        _copy.copy(self, host_values(value, self.dtype, stream), stream=stream)
 
     def share(self) -> _sharing.SharedHandle:
         """Return a handle by which another process maps this buffer, after its pending work.
@@ -110,7 +111,8 @@ class MemoryBuffer(_native.Buffer):
 
     def view(self, dtype: DTypeLike) -> "MemoryBuffer":
         """Return a view of the same bytes as another dtype, as ndarray.view does."""
-        dtype = as_dtype(dtype)
+        dtype = parse_dtype(dtype)
+        dtype = as_dtype(f"V{self.dtype.itemsize}" if dtype == np.dtype("V") else dtype)
         sizes = self.dtype.itemsize, dtype.itemsize
         return self._view(0, *_layout.resize_items(self.shape, self.strides, *sizes), dtype)
 

@@ -1,18 +1,18 @@
-"""Copies between any two arrays: NumPy's checks, and the care that foreign arrays need."""
+"""Copies between any two arrays, with NumPy's checks and conversions."""
 
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _foreign, _native
-from ._dtypes import Casting, Dtype, as_dtype, can_cast, library_converts
+from . import _dlpack, _layout, _native
+from ._dtypes import Casting, Dtype, as_dtype, can_cast, is_open, library_converts, parse_dtype
+from ._ends import End, as_source, as_target, download
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._foreign import DeviceArray
+from ._foreign import as_buffer
 from ._pool import default_pool
+from ._records import field_runs, has_holes
 from ._stream_like import StreamLike
-
-End: TypeAlias = _native.Buffer | NDArray[Any]
 
 _CASTINGS = get_args(Casting)
 _PYTHON_SCALARS = (bool, int, float, complex)
@@ -29,14 +29,14 @@ def copy(
     """
     if casting not in _CASTINGS:
         raise InvalidValueError(f"The casting rule is one of {_CASTINGS}, not {casting!r}.")
-    target, source = prepare(dst, src, stream, casting)
-    _native.copy(target, source, stream)
+    if _native.is_plain_pair(dst, src):
+        _native.copy(dst, src, stream)  # type: ignore[arg-type]
+    else:
+        write(*prepare(dst, src, stream, casting), stream)
 
 
 def prepare(dst: Any, src: Any, stream: StreamLike, casting: Casting) -> tuple[End, End]:
     """Check a copy's ends as numpy.copyto does, and return them as the native copies take them."""
-    if _native.is_plain_pair(dst, src):
-        return dst, src
     target = as_target(dst, stream)
     if type(src) in _PYTHON_SCALARS:
         return target, _scalar(src, target.dtype, casting)
@@ -45,51 +45,88 @@ def prepare(dst: Any, src: Any, stream: StreamLike, casting: Casting) -> tuple[E
     return target, convertible(source, target.dtype, stream)
 
 
-def as_end(obj: object, stream: StreamLike) -> End | None:
-    """Return `obj` as the native copy takes it, with `stream` ordered after a foreign producer."""
-    if isinstance(obj, np.ndarray):
-        return obj
-    if not isinstance(obj, _native.Buffer):
-        return _foreign.wrap(obj, _native.handle_of(stream))
-    owner = obj._owner
-    if isinstance(owner, DeviceArray):
-        owner.follow(_native.handle_of(stream))
-    return obj
+def write(dst: End, src: End, stream: StreamLike) -> None:
+    """Copy between prepared ends, and leave alone the holes in the destination's records."""
+    if not has_holes(dst.dtype):
+        _native.copy(dst, src, stream)
+        return
+    for target, source in zip(*field_pairs(dst, apart_from(dst, src, stream)), strict=True):
+        _native.copy(target, source, stream)
 
 
-def as_target(obj: object, stream: StreamLike) -> End:
-    end = as_end(obj, stream)
-    if end is None:
-        raise _foreign.not_an_array(obj)
-    return end
+def field_pairs(dst: End, src: End) -> tuple[list[End], list[End]]:
+    """Return views of both ends that cover their fields and none of their holes."""
+    # The library's own message would give the shapes of the views.
+    extra = max(src.ndim - dst.ndim, 0)
+    extents = zip(reversed(src.shape), reversed((1,) * extra + dst.shape), strict=False)
+    if any(given not in (1, wanted) for given, wanted in extents):
+        raise InvalidValueError(f"The shape {src.shape} does not broadcast to {dst.shape}.")
+    return _field_views(dst), _field_views(src)
 
 
-def as_source(obj: Any, stream: StreamLike, dtype: DTypeLike | None = None) -> End:
-    """Like as_end, but what has no memory of its own becomes a NumPy array of `dtype`."""
-    end = as_end(obj, stream)
-    return host_values(obj, dtype) if end is None else end
+def _field_views(records: End) -> list[End]:
+    whole = as_buffer(records)
+    return [
+        whole._view(
+            run.offset, whole.shape + run.shape, whole.strides + run.strides, f"V{run.nbytes}"
+        )
+        for run in field_runs(whole.dtype)
+    ] or [whole._view(0, (*whole.shape, 0), None, np.uint8)]
 
 
-def host_values(values: Any, dtype: DTypeLike | None) -> NDArray[Any]:
-    with our_errors():
-        return np.asarray(values, None if dtype is None else as_dtype(dtype))
+def apart_from(dst: End, src: End, stream: StreamLike) -> End:
+    """Return `src`, or a copy of it if writing one field of `dst` could change another of it."""
+    (low, high), (other_low, other_high) = _addresses(dst), _addresses(src)
+    if high <= other_low or other_high <= low:
+        return src
+    snapshot = scratch(src, stream)
+    _native.copy(snapshot, src, stream)
+    return snapshot
 
 
-def copy_ends(dst: End, src: End, stream: StreamLike) -> None:
-    """Copy with unsafe casting, between ends that came from as_end with the same stream."""
-    _native.copy(dst, convertible(src, dst.dtype, stream), stream)
+def _addresses(end: End) -> tuple[int, int]:
+    pointer = as_buffer(end).pointer
+    low, high = _layout.byte_span(end.shape, end.strides, end.dtype.itemsize)
+    return pointer + low, pointer + high
+
+
+def scratch(model: End, stream: StreamLike) -> End:
+    """Return an uninitialized array like `model`, on the same side of the link."""
+    if isinstance(model, np.ndarray) or model.device is None:
+        return np.empty(model.shape, model.dtype)
+    pool = default_pool("device", model.device)
+    return _native.empty(model.shape, model.dtype, stream=stream, pool=pool)
+
+
+def initialize(new: End, src: End, stream: StreamLike) -> None:
+    """Copy with unsafe casting into a new array, holes and all. `src` came from as_source."""
+    _native.copy(new, convertible(src, new.dtype, stream), stream)
 
 
 def convertible(src: End, dtype: Dtype, stream: StreamLike) -> End:
     """Return `src`, or NumPy's conversion of it if its dtype or `dtype` is only bytes to us."""
     if src.dtype is dtype or library_converts(src.dtype, dtype):
         return src
-    dtype = as_dtype(dtype)
-    # Even a NumPy array goes through the library, which waits for the work that is writing it.
-    values = np.empty(src.shape, as_dtype(src.dtype))
-    _native.copy(values, src, stream)
+    if _dlpack.is_only_bytes(src.dtype) or _dlpack.is_only_bytes(dtype):
+        # NumPy would take the bytes for text.
+        raise InvalidTypeError(
+            f"There is no cast from {src.dtype} to {dtype}: one is only bytes here. Cast it in its "
+            "own library, or view it as another dtype."
+        )
+    converted = np.empty(src.shape, as_dtype(dtype))
+    values = download(src, stream)
+    with our_errors(), np.errstate(all="ignore"):
+        np.copyto(converted, values, "unsafe")
+    return converted
+
+
+def complete(src: End, dtype: Dtype, stream: StreamLike) -> tuple[End, Dtype]:
+    """Return the source to use, and the dtype that astype makes of an open one such as "S"."""
     with our_errors():
-        return values.astype(dtype)
+        if dtype.kind == "M" and src.dtype.kind in "SU":  # the text decides the unit
+            dates = download(src, stream).astype(dtype)
+            return dates, dates.dtype
+        return src, np.empty(0, as_dtype(src.dtype)).astype(dtype).dtype
 
 
 def to_numpy(
@@ -99,21 +136,26 @@ def to_numpy(
     pinned: bool,
     stream: StreamLike,
 ) -> NDArray[Any]:
+    source = as_source(buffer, stream)
+    wanted = None if dtype is None else parse_dtype(dtype)
+    if wanted is not None and is_open(wanted):
+        source, wanted = complete(source, wanted, stream)
     if out is not None:
-        _check_out(buffer, dtype, out, pinned)
+        _check_out(buffer, wanted, out, pinned)
+        write(as_target(out, stream), convertible(source, out.dtype, stream), stream)
+        return out
+    wanted = buffer.dtype if wanted is None else as_dtype(wanted)
+    if pinned:
+        pool = default_pool("pinned")  # a NumPy array cannot end with a workspace's scope
+        out = np.asarray(_native.empty(buffer.shape, wanted, stream=stream, pool=pool))
     else:
-        dtype = buffer.dtype if dtype is None else as_dtype(dtype)
-        if pinned:
-            pool = default_pool("pinned")  # a NumPy array cannot end with a workspace's scope
-            out = np.asarray(_native.empty(buffer.shape, dtype, stream=stream, pool=pool))
-        else:
-            # NumPy asks for huge pages, and leaves them for the copy's threads to touch.
-            out = np.empty(buffer.shape, dtype)
-    copy_ends(out, as_source(buffer, stream), stream)
+        # NumPy asks for huge pages, and leaves them for the copy's threads to touch.
+        out = np.empty(buffer.shape, wanted)
+    initialize(out, source, stream)
     return out
 
 
-def _check_out(buffer: _native.Buffer, dtype: DTypeLike | None, out: object, pinned: bool) -> None:
+def _check_out(buffer: _native.Buffer, dtype: Dtype | None, out: object, pinned: bool) -> None:
     if not isinstance(out, np.ndarray):
         raise InvalidTypeError(f"`out` must be a NumPy array, not a {type(out).__name__}.")
     if pinned:

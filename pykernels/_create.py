@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._batches import allocate_for
 from ._buffer import MemoryBuffer
-from ._copy import as_source, copy_ends, host_values
+from ._containers import BUILT_IN, is_one_array
+from ._copy import initialize
+from ._ends import find_source, host_values, take_arrays
 from ._native import empty
-from ._nested import CONTAINERS, take_apart
 from ._pool import Pool
 from ._stream_like import StreamLike
 from ._typing import OneArray, Shape, Space
+from ._uploads import allocate_for, parse_cast
 
 Key = TypeVar("Key")
 Array = TypeVar("Array", bound=NDArray[Any] | MemoryBuffer)
@@ -24,6 +25,7 @@ def to_device(
     array: OneArray,
     dtype: DTypeLike | None = None,
     *,
+    float_dtype: DTypeLike | None = None,
     device: int | None = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
@@ -34,6 +36,7 @@ def to_device(
     array: list[Array],
     dtype: DTypeLike | None = None,
     *,
+    float_dtype: DTypeLike | None = None,
     device: int | None = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
@@ -44,6 +47,7 @@ def to_device(
     array: dict[Key, Array],
     dtype: DTypeLike | None = None,
     *,
+    float_dtype: DTypeLike | None = None,
     device: int | None = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
@@ -54,6 +58,7 @@ def to_device(
     array: object,
     dtype: DTypeLike | None = None,
     *,
+    float_dtype: DTypeLike | None = None,
     device: int | None = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
@@ -63,6 +68,7 @@ def to_device(
     array: object,
     dtype: DTypeLike | None = None,
     *,
+    float_dtype: DTypeLike | None = None,
     device: int | None = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
@@ -71,20 +77,26 @@ def to_device(
     """Copy `array` to a new device buffer in C order, converting as astype does.
 
     `array` is anything that copy takes as a source. Without a `dtype`, numbers keep their type and
-    get the machine's byte order, which is the one that kernels read.
+    get the machine's byte order, which is the one that kernels read. `float_dtype` is a `dtype` for
+    floating arrays alone.
 
     Lists, tuples and dicts of arrays, however nested, are copied in one batch. They give the same
-    structure with a buffer for each array, and their other leaves as they are.
+    structure with a buffer for each array, and their other leaves as they are. So does any other
+    mapping, sequence or dataclass that is the whole argument.
     """
-    if isinstance(array, CONTAINERS):
-        sources, rebuild = take_apart(array, stream)
-        if sources or not array or isinstance(array, dict):
-            buffers = allocate_for(sources, dtype, device, stream, pool, shareable)
+    cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
+    source = None if isinstance(array, BUILT_IN) else find_source(array, stream)
+    if source is None:
+        sources, rebuild = take_arrays(array, stream)
+        if sources or not is_one_array(array):
+            buffers = allocate_for(sources, cast, device, stream, pool, shareable)
             _native.copy_many(buffers, sources, stream)
             return rebuild(buffers)
-    source = as_source(array, stream, dtype)
+        source = host_values(array, dtype, stream)
+    if cast is not None:
+        source, dtype = cast.apply(source, stream)
     buffer = _native.empty_like(source, dtype, device, stream, pool, shareable)
-    copy_ends(buffer, source, stream)
+    initialize(buffer, source, stream)
     return buffer
 
 
@@ -102,7 +114,7 @@ def zeros(
     buffer = empty(
         shape, dtype, space=space, device=device, stream=stream, pool=pool, shareable=shareable
     )
-    copy_ends(buffer, np.zeros((), buffer.dtype), stream)
+    initialize(buffer, np.zeros((), buffer.dtype), stream)
     return buffer
 
 
@@ -118,7 +130,7 @@ def full(
     shareable: bool = False,
 ) -> MemoryBuffer:
     """Like empty, filled with `value`. The dtype defaults to the one NumPy gives `value`."""
-    element = host_values(value, dtype)
+    element = host_values(value, dtype, stream)
     buffer = empty(
         shape,
         element.dtype,
@@ -128,5 +140,5 @@ def full(
         pool=pool,
         shareable=shareable,
     )
-    copy_ends(buffer, element, stream)
+    initialize(buffer, element, stream)
     return buffer

@@ -1,11 +1,17 @@
 """DLPack's names for devices and element types."""
 
 from enum import IntEnum
+from typing import TypeAlias
+
+import numpy as np
 
 from ._dtypes import Dtype
 from ._errors import ExchangeError
 
 VERSION = (1, 1)
+
+Element: TypeAlias = tuple[int, int, int]
+"""A type code, the bits of a lane, and the lanes."""
 
 
 class DeviceType(IntEnum):
@@ -36,18 +42,36 @@ _NAMES = {
     (6, 8): "bool",
     **{(code, 8): f"float8_{name}" for code, name in enumerate(_FLOAT8_FORMATS, start=7)},
 }
-_CODES = {name: code for (code, _), name in _NAMES.items()}
+_ELEMENTS = {name: (code, bits, 1) for (code, bits), name in _NAMES.items()}
+
+# NumPy has no such types. Each is plain bytes, in a field whose name brings the type back.
+COMPLEX32 = np.dtype([("complex32", "V4")])
+_AS_BYTES: dict[Element, Dtype] = {
+    (5, 32, 1): COMPLEX32,
+    (17, 4, 2): np.dtype([("float4_e2m1fn_x2", "V1")]),
+}
+_FROM_BYTES = {dtype: element for element, dtype in _AS_BYTES.items()}
 
 
-def type_code(dtype: Dtype) -> int:
-    code = _CODES.get(dtype.name)
-    if code is None or not dtype.isnative:
+def is_only_bytes(dtype: Dtype) -> bool:
+    return dtype in _FROM_BYTES
+
+
+def has_type_for(dtype: Dtype) -> bool:
+    return dtype.isnative and (dtype.name in _ELEMENTS or is_only_bytes(dtype))
+
+
+def element_of(dtype: Dtype) -> Element:
+    element = _ELEMENTS.get(dtype.name) or _FROM_BYTES.get(dtype)
+    if element is None or not dtype.isnative:
         raise ExchangeError(f"DLPack has no type for the dtype {dtype}.")
-    return code
+    return element
 
 
-def dtype_name(code: int, bits: int, lanes: int) -> str:
-    name = _NAMES.get((code, bits))
-    if name is None or lanes != 1:
+def dtype_of(element: Element) -> Dtype | str:
+    code, bits, lanes = element
+    if lanes == 1 and (code, bits) in _NAMES:
+        return _NAMES[code, bits]
+    if element not in _AS_BYTES:
         raise ExchangeError(f"No dtype matches DLPack's type {code} of {lanes} x {bits} bits.")
-    return name
+    return _AS_BYTES[element]

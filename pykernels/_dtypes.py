@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._enums import MathDomain
-from ._errors import ExchangeError, InvalidTypeError, our_errors
+from ._errors import ExchangeError, InvalidTypeError, as_our_error
+from ._records import has_holes
 
 Dtype: TypeAlias = np.dtype[Any]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
@@ -36,15 +37,35 @@ _DOMAINS = {name: domain for domain, name in DTYPE_NAMES.items()}
 _ML_DTYPES_PREFIXES = ("bfloat16", "float8_")
 
 
-def as_dtype(spec: DTypeLike | None) -> Dtype:
-    """Return numpy.dtype(spec), if its elements are plain bytes."""
+def parse_dtype(spec: DTypeLike | None) -> Dtype:
+    """Return numpy.dtype(spec), knowing the names of ml_dtypes too."""
     if isinstance(spec, str) and spec.startswith(_ML_DTYPES_PREFIXES):
         try:
             importlib.import_module("ml_dtypes")
         except ImportError:
             raise InvalidTypeError(f"The dtype {spec} needs the package ml_dtypes.") from None
-    with our_errors():
-        dtype = np.dtype(spec)
+    try:  # our_errors would take longer than the rest of this
+        return np.dtype(spec)
+    except Exception as error:
+        raise as_our_error(error) from None
+
+
+def is_open(dtype: Dtype) -> bool:
+    """Say whether a cast to `dtype` takes its length or its unit from the source."""
+    if dtype.kind in "mM":
+        return np.datetime_data(dtype)[0] == "generic"
+    return dtype.itemsize == 0 and dtype.names is None
+
+
+@lru_cache
+def is_floating(dtype: Dtype) -> bool:
+    # Most types of ml_dtypes have the kind of a record.
+    return dtype.name.startswith(("float", "bfloat"))
+
+
+def as_dtype(spec: DTypeLike | None) -> Dtype:
+    """Return numpy.dtype(spec), if its elements are plain bytes."""
+    dtype = parse_dtype(spec)
     if dtype.hasobject:
         raise InvalidTypeError(f"The dtype {dtype} refers to Python objects, so it is not copied.")
     if dtype.itemsize == 0 or dtype.subdtype is not None:
@@ -68,11 +89,12 @@ def can_cast(source: Dtype, target: Dtype, casting: Casting) -> bool:
     return source == target or np.can_cast(source, target, casting)
 
 
-def describe(spec: DTypeLike) -> tuple[Dtype, int, int, bool]:
-    """Return the dtype, its size, its pk_dtype and whether the library must swap its bytes."""
+def describe(spec: DTypeLike) -> tuple[Dtype, int, int, bool, bool]:
+    """Return the dtype, its size and pk_dtype, and whether it has bytes to swap, and holes."""
     dtype = as_dtype(spec)
     domain = domain_of(dtype)
-    return dtype, dtype.itemsize, domain, domain != MathDomain.NULL and not dtype.isnative
+    swapped = domain != MathDomain.NULL and not dtype.isnative
+    return dtype, dtype.itemsize, domain, swapped, has_holes(dtype)
 
 
 @lru_cache

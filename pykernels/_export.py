@@ -50,7 +50,7 @@ def flat_bytes(buffer: Buffer) -> "MemoryBuffer | None":
 
 def claim(flat: Buffer) -> object:
     """Return an object that keeps these bytes valid past free() and the end of a workspace."""
-    return _native.to_dlpack(flat, dlpack_device(flat), _dlpack.type_code(flat.dtype), True, False)
+    return _native.to_dlpack(flat, dlpack_device(flat), _dlpack.element_of(flat.dtype), True, False)
 
 
 def _is_on_gpu(buffer: Buffer) -> bool:
@@ -69,7 +69,7 @@ def dlpack(
     dl_device: tuple[int, int] | None,
     want_copy: bool | None,
 ) -> object:
-    type_code = _dlpack.type_code(buffer.dtype)
+    element = _dlpack.element_of(buffer.dtype)
     ordered = not (isinstance(stream, int) and stream == _NO_ORDERING)
     handle = _native.handle_of(stream) if ordered else 0
     device = dlpack_device(buffer)
@@ -88,7 +88,7 @@ def dlpack(
     elif _native.has_transfers():
         _wait_for_background_copies(buffer)
     versioned = max_version is not None and max_version[0] >= 1
-    return _native.to_dlpack(buffer, target, type_code, versioned, copied)
+    return _native.to_dlpack(buffer, target, element, versioned, copied)
 
 
 def _wait_for_background_copies(buffer: Buffer) -> None:

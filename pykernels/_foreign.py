@@ -1,14 +1,17 @@
 """Other libraries' arrays, seen as buffers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
-from . import _dlpack, _native
+from . import _dlpack, _masks, _native, _tensors
 from ._cffi import ffi, lib
 from ._dlpack import DeviceType
+from ._dtypes import Dtype
 from ._errors import ExchangeError, InvalidTypeError, our_errors
 from ._runtime import backend, check, current_device, pointer_info
 from ._stream_like import LEGACY_STREAM
@@ -25,15 +28,28 @@ class DeviceArray:
         raise NotImplementedError
 
 
-class _DlpackArray(DeviceArray):
+class _DlpackArray:
     def __init__(self, array: Any, capsule: object) -> None:
         self._array = array
-        self._capsule = capsule
+        self.capsule = capsule
+        self.storage = _tensors.Storage(array) if _tensors.is_tensor(array) else None
+
+    def check(self) -> None:
+        """Raise if the memory has moved. Native code calls this before each use."""
+        if self.storage is not None:
+            self.storage.check()
+
+
+class _DlpackDeviceArray(_DlpackArray, DeviceArray):
+    def __init__(self, array: Any, device: int, stream: int) -> None:
+        super().__init__(array, _request_ordered(array, device, stream))
+        self._device = device
 
     def follow(self, stream: int) -> None:
+        self.check()
         # Asking for a capsule is the protocol's only way to ask for ordering.
         with our_errors():
-            _request_capsule(self._array, stream or LEGACY_STREAM)
+            _request_ordered(self._array, self._device, stream)
 
 
 class _InterfaceArray(DeviceArray):
@@ -74,12 +90,17 @@ def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
     if isinstance(obj, _native.Buffer):
         return obj  # type: ignore[return-value]  # it has no other subclass
     if isinstance(obj, np.ndarray):
+        _masks.check(obj)
         return _from_numpy(obj)
     if isinstance(obj, np.generic):
         return None
     with our_errors():
-        if hasattr(obj, "__dlpack__"):
+        if _tensors.is_tensor(obj):
+            _tensors.check_memory(obj)
+            _tensors.check_in_place(obj)
             return _from_dlpack(obj, stream)
+        if hasattr(obj, "__dlpack__"):
+            return _from_dlpack_or_interface(obj, stream)
         interface = getattr(obj, "__cuda_array_interface__", None)
         if interface is not None:
             return _from_interface(obj, interface, stream)
@@ -88,6 +109,13 @@ def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
         except TypeError:
             return _from_numpy(np.asarray(obj)) if hasattr(obj, "__array_interface__") else None
         return _from_numpy(np.asarray(view))
+
+
+def wrap_stored(tensor: Any, stream: int) -> "MemoryBuffer":
+    """Return a buffer over what a tensor stores, which its lazy bits have yet to be applied to."""
+    with our_errors():
+        _tensors.check_memory(tensor)
+        return _from_dlpack(_tensors.stored(tensor), stream)
 
 
 def _from_numpy(array: NDArray[Any]) -> "MemoryBuffer":
@@ -103,27 +131,72 @@ def _request_capsule(array: Any, stream: int | None) -> object:
         return array.__dlpack__(**options)
 
 
+def _request_ordered(array: Any, device: int, stream: int) -> object:
+    """A producer takes both its own stream and the legacy one to be the current device's."""
+    scope = _tensors.on_device(device) if _tensors.is_tensor(array) else _on_device(device)
+    with scope:
+        return _request_capsule(array, stream or LEGACY_STREAM)
+
+
+@contextmanager
+def _on_device(device: int) -> Iterator[None]:
+    previous = current_device()
+    if previous == device:
+        yield
+        return
+    check(lib.pk_set_device(device))
+    try:
+        yield
+    finally:
+        check(lib.pk_set_device(previous))
+
+
+def _from_dlpack_or_interface(array: Any, stream: int) -> "MemoryBuffer":
+    try:
+        return _from_dlpack(array, stream)
+    except (BufferError, TypeError, ValueError, RuntimeError):
+        interface = _second_choice(array)
+        if interface is None:
+            raise
+    return _from_interface(array, interface, stream)
+
+
+def _second_choice(array: Any) -> dict[str, Any] | None:
+    """Return the CUDA array interface, if it may stand in for a DLPack that has refused."""
+    try:
+        interface: dict[str, Any] = array.__cuda_array_interface__
+        # Before version 3 it names no stream, so only the dtype is reason enough to use it.
+        if interface["version"] >= 3 or not _dlpack.has_type_for(_interface_dtype(interface)):
+            return interface
+    except Exception:  # DLPack's reason is the one to give
+        pass
+    return None
+
+
 def _from_dlpack(array: Any, stream: int) -> "MemoryBuffer":
     device_type, device = array.__dlpack_device__()
-    owner: object
     if device_type in (DeviceType.CPU, DeviceType.CUDA_HOST):
-        owner = capsule = _request_capsule(array, None)
+        owner = _DlpackArray(array, _request_capsule(array, None))
         device = None
     elif device_type in (DeviceType.CUDA, DeviceType.CUDA_MANAGED):
         if backend() == "cpu":
             raise _needs_gpu()
-        capsule = _request_capsule(array, stream or LEGACY_STREAM)
-        owner = _DlpackArray(array, capsule)
+        # DLPack gives managed memory the device 0, wherever its work is.
+        home = device if device_type == DeviceType.CUDA else current_device()
+        owner = _DlpackDeviceArray(array, home, stream)
     else:
         raise ExchangeError(f"DLPack's device type {device_type} is neither the host nor CUDA.")
-    pointer, shape, steps, element, readonly = _native.read_dlpack(capsule)
-    strides = None if steps is None else tuple(step * element[1] // 8 for step in steps)
+    pointer, shape, steps, element, readonly = _native.read_dlpack(owner.capsule)
+    _check_address(pointer, shape)
+    dtype = _dlpack.dtype_of(element)
+    itemsize = element[1] * element[2] // 8
+    strides = None if steps is None else tuple(step * itemsize for step in steps)
     if readonly is None:
         # An old capsule does not say, and JAX exports its immutable arrays in those.
         interface = getattr(array, "__cuda_array_interface__", None)
         readonly = interface is None or bool(interface["data"][1])
-    dtype = _dlpack.dtype_name(*element)
-    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly)
+    may_move = owner.storage is not None
+    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, may_move)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> "MemoryBuffer":
@@ -133,11 +206,8 @@ def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> "Memo
     if interface.get("mask") is not None:
         raise ExchangeError("Masked arrays of the CUDA array interface are not supported.")
     pointer, readonly = interface["data"]
-    dtype = np.dtype(interface["typestr"])
-    if dtype.kind == "V":
-        fields = interface.get("descr") or [("", "")]
-        if any(field[0] for field in fields):
-            dtype = descr_to_dtype(fields)
+    _check_address(pointer, interface["shape"])
+    dtype = _interface_dtype(interface)
     device = _device_of(pointer) if pointer else current_device()
     strides = interface.get("strides")
     strides = None if strides is None else tuple(strides)
@@ -145,6 +215,19 @@ def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> "Memo
     buffer = _native.wrap(owner, pointer or 0, interface["shape"], strides, dtype, device, readonly)
     owner.follow_interface(interface, stream)
     return buffer
+
+
+def _interface_dtype(interface: dict[str, Any]) -> Dtype:
+    dtype: Dtype = np.dtype(interface["typestr"])
+    fields = interface.get("descr") or [("", "")]
+    if dtype.kind == "V" and any(field[0] for field in fields):
+        return descr_to_dtype(fields)
+    return dtype
+
+
+def _check_address(pointer: int | None, shape: tuple[int, ...]) -> None:
+    if not pointer and 0 not in shape:
+        raise ExchangeError("The array has elements but no memory; pass one that holds its values.")
 
 
 def _device_of(pointer: int) -> int:

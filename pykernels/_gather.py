@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._copy import End, as_end, as_source, as_target, check_cast, copy_ends, host_values
+from ._copy import check_cast, convertible, scratch, write
 from ._dtypes import library_converts
+from ._ends import End, as_source, as_target, find_source, host_values
 from ._errors import InvalidTypeError, InvalidValueError, OutOfBoundsError
+from ._records import has_holes
 from ._stream_like import StreamLike
 
 
@@ -22,18 +24,21 @@ def gather(dst: object, src: object, rows: object, *, stream: StreamLike = None)
     target, source = as_target(dst, stream), as_source(src, stream)
     indices = _as_rows(rows, stream)
     check_cast(source.dtype, target.dtype, "same_kind")
-    if library_converts(source.dtype, target.dtype):
-        _native.gather(target, source, indices, stream)
+    if not library_converts(source.dtype, target.dtype):
+        chosen: End = np.empty(target.shape, source.dtype)
+    elif has_holes(target.dtype):
+        chosen = scratch(target, stream)
     else:
-        chosen = np.empty(target.shape, source.dtype)
-        _native.gather(chosen, source, indices, stream)
-        copy_ends(target, chosen, stream)
+        _native.gather(target, source, indices, stream)
+        return
+    _native.gather(chosen, source, indices, stream)
+    write(target, convertible(chosen, target.dtype, stream), stream)
 
 
 def _as_rows(rows: object, stream: StreamLike) -> End:
-    indices = as_end(rows, stream)
+    indices = find_source(rows, stream)
     if indices is None:
-        indices = _from_sequence(rows) if isinstance(rows, Sequence) else host_values(rows, None)
+        indices = _from_values(rows, stream)
     if indices.dtype.kind not in "iu":
         raise InvalidTypeError(f"`rows` must hold integers, not {indices.dtype}.")
     if indices.ndim != 1:
@@ -41,8 +46,10 @@ def _as_rows(rows: object, stream: StreamLike) -> End:
     return indices
 
 
-def _from_sequence(rows: Sequence[Any]) -> NDArray[Any]:
-    indices = host_values(rows, None)
+def _from_values(rows: object, stream: StreamLike) -> NDArray[Any]:
+    indices = host_values(rows, None, stream)
+    if not isinstance(rows, Sequence):
+        return indices
     # NumPy makes floats or objects of an empty list, and of integers that share none of its types.
     if indices.dtype.kind in "fO" and all(isinstance(row, int | np.integer) for row in rows):
         try:

@@ -139,11 +139,14 @@ def wrap(
     dtype: DTypeLike,
     device: int | None,
     readonly: bool,
+    may_move: bool = False,
     /,
-) -> MemoryBuffer: ...
+) -> MemoryBuffer:
+    """With `may_move`, each use of the memory first calls `owner.check()`, which may raise."""
 
-# The copies cast unsafely, and take only dtypes that the library converts. They keep foreign memory
-# alive while they need it, but following a foreign device array's work is the caller's job.
+# The copies cast unsafely, take only dtypes that the library converts, and write whole records.
+# They keep foreign memory alive while they need it, but following a foreign device array's work is
+# the caller's job.
 def copy(dst: _End, src: _End, stream: StreamLike, /) -> None: ...
 def copy_async(dst: _End, src: _End, stream: StreamLike, /) -> Transfer: ...
 def copy_many(dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, /) -> None: ...
@@ -152,10 +155,10 @@ def copy_many_async(
 ) -> Transfer: ...
 def gather(dst: _End, src: _End, rows: _End, stream: StreamLike, /) -> None: ...
 def all_plain(items: tuple[object, ...], /) -> bool:
-    """Say whether each is a NumPy array, or a buffer over anything but foreign device memory."""
+    """Say whether each is an ndarray without a mask, or a buffer not in foreign device memory."""
 
 def is_plain_pair(dst: object, src: object, /) -> bool:
-    """Say whether both are plain, and have the same dtype object."""
+    """Say whether both are plain, and have the same dtype object, which has no holes."""
 
 def special_pairs(
     dsts: Sequence[object],
@@ -163,7 +166,10 @@ def special_pairs(
     accepts: Callable[[np.dtype[Any], np.dtype[Any]], bool],
     /,
 ) -> list[int]:
-    """Return where an end is not plain, or the dtypes fail `accepts(source, target)`."""
+    """Return where an end is not plain, or the dtypes fail `accepts(source, target)`.
+
+    It is not asked about a dtype and itself, unless that is a record.
+    """
 
 def has_transfers() -> bool:
     """Say whether any copy may still be running."""
@@ -178,7 +184,12 @@ def forget_transfers() -> None:
     """Leave the pending copies to the parent process."""
 
 def to_dlpack(
-    buffer: Buffer, device: tuple[int, int], type_code: int, versioned: bool, copied: bool, /
+    buffer: Buffer,
+    device: tuple[int, int],
+    element: tuple[int, int, int],
+    versioned: bool,
+    copied: bool,
+    /,
 ) -> object: ...
 def read_dlpack(
     capsule: object, /

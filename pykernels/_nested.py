@@ -1,93 +1,78 @@
-"""Arrays in nested lists, tuples and dicts."""
+"""Walks nested containers, and builds them again around other leaves."""
 
-import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
-import numpy as np
-
-from . import _native
-from ._batches import check_length
-from ._copy import End, as_end
+from . import _containers
 from ._errors import InvalidValueError
-from ._stream_like import StreamLike
+from ._sizes import check_length
 
-CONTAINERS = (list, tuple, dict)
-# A list of numbers may be as deep as an array has dimensions. Each level takes two Python frames.
-_MAX_DEPTH = 100
-
+Leaf = TypeVar("Leaf")
 Rebuild: TypeAlias = Callable[[Sequence[object]], Any]
 
+# A list of numbers may be as deep as an array has dimensions. Each level takes two Python frames.
+_MAX_DEPTH = 100
 _SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
-# These have, or seem to have, one of the protocols of an array.
-_NO_ARRAYS = (bytes, np.generic, type)
 
 
-def take_apart(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
-    """Return the arrays in `tree`, and a function that makes the same tree around others."""
-    arrays: list[End] = []
-    rebuild = _visit(tree, arrays, stream, ())
-    check_length(len(arrays))
-    return arrays, rebuild
+def take_apart(
+    tree: object,
+    take: Callable[[object], Leaf | None],
+    takes_all: Callable[[tuple[object, ...]], bool],
+    *,
+    any_container: bool,
+) -> tuple[list[Leaf], Rebuild]:
+    """Return the leaves taken from `tree`, and a function that makes the same tree around others.
+
+    `take` is offered everything but lists, tuples, dicts and Python's scalars, and declines with
+    None. With `any_container`, a mapping, sequence or dataclass that it declines is entered too;
+    it is built anew only if something in it was taken. `takes_all` is a short cut, which says that
+    `take` would return each of a container's items as it is.
+    """
+    walk = _Walk(take, takes_all, any_container)
+    rebuild = walk.visit(tree, ())
+    check_length(len(walk.leaves))
+    return walk.leaves, rebuild
 
 
-def _visit(node: object, arrays: list[End], stream: StreamLike, path: tuple[int, ...]) -> Rebuild:
-    """`path` has the ids of the containers around `node`."""
-    start = len(arrays)
-    if not isinstance(node, CONTAINERS):
-        skip = type(node) in _SCALARS or isinstance(node, _NO_ARRAYS)
-        array = None if skip else as_end(node, stream)
-        if array is None:
+class _Walk(Generic[Leaf]):
+    def __init__(
+        self,
+        take: Callable[[object], Leaf | None],
+        takes_all: Callable[[tuple[object, ...]], bool],
+        any_container: bool,
+    ) -> None:
+        self.leaves: list[Leaf] = []
+        self._take = take
+        self._takes_all = takes_all
+        self._any_container = any_container
+
+    def visit(self, node: object, path: tuple[int, ...]) -> Rebuild:
+        """`path` has the ids of the containers around `node`."""
+        start = len(self.leaves)
+        built_in = isinstance(node, _containers.BUILT_IN)
+        if not built_in:
+            leaf = None if type(node) in _SCALARS else self._take(node)
+            if leaf is not None:
+                self.leaves.append(leaf)
+                return lambda new: new[start]
+            if not (self._any_container and _containers.is_container(node)):
+                return lambda _: node
+        if id(node) in path:
+            raise InvalidValueError("The container holds itself.")
+        if len(path) == _MAX_DEPTH:
+            raise InvalidValueError(f"Containers may be nested up to {_MAX_DEPTH} deep.")
+        check_length(start)
+        items, like = _containers.unpack(node)
+        # Long containers are nearly always of one kind, and must not cost a Python call an item.
+        if items and self._takes_all(items):
+            self.leaves += items
+            stop = len(self.leaves)
+            return lambda new: like(new[start:stop])
+        if _SCALARS.issuperset(map(type, items)):
+            return lambda _: like(items) if built_in else node
+        path = (*path, id(node))
+        parts = [self.visit(item, path) for item in items]
+        if not built_in and len(self.leaves) == start:
             return lambda _: node
-        arrays.append(array)
-        return lambda new: new[start]
-    if id(node) in path:
-        raise InvalidValueError("The container holds itself.")
-    if len(path) == _MAX_DEPTH:
-        raise InvalidValueError(f"Containers may be nested up to {_MAX_DEPTH} deep.")
-    check_length(start)
-    items = tuple(node.values() if isinstance(node, dict) else node)
-    # Long containers are nearly always of one kind, and must not cost a Python call an item.
-    if _native.all_plain(items):
-        arrays += items
-        stop = len(arrays)
-        return lambda new: _like(node, new[start:stop])
-    if _SCALARS.issuperset(map(type, items)):
-        return lambda _: _like(node, items)
-    path = (*path, id(node))
-    parts = [_visit(item, arrays, stream, path) for item in items]
-    return lambda new: _like(node, [part(new) for part in parts])
-
-
-def _like(model: Any, items: Sequence[object]) -> object:
-    """Return a container of the model's type. A subclass may have any constructor."""
-    kind = type(model)
-    if kind is list or kind is tuple:
-        return kind(items)
-    if isinstance(model, dict):
-        return _dict_like(model, dict(zip(model, items, strict=True)))
-    if isinstance(model, list):
-        result = copy.copy(model)
-        result[:] = items
-        return result
-    try:
-        named = tuple.__new__(kind, items)
-    except TypeError:  # a named tuple that is written in C
-        return kind(items)
-    if hasattr(model, "__dict__"):
-        vars(named).update(vars(model))
-    return named
-
-
-def _dict_like(model: dict[Any, Any], items: dict[Any, Any]) -> object:
-    if type(model) is dict:
-        return items
-    try:
-        result = copy.copy(model)
-        for key, value in items.items():
-            result[key] = value
-    except TypeError:  # it is immutable
-        return type(model)(items)
-    if getattr(model, "__dict__", None) is model:  # its items are its attributes
-        result.__dict__ = result
-    return result
+        return lambda new: like([part(new) for part in parts])

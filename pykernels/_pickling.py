@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from . import _export, _native
-from ._copy import copy
+from ._copy import copy, initialize
 from ._dtypes import Dtype, as_dtype
+from ._ends import as_source
 from ._enums import SPACE_NAMES, MemorySpace
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
 from ._foreign import as_buffer
@@ -88,7 +89,7 @@ def duplicate(buffer: "MemoryBuffer") -> "MemoryBuffer":
     """Return a copy in the same space and on the same device, from the default pool."""
     _, space, dtype, shape, order = describe(buffer)
     result = _allocate(space, buffer.device, dtype, shape, order)
-    copy(result, buffer)
+    initialize(result, as_source(buffer, None), None)
     return result
 
 

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._batches import allocate_for
 from ._buffer import MemoryBuffer
-from ._dtypes import Dtype, as_dtype
+from ._ends import take_arrays
 from ._errors import Error, InvalidValueError, our_errors
-from ._nested import take_apart
 from ._pool import default_pool
 from ._runtime import stream_device
 from ._stream import Stream
 from ._stream_like import StreamLike
+from ._uploads import Cast, allocate_for, parse_cast
 
 
 def prefetch(
@@ -27,10 +26,11 @@ def prefetch(
     device: int | None = None,
     stream: StreamLike = None,
     dtype: DTypeLike | None = None,
+    float_dtype: DTypeLike | None = None,
 ) -> Generator[Any, None, None]:
     """Yield each batch with its arrays on the device, while up to `depth` more are uploaded.
 
-    A batch is an array, or nested lists, tuples and dicts; other leaves are passed through. The
+    A batch is an array, or a container as to_device takes it; other leaves are passed through. The
     buffers are ready for, and recorded on, `stream`. `batches` is advanced only on the caller's
     thread, and only once its previous batch has been read, so it may reuse its memory.
     """
@@ -39,11 +39,11 @@ def prefetch(
     if depth < 1:
         raise InvalidValueError(f"The depth must be at least 1, not {depth}.")
     handle = _native.handle_of(stream)
-    dtype = None if dtype is None else as_dtype(dtype)
+    cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
     streams = [Stream(stream_device(handle) if device is None else device) for _ in range(2)]
     with our_errors():
         loader = iter(batches)
-    return _run(_Uploads(loader, depth, streams, dtype), stream)
+    return _run(_Uploads(loader, depth, streams, cast), stream)
 
 
 def _run(uploads: "_Uploads", stream: StreamLike) -> Generator[Any, None, None]:
@@ -63,12 +63,12 @@ class _Uploads:
     """The batches ahead of the consumer. Only the newest can still be on its way."""
 
     def __init__(
-        self, loader: Iterator[object], depth: int, streams: list[Stream], dtype: Dtype | None
+        self, loader: Iterator[object], depth: int, streams: list[Stream], cast: Cast | None
     ) -> None:
         self._loader: Iterator[object] | None = loader
         self._depth = depth
         self._streams = streams
-        self._dtype = dtype
+        self._cast = cast
         self._ahead: deque[_Batch] = deque()
         self._started = 0
         self._transfer: _native.Transfer | None = None
@@ -112,9 +112,9 @@ class _Uploads:
         # Whatever reads a buffer follows the stream it was made on. So the batch in use and the one
         # on its way, which are `depth` apart, never share one.
         stream = self._streams[self._started // self._depth % 2]
-        sources, rebuild = take_apart(batch, stream)
+        sources, rebuild = take_arrays(batch, stream)
         pool = default_pool("device", stream.device)  # a batch outlasts any workspace's scope
-        buffers = allocate_for(sources, self._dtype, None, stream, pool)
+        buffers = allocate_for(sources, self._cast, None, stream, pool)
         uploaded = _Batch(rebuild(buffers), buffers)
         self._transfer = _native.copy_many_async(buffers, sources, stream)
         self._ahead.append(uploaded)

@@ -55,6 +55,11 @@ def check_dimensions(count: int) -> None:
         raise InvalidValueError(f"An array has at most {lib.PK_MAX_DIMS} dimensions.")
 
 
+def check_length(count: int) -> None:
+    if count > lib.PK_MAX_BATCH:
+        raise InvalidValueError(f"A batch may have up to {lib.PK_MAX_BATCH} arrays.")
+
+
 def _integer(name: str, value: Any, expected: str) -> int:
     if not isinstance(value, bool):
         with suppress(TypeError):

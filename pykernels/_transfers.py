@@ -5,7 +5,8 @@ import os
 from typing import final
 
 from . import _native
-from ._copy import prepare
+from ._copy import apart_from, field_pairs, prepare
+from ._records import has_holes
 from ._stream_like import StreamLike
 
 
@@ -45,7 +46,12 @@ def copy_async(dst: object, src: object, *, stream: StreamLike = None) -> Transf
     transfer is done, except through pykernels. Dtypes that only NumPy converts are converted before
     this returns.
     """
+    if _native.is_plain_pair(dst, src):
+        return Transfer(_native.copy_async(dst, src, stream))  # type: ignore[arg-type]
     target, source = prepare(dst, src, stream, "same_kind")
+    if has_holes(target.dtype):
+        targets, sources = field_pairs(target, apart_from(target, source, stream))
+        return Transfer(_native.copy_many_async(targets, sources, stream))
     return Transfer(_native.copy_async(target, source, stream))
 
 

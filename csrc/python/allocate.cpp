@@ -337,10 +337,11 @@ PyObject* wrap(PyObject*, PyObject* args) {
   PyObject* dtype = nullptr;
   PyObject* device_object = nullptr;
   int readonly = 0;
+  int may_move = 0;
   int device = -1;
   Layout layout;
-  if (!PyArg_ParseTuple(args, "OOOOOOp", &owner, &pointer, &shape, &strides, &dtype, &device_object,
-                        &readonly) ||
+  if (!PyArg_ParseTuple(args, "OOOOOOp|p", &owner, &pointer, &shape, &strides, &dtype,
+                        &device_object, &readonly, &may_move) ||
       !layout.set_dtype(dtype) || !layout.set_shape(shape) || !layout.set_strides(strides) ||
       !parse_device(device_object, device)) {
     return nullptr;
@@ -351,6 +352,7 @@ PyObject* wrap(PyObject*, PyObject* args) {
   if (!object) return nullptr;
   Buffer* buffer = as_buffer(object.get());
   buffer->memory.owner = Py_NewRef(owner);
+  buffer->memory.may_move = may_move != 0;
   buffer->data = static_cast<char*>(data);
   buffer->readonly = readonly != 0;
   return object.release();

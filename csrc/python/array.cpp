@@ -17,6 +17,32 @@ struct NumpyArray {
 };
 constexpr unsigned kNumpyWriteable = 0x400;
 
+// Likewise those of a dtype.
+struct NumpyDtype {
+  PyObject base;
+  PyObject* scalar_type;
+  char kind;
+  char code;
+};
+
+// Borrowed, or null. Unlike an attribute's lookup, it runs no Python code and raises nothing.
+PyObject* find(PyObject* dict, PyObject* name) {
+  return name ? PyDict_GetItem(dict, name) : nullptr;
+}
+
+// Importing numpy.ma takes milliseconds, and there is no masked array until someone has.
+bool is_masked_class(PyTypeObject* type) {
+  static PyObject* const module_name = PyUnicode_InternFromString("numpy.ma.core");
+  static PyObject* const class_name = PyUnicode_InternFromString("MaskedArray");
+  static PyObject* masked = nullptr;
+  if (!masked) {
+    PyObject* module = find(PyImport_GetModuleDict(), module_name);
+    if (!module || !PyModule_Check(module)) return false;
+    masked = Py_XNewRef(find(PyModule_GetDict(module), class_name));
+  }
+  return masked && PyType_IsSubtype(type, reinterpret_cast<PyTypeObject*>(masked));
+}
+
 }  // namespace
 
 bool Array::read(PyObject* object) {
@@ -33,10 +59,18 @@ bool Array::read(PyObject* object) {
   return true;
 }
 
+bool Array::read_plain(PyObject* object) {
+  if (!read(object)) return false;
+  if (buffer) return !is_foreign_device();
+  return as_object(Py_TYPE(object)) == imports.ndarray || !is_masked_class(Py_TYPE(object));
+}
+
 bool Array::parse(PyObject* object) {
   return read(object) ||
          fail(imports.type_error, "%R is neither a buffer nor a NumPy array.", Py_TYPE(object));
 }
+
+bool may_be_record(PyObject* dtype) { return reinterpret_cast<NumpyDtype*>(dtype)->code == 'V'; }
 
 PyObject* next_array(PyObject* tuple, Py_ssize_t index, Py_ssize_t count) {
   constexpr Py_ssize_t kAhead = 8;

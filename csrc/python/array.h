@@ -22,11 +22,17 @@ struct Array {
   // The same, but that is a TypeError.
   bool parse(PyObject* object);
 
+  // Like read, but also false for a masked array or a foreign device array, which need Python code.
+  bool read_plain(PyObject* object);
+
   // Another library's device array, whose pending work only Python code can follow.
   bool is_foreign_device() const {
     return buffer && buffer->space == PK_DEVICE && buffer->root()->memory.owner;
   }
 };
+
+// Takes a numpy.dtype. Only a record can have holes.
+bool may_be_record(PyObject* dtype);
 
 // Returns item `index` of a tuple of `count`, and starts to fetch a later one's dimensions. NumPy
 // allocates those apart, between the arrays' data, so each would be a cache miss.

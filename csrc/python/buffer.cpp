@@ -113,8 +113,11 @@ bool BufferUse::begin(Buffer* buffer) {
   if (!buffer->check_usable()) return false;
   root_ = buffer->root();
   Py_INCREF(as_object(root_));
-  ++root_->memory.users;
-  return true;
+  Memory& used = root_->memory;
+  ++used.users;
+  if (!used.may_move) return true;
+  // Another thread can free the buffer while Python code runs.
+  return Ref(PyObject_CallMethod(used.owner, "check", nullptr)) && buffer->check_usable();
 }
 
 BufferUse::~BufferUse() {

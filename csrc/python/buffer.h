@@ -22,6 +22,7 @@ struct Memory {
   Workspace* workspace;  // whose open scope has the block, or null
   size_t place_in_workspace;
   bool block_is_freed;  // by the end of that scope, while it had users
+  bool may_move;        // the owner can reallocate it, so its check() is called before each use
   int users;            // calls in progress, which put off a free()
 
   // For a new block.

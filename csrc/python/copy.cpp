@@ -96,15 +96,16 @@ PyObject* gather(Arguments arguments) {
   });
 }
 
-bool read_plain(PyObject* object, Array& array) {
-  return array.read(object) && !array.is_foreign_device();
-}
-
 PyObject* is_plain_pair(Arguments arguments) {
   Array dst;
   Array src;
-  return PyBool_FromLong(read_plain(arguments[0], dst) && read_plain(arguments[1], src) &&
-                         dst.dtype == src.dtype);
+  if (!dst.read_plain(arguments[0]) || !src.read_plain(arguments[1]) || dst.dtype != src.dtype) {
+    Py_RETURN_FALSE;
+  }
+  if (!may_be_record(dst.dtype)) Py_RETURN_TRUE;
+  const Ref dtype(Py_NewRef(dst.dtype));
+  Layout layout;
+  return layout.set_dtype(dtype.get()) ? PyBool_FromLong(!layout.element.has_holes) : nullptr;
 }
 
 PyObject* all_plain(Arguments arguments) {
@@ -112,7 +113,7 @@ PyObject* all_plain(Arguments arguments) {
   if (count < 0) return nullptr;
   Array array;
   for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!read_plain(PyTuple_GetItem(arguments[0], i), array)) Py_RETURN_FALSE;
+    if (!array.read_plain(PyTuple_GetItem(arguments[0], i))) Py_RETURN_FALSE;
   }
   Py_RETURN_TRUE;
 }
@@ -124,7 +125,7 @@ class DtypeJudge {
 
   // 1, 0, or -1 for an error.
   int accepts(PyObject* from, PyObject* to) {
-    if (from == to) return 1;
+    if (from == to && !may_be_record(to)) return 1;
     const Ref source(Py_NewRef(from));
     const Ref target(Py_NewRef(to));
     if (sources_.continues(from) && targets_.continues(to)) return answer_;
@@ -149,8 +150,8 @@ PyObject* special_pairs(Arguments arguments) {
   for (Py_ssize_t i = 0; i < pairs.count; ++i) {
     Array dst;
     Array src;
-    const bool plain = read_plain(PyTuple_GetItem(pairs.dsts.get(), i), dst) &&
-                       read_plain(PyTuple_GetItem(pairs.srcs.get(), i), src);
+    const bool plain = dst.read_plain(PyTuple_GetItem(pairs.dsts.get(), i)) &&
+                       src.read_plain(PyTuple_GetItem(pairs.srcs.get(), i));
     const int accepted = plain ? judge.accepts(src.dtype, dst.dtype) : 0;
     if (accepted > 0) continue;
     const Ref index(accepted == 0 ? PyLong_FromSsize_t(i) : nullptr);

@@ -58,8 +58,6 @@ PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags) {
   }
   tensor.data = buffer->size == 0 ? nullptr : buffer->data;
   tensor.ndim = buffer->ndim;
-  tensor.dtype.bits = static_cast<uint8_t>(8 * buffer->element.bytes);
-  tensor.dtype.lanes = 1;
   tensor.shape = state->shape;
   tensor.strides = state->strides;
 
@@ -84,8 +82,9 @@ PyObject* to_dlpack(PyObject*, PyObject* args) {
   int device_type = 0;
   int versioned = 0;
   int copied = 0;
-  if (!PyArg_ParseTuple(args, "O!(ii)bpp", buffer_class, &object, &device_type,
-                        &tensor.device.device_id, &tensor.dtype.code, &versioned, &copied)) {
+  if (!PyArg_ParseTuple(args, "O!(ii)(bbH)pp", buffer_class, &object, &device_type,
+                        &tensor.device.device_id, &tensor.dtype.code, &tensor.dtype.bits,
+                        &tensor.dtype.lanes, &versioned, &copied)) {
     return nullptr;
   }
   tensor.device.device_type = static_cast<DLDeviceType>(device_type);

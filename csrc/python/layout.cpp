@@ -77,12 +77,13 @@ bool Layout::set_dtype(PyObject* spec) {
   Py_ssize_t bytes = 0;
   int code = 0;
   int swapped = 0;
+  int holes = 0;
   if (!description ||
-      !PyArg_ParseTuple(description.get(), "Onip", &resolved, &bytes, &code, &swapped)) {
+      !PyArg_ParseTuple(description.get(), "Onipp", &resolved, &bytes, &code, &swapped, &holes)) {
     return false;
   }
   dtype.reset(Py_NewRef(resolved));
-  element = {bytes, code, swapped != 0};
+  element = {bytes, code, swapped != 0, holes != 0};
   // A list of fields, or an object with a dtype attribute, may mean something else next time.
   if (spec == resolved || PyType_Check(spec) || PyUnicode_Check(spec)) {
     remember(spec, resolved, element);

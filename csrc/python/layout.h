@@ -9,6 +9,7 @@ struct ElementType {
   int64_t bytes;
   int32_t code;  // a pk_dtype
   bool byte_swapped;
+  bool has_holes;  // bytes of a record that belong to none of its fields
 };
 
 // Lives on the stack. Only the first `ndim` extents and strides are ever set.

@@ -139,6 +139,62 @@ def test_records_survive_the_cuda_array_interface():
     assert pk.as_buffer(foreign).to_numpy().tolist() == values.tolist()
 
 
+@pytest.mark.backend("cuda", "sim")
+def test_an_array_with_elements_and_no_address_is_refused():
+    with pytest.raises(BufferError, match="no memory"):
+        pk.as_buffer(InterfaceArray(0))
+
+
+def refusing_dlpack(buffer, error, **overrides):
+    def refuse(**options):
+        raise error("DLPack will not do.")
+
+    return SimpleNamespace(
+        base=buffer,
+        __dlpack__=refuse,
+        __dlpack_device__=buffer.__dlpack_device__,
+        __cuda_array_interface__=buffer.__cuda_array_interface__ | overrides,
+    )
+
+
+@pytest.mark.backend("cuda", "sim")
+@pytest.mark.parametrize("error", [BufferError, TypeError, ValueError, RuntimeError])
+@pytest.mark.parametrize(("dtype", "version"), [("u1,f8", 3), ("M8[s]", 2), ("?", 3)])
+def test_what_dlpack_refuses_comes_by_the_cuda_array_interface(dtype, version, error):
+    values = np.arange(3).astype(dtype)
+    foreign = refusing_dlpack(pk.to_device(values), error, version=version)
+    assert pk.to_device(foreign).to_numpy().tolist() == values.tolist()
+
+
+@pytest.mark.backend("cuda", "sim")
+def test_an_interface_that_names_no_stream_does_not_overrule_another_refusal():
+    with pytest.raises(pk.Error, match="will not do"):
+        pk.as_buffer(refusing_dlpack(pk.zeros(3, "f4"), BufferError, version=2))
+
+
+def current_device():
+    device = pk.ffi.new("int*")
+    assert pk.lib.pk_get_device(device) == 0
+    return device[0]
+
+
+@pytest.mark.backend("sim")
+def test_dlpack_is_asked_for_the_work_on_the_arrays_device():
+    memory, asked_on = pk.full(3, 7, device=1), []
+
+    def export(**options):
+        asked_on.append(current_device())
+        return memory.__dlpack__(**options)
+
+    foreign = SimpleNamespace(__dlpack__=export, __dlpack_device__=memory.__dlpack_device__)
+    buffer = pk.as_buffer(foreign)
+    assert buffer.to_numpy().tolist() == [7] * 3
+    memory.free()
+    with pytest.raises(ValueError, match="freed"):
+        buffer.to_numpy()
+    assert (asked_on, current_device()) == ([1, 1, 1], 0)
+
+
 @pytest.mark.parametrize("own_stream", [True, False])
 def test_a_copy_follows_the_producer(own_stream, producer, machine):
     array, result = producer(), np.zeros(COUNT, "u1")

@@ -80,11 +80,6 @@ def test_torch_agrees_on_dtypes(torch, dtype):
     assert pk.as_buffer(tensor).dtype.name == dtype
 
 
-def test_a_tensor_that_torch_will_not_export_is_refused(torch):
-    with pytest.raises(pk.Error, match="detach"):
-        pk.to_device(torch.ones(2, requires_grad=True))
-
-
 @pytest.mark.gpu
 def test_torch_takes_the_cuda_array_interface_and_gives_pinned_tensors(torch):
     buffer = pk.to_device(VALUES)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pykernels as pk
-from pykernels._nested import take_apart
+from pykernels._ends import take_arrays
 
 ONE = np.ones(1, "u1")
 
@@ -87,7 +87,7 @@ def test_a_batch_is_read_up_to_its_limit_and_no_further():
     with pytest.raises(ValueError, match="up to 16777216 arrays"):
         pk.copy_many(itertools.repeat(ONE), [])
     full = [[ONE] * 2**12] * 2**12
-    assert len(take_apart(full, None)[0]) == 2**24
+    assert len(take_arrays(full, None)[0]) == 2**24
     with pytest.raises(ValueError, match="up to 16777216 arrays"):
         pk.to_device([*full, ONE])
 

@@ -1,0 +1,130 @@
+"""Turns arguments into the ends of native copies, and refuses those whose bytes would mislead."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _containers, _foreign, _masks, _native, _tensors
+from ._cffi import lib
+from ._dtypes import as_dtype, is_open, parse_dtype
+from ._errors import InvalidTypeError, our_errors
+from ._foreign import DeviceArray
+from ._nested import Rebuild, take_apart
+from ._stream_like import StreamLike
+
+End: TypeAlias = _native.Buffer | NDArray[Any]
+
+_NUMBERS = frozenset({bool, int, float, complex})
+# These have, or seem to have, one of the protocols of an array.
+_NO_ARRAYS = (bytes, np.generic, type)
+
+
+def as_target(obj: object, stream: StreamLike) -> End:
+    """Return `obj` as the native copy takes it, with `stream` ordered after a foreign producer."""
+    end = obj if type(obj) is np.ndarray else _in_place(obj, stream)
+    if end is None:
+        raise _foreign.not_an_array(obj)
+    return end
+
+
+def as_source(obj: object, stream: StreamLike) -> End:
+    """Like find_source, but what has no memory of its own becomes a NumPy array."""
+    end = find_source(obj, stream)
+    return host_values(obj, None, stream) if end is None else end
+
+
+def find_source(obj: Any, stream: StreamLike) -> End | None:
+    """Like as_target, but the result may be a copy, and is None for what is no array."""
+    if type(obj) is np.ndarray:
+        return obj
+    if isinstance(obj, _native.Buffer) or not _tensors.is_tensor(obj):
+        return _in_place(obj, stream)
+    stored = _foreign.wrap_stored(obj, _native.handle_of(stream))
+    if not _tensors.is_lazy(obj):
+        return stored
+    # torch would resolve it on its own stream, before the work in `stream` and our pending copies.
+    values = download(stored, stream)
+    with our_errors():
+        _tensors.resolve(obj, values)
+    return values
+
+
+def _in_place(obj: object, stream: StreamLike) -> End | None:
+    if isinstance(obj, _native.Buffer):
+        owner = obj._owner
+        if isinstance(owner, DeviceArray):
+            owner.follow(_native.handle_of(stream))
+        return obj
+    if isinstance(obj, np.ndarray):
+        _masks.check(obj)
+        return obj
+    return _foreign.wrap(obj, _native.handle_of(stream))
+
+
+def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
+    """Return the arrays of a batch as sources, and a function that makes it around others.
+
+    In a list, tuple or dict, other containers are leaves, which callers count on getting back.
+    """
+
+    def take(leaf: object) -> End | None:
+        return None if isinstance(leaf, _NO_ARRAYS) else find_source(leaf, stream)
+
+    any_container = not isinstance(tree, _containers.BUILT_IN)
+    return take_apart(tree, take, _native.all_plain, any_container=any_container)
+
+
+def download(source: End, stream: StreamLike) -> NDArray[Any]:
+    """Return a copy on the host. That of a NumPy array, too, follows the work that writes it."""
+    values = np.empty(source.shape, as_dtype(source.dtype))
+    _native.copy(values, source, stream)
+    return values
+
+
+def host_values(values: Any, dtype: DTypeLike | None, stream: StreamLike) -> NDArray[Any]:
+    """Return numpy.asarray(values, dtype), after a look at what NumPy would misread."""
+    if dtype is not None:
+        dtype = parse_dtype(dtype)
+        dtype = dtype if is_open(dtype) else as_dtype(dtype)
+    if type(values) not in _NUMBERS and not isinstance(values, np.generic):
+        values = _readable(values, stream)
+    with our_errors():
+        return np.asarray(values, dtype)
+
+
+def _readable(values: object, stream: StreamLike) -> object:
+    kinds = _types_in(values)
+    for kind in kinds:
+        if issubclass(kind, Mapping) and not hasattr(kind, "__array__"):
+            raise InvalidTypeError(
+                f"A {kind.__name__} is a mapping, not an array's values. Pass its arrays one by "
+                "one, or give it to to_device as the whole argument."
+            )
+    special = (*_masks.classes(), *_tensors.classes())
+    if not any(issubclass(kind, special) for kind in kinds):
+        return values
+
+    def take(leaf: object) -> End | None:
+        return find_source(leaf, stream) if isinstance(leaf, special) else None
+
+    arrays, rebuild = take_apart(values, take, lambda _: False, any_container=True)
+    return rebuild([download(array, stream) for array in arrays])
+
+
+def _types_in(values: object) -> set[type]:
+    """Return the types in nested sequences, with no Python call for each number or list."""
+    found: set[type] = set()
+    level: list[Any] = [(values,)]
+    for _ in range(lib.PK_MAX_DIMS + 1):
+        kinds = set(map(type, chain.from_iterable(level)))
+        found |= kinds
+        nesting = set(filter(_containers.is_nesting_sequence, kinds - _NUMBERS))
+        if not nesting:
+            break
+        # By identity, or a list that holds itself twice would double at each level.
+        inner = {id(item): item for item in chain.from_iterable(level) if type(item) in nesting}
+        level = list(inner.values())
+    return found

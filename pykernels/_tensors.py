@@ -1,0 +1,130 @@
+"""torch's tensors, which DLPack exports even when their bytes are absent or are not their values.
+
+torch is never imported here: there is no tensor until the program has done that.
+"""
+
+import sys
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dlpack import COMPLEX32
+from ._errors import ExchangeError
+
+
+def classes() -> tuple[type, ...]:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return (tensor,) if isinstance(tensor, type) else ()
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, classes())
+
+
+def on_device(device: int) -> AbstractContextManager[object]:
+    """torch's current device is not always the driver's: it puts off a change that starts one."""
+    scope: AbstractContextManager[object] = sys.modules["torch"].cuda.device(device)
+    return scope
+
+
+def check_memory(tensor: Any) -> None:
+    """Raise unless each element has its place in the tensor's own storage."""
+    if tensor.is_nested:
+        raise _refusal("is nested", "pass `tensor.unbind()`, or pad it")
+    if tensor.layout is not sys.modules["torch"].strided:
+        raise _refusal(f"has the layout {tensor.layout}", "pass `tensor.to_dense()`")
+    if tensor.is_quantized:
+        raise _refusal("is quantized", "pass `tensor.dequantize()` or `tensor.int_repr()`")
+    if tensor.is_meta:
+        raise _refusal("is on the meta device, and has no values", "load or initialize it first")
+    try:
+        storage = tensor.untyped_storage()
+        # A fake tensor claims a real device, and only its storage tells.
+        address = None if storage.device.type == "meta" else storage.data_ptr()
+    except RuntimeError:
+        address = None
+    if address is None:
+        raise _no_memory(tensor)
+    needed = _extent(tensor)
+    if needed > storage.nbytes():
+        raise _refusal(
+            f"needs {needed} bytes of a storage that was resized to {storage.nbytes()}",
+            "restore the storage and its values first",
+        )
+    if needed and not address:
+        raise _no_memory(tensor)
+
+
+def check_in_place(tensor: Any) -> None:
+    """Raise if the tensor's bytes may be read, but neither written nor shared."""
+    if tensor.requires_grad:
+        raise _refusal("requires grad, and autograd would miss a write", "pass `tensor.detach()`")
+    if is_lazy(tensor):
+        bit, name = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
+        raise _refusal(
+            f"has its {bit} bit set, so its bytes are not its values",
+            f"use `tensor.resolve_{name}()`, which is a copy",
+        )
+
+
+def is_lazy(tensor: Any) -> bool:
+    return bool(tensor.is_neg() or tensor.is_conj())
+
+
+def stored(tensor: Any) -> Any:
+    """Return a view of the same bytes that DLPack takes: with no gradient, and no lazy bit."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_conj():
+        tensor = tensor.conj()
+    return sys.modules["torch"]._neg_view(tensor) if tensor.is_neg() else tensor
+
+
+def resolve(tensor: Any, values: NDArray[Any]) -> None:
+    """Apply the tensor's lazy bits to `values`, a contiguous copy of what it stores."""
+    numbers = values.reshape(-1)
+    if values.dtype.kind == "c" or values.dtype == COMPLEX32:
+        numbers = numbers.view(f"f{values.itemsize // 2}")
+    if tensor.is_neg():
+        np.negative(numbers, out=numbers)
+    if tensor.is_conj():
+        np.negative(numbers[1::2], out=numbers[1::2])
+
+
+class Storage:
+    """A tensor's memory as it is now. A DLPack capsule does not stop torch from reallocating it."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._storage = tensor.untyped_storage()
+        self._place = self._storage.data_ptr(), self._storage.nbytes()
+
+    def check(self) -> None:
+        if (self._storage.data_ptr(), self._storage.nbytes()) != self._place:
+            raise ExchangeError(
+                "The tensor's storage was resized or moved after this buffer was made of it; call "
+                "as_buffer again."
+            )
+
+
+def _extent(tensor: Any) -> int:
+    """Return how many bytes of its storage the tensor reaches over. No stride is negative."""
+    if tensor.is_contiguous() or not tensor.numel():
+        count = tensor.numel()
+    else:
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum((extent - 1) * stride for extent, stride in axes)
+    return int((tensor.storage_offset() + count) * tensor.element_size()) if count else 0
+
+
+def _no_memory(tensor: Any) -> ExchangeError:
+    return ExchangeError(
+        f"This {type(tensor).__name__} has no memory of its own: it is a wrapper, fake or zero "
+        "tensor, or is inside a transform such as vmap. Pass a plain tensor with its values, such "
+        "as a DTensor's `to_local()` or `full_tensor()`."
+    )
+
+
+def _refusal(cause: str, cure: str) -> ExchangeError:
+    return ExchangeError(f"The tensor {cause}; {cure}.")
