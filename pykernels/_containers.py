@@ -35,11 +35,9 @@ def _is_whole(kind: type) -> bool:
     return issubclass(kind, _FLAT) or hasattr(kind, "__array__")
 
 
-def is_one_array(obj: object) -> bool:
-    """Say whether something that holds no array stands for one, as a list of numbers does."""
-    if isinstance(obj, list | tuple):
-        return len(obj) > 0
-    return isinstance(obj, Sequence) or not is_container(obj)
+def is_batch(obj: object) -> bool:
+    """Any other sequence, such as a deque of frames, stands for one array, as it does to NumPy."""
+    return isinstance(obj, BUILT_IN) or (is_container(obj) and not isinstance(obj, Sequence))
 
 
 def unpack(container: Any) -> tuple[tuple[Any, ...], Like]:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._buffer import MemoryBuffer
-from ._containers import BUILT_IN, is_one_array
+from ._containers import BUILT_IN, is_batch
 from ._copy import initialize
 from ._ends import find_source, host_values, take_arrays
 from ._native import empty
@@ -82,16 +82,17 @@ def to_device(
 
     Lists, tuples and dicts of arrays, however nested, are copied in one batch. They give the same
     structure with a buffer for each array, and their other leaves as they are. So does any other
-    mapping, sequence or dataclass that is the whole argument.
+    mapping, or a dataclass, that is the whole argument.
     """
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
     source = None if isinstance(array, BUILT_IN) else find_source(array, stream)
     if source is None:
-        sources, rebuild = take_arrays(array, stream)
-        if sources or not is_one_array(array):
-            buffers = allocate_for(sources, cast, device, stream, pool, shareable)
-            _native.copy_many(buffers, sources, stream)
-            return rebuild(buffers)
+        if is_batch(array):
+            sources, rebuild = take_arrays(array, stream)
+            if sources or not (isinstance(array, list | tuple) and array):
+                buffers = allocate_for(sources, cast, device, stream, pool, shareable)
+                _native.copy_many(buffers, sources, stream)
+                return rebuild(buffers)
         source = host_values(array, dtype, stream)
     if cast is not None:
         source, dtype = cast.apply(source, stream)

@@ -125,6 +125,6 @@ class _Uploads:
         if transfer is not None:
             try:
                 transfer.wait(None)
-            except Error:
+            except BaseException:  # a signal's handler may raise, with the copy still on its way
                 self._ahead.pop()
                 raise

@@ -31,8 +31,6 @@ void* reuse(Pool& pool, const PoolRequest& request) {
   pool.reclaimer().poll(own, !request.capturing, [&] {
     return (pointer = take(pool, request, Bins::kFewCandidates)) != nullptr;
   });
-  const Guard guard(pool.books().lock());
-  if (!pool.books().gone()) pool.books().heap().prune_lanes();
   return pointer;
 }
 
@@ -52,6 +50,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
     sweep_pools(&pool);
     release_if_due(pool);
   }
+  pool.reclaimer().thin_lanes();
   if (void* pointer = reuse(pool, request)) return pointer;
   std::string cause;
   for (int tries = 1;; ++tries) {

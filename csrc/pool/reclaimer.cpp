@@ -60,6 +60,13 @@ void Reclaimer::wait(bool may_fence) {
   reclaim(nullptr, true);
 }
 
+void Reclaimer::thin_lanes() {
+  if (const Guard guard(books_.lock()); books_.gone() || !books_.heap().has_many_lanes()) return;
+  poll(nullptr, false, [] { return false; });
+  const Guard guard(books_.lock());
+  if (!books_.gone()) books_.heap().prune_lanes();
+}
+
 bool Reclaimer::has_pending() {
   const Guard guard(books_.lock());
   if (books_.gone()) return false;

@@ -19,6 +19,8 @@ class Reclaimer {
   // Waits for the work on all memory that has been freed by now, and recovers it.
   void wait(bool may_fence);
   bool has_pending();
+  // If short-lived streams have left many lanes, drops those whose work is complete.
+  void thin_lanes();
 
  private:
   bool reclaim(const Stream* except, bool waits);

@@ -79,7 +79,11 @@ int get_buffer(Buffer* self, Py_buffer* view, int flags) {
     // and go on using the address for as long as they hold the object.
     return -1;
   }
-  if (!follow(*self, PK_STREAM_ANY) || !state->claim.take(*self)) return -1;
+  if (!follow(*self, PK_STREAM_ANY)) {
+    postpone_interrupt();
+    return -1;
+  }
+  if (!state->claim.take(*self)) return -1;
   view->internal = state.release();
   view->obj = Py_NewRef(as_object(self));
   return 0;

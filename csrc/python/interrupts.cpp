@@ -1,5 +1,7 @@
 #include "python/interrupts.h"
 
+#include <pthread.h>
+
 #include <utility>
 
 #include "python/module.h"
@@ -16,6 +18,14 @@ struct Raised {
   PyObject* traceback;
 };
 Raised raised{};
+Raised postponed{};
+bool latest_was_interrupted = false;
+
+int restore(void* kept) {
+  const auto [type, value, traceback] = std::exchange(*static_cast<Raised*>(kept), {});
+  PyErr_Restore(type, value, traceback);
+  return -1;
+}
 
 int run_signal_handlers() {
   if (raised.type != nullptr) return 1;
@@ -45,9 +55,17 @@ Interrupts::Interrupts() : main_thread_(PyThread_get_thread_ident() == main_thre
 Interrupts::~Interrupts() {
   if (!main_thread_) return;
   pk_set_interrupt_check(previous_);
-  if (raised.type == nullptr) return;
-  const auto [type, value, traceback] = std::exchange(raised, {});
-  PyErr_Restore(type, value, traceback);
+  latest_was_interrupted = raised.type != nullptr;
+  if (latest_was_interrupted) restore(&raised);
+}
+
+void postpone_interrupt() {
+  if (PyThread_get_thread_ident() != main_thread || !std::exchange(latest_was_interrupted, false) ||
+      postponed.type != nullptr || Py_AddPendingCall(restore, &postponed) != 0) {
+    return;
+  }
+  PyErr_Fetch(&postponed.type, &postponed.value, &postponed.traceback);
+  fail(imports.buffer_error, "The wait for the buffer's pending work was interrupted.");
 }
 
 bool add_interrupts(PyObject* module) {
@@ -57,6 +75,8 @@ bool add_interrupts(PyObject* module) {
   const Ref ident(thread ? PyObject_GetAttrString(thread.get(), "ident") : nullptr);
   if (!ident) return false;
   main_thread = PyLong_AsUnsignedLong(ident.get());
+  // The thread that forks is the child's main one.
+  pthread_atfork(nullptr, nullptr, [] { main_thread = pthread_self(); });
   return !PyErr_Occurred() && PyModule_AddFunctions(module, functions) == 0;
 }
 

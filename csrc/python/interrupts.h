@@ -19,4 +19,8 @@ class Interrupts {
   bool main_thread_;
 };
 
+// For a failed call whose caller drops exceptions, as NumPy does those of the buffer protocol. If a
+// handler has raised the present one, it is raised at the next bytecode instead.
+void postpone_interrupt();
+
 }  // namespace pk::python

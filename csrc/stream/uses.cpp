@@ -88,7 +88,10 @@ void Uses::forget_complete() {
 
 void Uses::forget_complete_if_many() {
   constexpr size_t kUnchecked = 8;
-  if (uses_.size() >= 2 * left_at_last_look_ + kUnchecked) forget_complete();
+  // An event that has only just been recorded takes a moment, even in an idle stream.
+  constexpr int kPolls = 4;
+  if (uses_.size() < 2 * left_at_last_look_ + kUnchecked) return;
+  for (int poll = 0; poll < kPolls; ++poll) forget_complete();
 }
 
 bool Uses::expire() {

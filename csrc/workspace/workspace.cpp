@@ -101,6 +101,8 @@ void Workspace::resize(Side& side, size_t capacity) {
   } catch (const std::exception&) {
     try {
       replace_arena(side, before);
+    } catch (const Error& error) {
+      if (error.code() == PK_ERROR_INTERRUPTED) throw;
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first error is the cause
     }
     throw;

@@ -93,7 +93,7 @@ constinit LazyPool device(PK_DEVICE);
 // CP2K's own pool counts an idle chunk at the size that it last served.
 uint64_t used_with_idle_chunks(pk_space space) {
   const pk_pool_stats stats = (space == PK_PINNED ? host : device).stats();
-  return std::min(stats.peak_used, stats.reserved);
+  return stats.requested + (std::min(stats.peak_used, stats.reserved) - stats.used);
 }
 
 }  // namespace pk::cp2k

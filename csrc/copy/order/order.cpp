@@ -37,6 +37,9 @@ Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
   capturing_ = state != Capture::none;
   if (state == Capture::barred) require_no_capture();
   for_other_streams([&](Stream& other) { order_after(*stream_, other); });
+  // Once the copy is queued, the wait for it cannot be cut short.
+  if (!capturing_ && (complete_ || dst.managed || src.managed))
+    stream_->catch_up_if_interruptible();
 }
 
 void Order::follow(Ends ends) const {

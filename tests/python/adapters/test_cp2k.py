@@ -159,7 +159,8 @@ def test_the_table_is_cp2ks_and_needs_no_mpi(mempool, comm):
     assert mempool.printed(comm, unit=-1) == lines
     mempool.free("host", host)
     mempool.free("device", device)
-    assert mempool.printed(comm) == lines  # as CP2K's, it counts idle chunks
+    # As CP2K's does, "Used" counts idle chunks.
+    assert [line.split()[2] for line in mempool.printed()[7:9]] == ["3", "3"]
     mempool.clear()
     assert [line.split()[1:] for line in mempool.printed()[7:9]] == [
         ["1", "0", "16"],

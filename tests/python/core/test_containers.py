@@ -121,7 +121,8 @@ CONTAINERS = {
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_the_whole_argument_gives_its_own_type_and_is_left_as_it_was(name, upload):
     tree, find = CONTAINERS[name]
-    result = upload(tree)
+    stacks = upload is pk.to_device and isinstance(tree, Sequence)
+    result = upload(Sample(tree)).x if stacks else upload(tree)
     assert type(result) is type(tree)
     assert find(result).to_numpy().tolist() == VALUES.tolist()
     assert isinstance(find(tree), np.ndarray)
@@ -134,9 +135,14 @@ def test_in_a_list_tuple_or_dict_it_is_passed_through(name, upload):
     assert result["leaf"] is result["deeper"][0][0] is leaf
 
 
+@pytest.mark.parametrize("kind", [deque, UserList])
+def test_to_device_stacks_any_other_sequence_as_numpy_does(kind):
+    assert pk.to_device(kind([VALUES, VALUES + 3])).to_numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
 def test_what_holds_no_array_is_passed_through(upload):
     leaves = [Sample(1), Sample([object()]), UserDict(), UserString("a"), range(2**40), Sample, {1}]
-    result = upload(UserList([VALUES, *leaves]))
+    result = upload(Sample(UserList([VALUES, *leaves]))).x
     assert all(new is old for new, old in zip(result[1:], leaves, strict=True))
     for whole in (UserDict(ids=[1, 2]), Sample(1)):
         assert upload(whole) is whole

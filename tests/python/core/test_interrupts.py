@@ -68,3 +68,15 @@ def test_a_handler_that_returns_lets_the_wait_finish(machine, wait):
         WAITS[wait](at)
     assert heard == [8]
     at.transfer.wait()
+
+
+def test_prefetch_never_yields_a_batch_whose_wait_was_cut_short(machine):
+    def time_out(*_):
+        raise TimeoutError
+
+    stream = pk.Stream()
+    late = pk.empty(8, "u1", space="pinned", stream=stream)
+    next(pk.prefetch([late]))
+    machine.stall(stream.handle)
+    with alarm(time_out), pytest.raises(TimeoutError):
+        next(pk.prefetch([late, late]))
