@@ -76,8 +76,12 @@ void copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
 // Returns whether work is left in the stream.
 bool copy_by_driver(const End& dst, const End& src, size_t bytes, const Order& order) {
   order.require_no_capture();
-  order.stream()->catch_up_if_interruptible();
-  if (!order.stream()->legacy()) {
+  // The driver takes an upload this small into the legacy stream without waiting.
+  constexpr size_t kInlined = 64 * KiB;
+  const bool legacy = order.stream()->legacy();
+  if (!legacy || src.space != PK_PAGEABLE || bytes > kInlined)
+    order.stream()->catch_up_if_interruptible();
+  if (!legacy) {
     order.context().copy_async(dst.pointer, src.pointer, bytes, order.handle());
     order.queue([&] { order.context().synchronize_stream(order.handle()); });
     return false;
