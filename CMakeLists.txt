@@ -40,7 +40,7 @@ pykernels_use_lto(pykernels_core)
 set_property(SOURCE csrc/copy/host/convert.cpp csrc/copy/host/convert_avx2.cpp
              PROPERTY COMPILE_OPTIONS -fno-lto)
 
-# Only the CUDA backend can see cuda.h, which keeps everything else behind the seam.
+# In the library only the CUDA backend can see cuda.h, which keeps everything else behind the seam.
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/backend/cuda/*.cpp)
 set_property(SOURCE ${cuda_sources} PROPERTY COMPILE_OPTIONS "-isystem${cuda_include}")
 
@@ -59,6 +59,7 @@ target_include_directories(pykernels INTERFACE
 add_library(pykernels::pykernels ALIAS pykernels)
 
 include(cmake/Adapters.cmake)
+include(cmake/Preload.cmake)
 include(cmake/Install.cmake)
 if(PYKERNELS_PYTHON)
   include(cmake/PythonModules.cmake)

@@ -1,4 +1,4 @@
-# The drop-in libraries: each folder of csrc/adapters is one, over the public API alone.
+# The drop-in libraries: folders of csrc/adapters, over the public API alone.
 
 # pykernels_add_adapter(name [DESCRIPTION text] EXPORTS pattern...)
 #

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from abi_list import Entries
 from pycparser import CParser, c_ast, c_generator
 
-PRIVATE_LIBRARIES = {"libpykernels_bench.so", "libpykernels_torch.so"}
+# The preload library's exports are the driver's, and no program links to it.
+PRIVATE_LIBRARIES = {"libpykernels_bench.so", "libpykernels_preload.so", "libpykernels_torch.so"}
 
 
 class Fact(NamedTuple):

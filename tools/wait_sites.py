@@ -10,9 +10,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-# The backends carry waits out, and those of base/ are for other threads.
+# The backends carry waits out, and those of base/ are for other threads. The preload library's one
+# wait is made again by the copy that follows it.
 SOURCES = re.compile(
-    r"csrc/(?!include/|base/|kernels/|backend/|bench/).*\.(cpp|h)|pykernels/(?!cli/).*\.py"
+    r"csrc/(?!include/|base/|kernels/|backend/|bench/|adapters/preload/).*\.(cpp|h)"
+    r"|pykernels/(?!cli/).*\.py"
 )
 WAITS = re.compile(
     r"(pk_\w*|_)?(a?wait|synchronize|precede|follow|drain|record_stream)(_\w+)?"

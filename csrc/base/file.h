@@ -16,7 +16,8 @@ class File {
  public:
   File() = default;
   explicit File(int descriptor);
-  File(File&& other) noexcept : descriptor_(other.detach()), identity_(other.identity_) {}
+  File(File&& other) noexcept
+      : descriptor_(other.detach()), identity_(std::move(other.identity_)) {}
   File& operator=(File&& other) noexcept {
     std::swap(descriptor_, other.descriptor_);
     std::swap(identity_, other.identity_);

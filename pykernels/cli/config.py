@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from pykernels.cli.common import system
+from pykernels.cli.common import preload, system
 from pykernels.cli.common.arguments import Commands, add_command
 from pykernels.cli.common.errors import ExitCode, UsageError
 
@@ -20,6 +20,7 @@ def add_to(commands: Commands) -> None:
     sub = add_command(commands, "config", _run, "print what a C or C++ build needs")
     for name, text in _CONFIG_HELP.items():
         sub.add_argument(f"--{name}", dest="wanted", action="append_const", const=name, help=text)
+    sub.add_argument("--preload", action="store_true", help="the library for LD_PRELOAD")
     sub.add_argument(
         "adapter", nargs="?", metavar="ADAPTER", help="also link this one: cp2k or cudalight"
     )
@@ -33,8 +34,9 @@ def _run(args: argparse.Namespace) -> ExitCode:
         "pkgconfig-dir": str(lib / "pkgconfig"),
         "cmake-dir": str(lib / "cmake" / "pykernels"),
     }
-    if args.wanted:
-        print(*(value for name, value in values.items() if name in args.wanted))
+    if args.wanted or args.preload:
+        wanted = [value for name, value in values.items() if name in (args.wanted or ())]
+        print(*wanted, *([preload.library()] if args.preload else []))
     else:
         for name, value in values.items():
             print(f"--{name:<15}{value}")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pykernels.cli import config, info
+from pykernels.cli import config, info, run
 from pykernels.cli.bench import command as bench
 from pykernels.cli.check import command as check
 from pykernels.cli.common import system
@@ -15,7 +15,7 @@ from pykernels.cli.common.errors import EXPECTED, ExitCode, UsageError, one_line
 from pykernels.cli.replay import command as replay
 
 # In the order of the help. Each has an `add_to`, which gives the parser its arguments.
-_COMMANDS = (info, config, bench, check, replay)
+_COMMANDS = (run, info, config, bench, check, replay)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +39,7 @@ def dispatch(argv: Sequence[str] | None) -> int:
         parser = make_parser()
         args = parser.parse_args(argv)
         if "run" not in args:
-            parser.error("a command is needed: info, config, bench, check or replay")
+            parser.error("a command is needed: run, info, config, bench, check or replay")
         exit_code = int(args.run(args))
         sys.stdout.flush()
     except KeyboardInterrupt:

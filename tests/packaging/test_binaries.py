@@ -60,6 +60,7 @@ def test_other_binaries_find_the_library_by_a_relative_runpath(installed, librar
         "libpykernels_bench.so": ["$ORIGIN"],
         "libpykernels_cp2k.so": ["$ORIGIN"],
         "libpykernels_cudalight.so": ["$ORIGIN"],
+        "libpykernels_preload.so": [],  # it looks beside its own real path
         "libpykernels_torch.so": ["$ORIGIN"],
     }
 
@@ -91,3 +92,12 @@ def test_adapter_is_one_file_with_a_fixed_name_that_loads_the_library(installed,
     (adapter,) = installed.package.rglob(f"{name}*")
     assert dynamic_entries(installed, adapter, "SONAME") == [name]
     assert "libpykernels.so" in dynamic_entries(installed, adapter, "NEEDED")
+
+
+def test_preload_library_links_only_libc_and_exports_only_its_hooks(installed):
+    preload = installed.package / "lib/libpykernels_preload.so"
+    needed = {name.partition(".so")[0] for name in dynamic_entries(installed, preload, "NEEDED")}
+    assert "libc" in needed
+    assert needed <= {"libc", "libdl", "libpthread"}
+    others = {name for name in exports(installed, preload) if not name.startswith("cuMemcpy")}
+    assert others == {"dlsym", "cuGetProcAddress", "cuGetProcAddress_v2", "__asan_default_options"}

@@ -23,14 +23,23 @@ bool is_fill(const Layout& layout) {
                      [](const Dim& dim) { return dim.src_stride == 0; });
 }
 
-bool is_wide_rows(const Layout& layout) {
-  if (layout.ndim != 2 || layout.indices || layout.to != layout.from) return false;
+// Whether the two innermost dimensions are one 2-D copy of the driver's, at its full speed.
+bool ends_in_wide_rows(const Layout& layout) {
+  if (layout.ndim < 2 || layout.indices || layout.to != layout.from) return false;
   const auto item = static_cast<int64_t>(layout.to.bytes);
-  const Dim& row = layout.dims[1];
+  const Dim& rows = layout.dims[layout.ndim - 2];
+  const Dim& row = layout.dims[layout.ndim - 1];
   const int64_t width = row.extent * item;
   const auto is_pitch = [&](int64_t stride) { return stride >= width && stride <= INT32_MAX; };
   return row.dst_stride == item && row.src_stride == item && width >= kNarrowestRow &&
-         is_pitch(layout.dims[0].dst_stride) && is_pitch(layout.dims[0].src_stride);
+         is_pitch(rows.dst_stride) && is_pitch(rows.src_stride);
+}
+
+bool is_wide_rows(const Layout& layout) { return layout.ndim == 2 && ends_in_wide_rows(layout); }
+
+bool is_large_planes(const Layout& layout) {
+  return layout.ndim == 3 && ends_in_wide_rows(layout) && layout.dims[0].src_stride != 0 &&
+         layout.dims[1].extent * layout.dims[2].extent * layout.to.bytes >= kSmallCopy;
 }
 
 // Takes out the dimensions along which the source repeats.
@@ -99,6 +108,8 @@ Layout Wire::device_side(std::byte* packed, size_t offset) const {
 Wire plan_wire(Layout layout, Direction direction, bool kernels) {
   const bool upload = direction == Direction::upload;
   const bool in_order = dst_overlaps_itself(layout);
+  // The preload library counts on this: loading the kernels would wait for the whole device.
+  if (is_wide_rows(layout) || is_large_planes(layout)) kernels = false;
   split_items(layout);
   const Element on_device = upload ? layout.to : layout.from;
   const Element on_host = upload ? layout.from : layout.to;

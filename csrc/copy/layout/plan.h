@@ -39,7 +39,7 @@ struct Wire {
 };
 
 // Sends the fewest bytes, in the order of the host's memory. For small copies that would save less
-// than a kernel costs, so there, and without kernels, the host does all that it can.
+// than a kernel costs, so there, for wide rows, and without kernels, the host does all that it can.
 Wire plan_wire(Layout layout, Direction direction, bool kernels);
 
 // A wire whose host side is plain, if there is one.

@@ -15,6 +15,8 @@ class ExitCode(IntEnum):
     WRONG_BYTES = 4
     FAILED = 5
     DOES_NOT_FIT = 6
+    CANNOT_RUN = 126
+    NOT_FOUND = 127
     INTERRUPTED = 130
 
 

@@ -49,7 +49,7 @@ def may_include(source, spelling):
     header = find(name, source)
     if header is None:
         if CUDA_HEADER.fullmatch(name) or name == GENERATED:
-            return source.is_relative_to("backend/cuda")
+            return source.parent in (Path("backend/cuda"), Path("adapters/preload"))
         return spelling.startswith("<")
     if header.parent == source.parent or header.parts[0] == "include":
         return True
