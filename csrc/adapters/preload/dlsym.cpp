@@ -11,11 +11,14 @@ namespace {
 // Without us, the program would find nothing under this name.
 bool is_only_ours(const EntryPoint& entry, void* handle, const char* name) {
   return loaded_driver() == nullptr && next_dlsym()(handle, name) == exported(entry) &&
-         next_dlsym()(RTLD_NEXT, name) == nullptr;
+         libc_dlsym()(RTLD_NEXT, name) == nullptr;
 }
 
-// It fails, and leaves dlerror its message.
-void* find_nothing(void* /*handle*/, const char* name) { return next_dlsym()(RTLD_NEXT, name); }
+// The lookup fails, and leaves dlerror its message. As a tail call it would start at our caller.
+void* find_nothing(void* /*handle*/, const char* name) {
+  libc_dlsym()(RTLD_NEXT, name);
+  return nullptr;
+}
 
 void* find_and_wrap(void* handle, const char* name) {
   void* real = next_dlsym()(handle, name);

@@ -11,6 +11,9 @@
 #include "once.h"
 #include "report.h"
 
+extern "C" [[gnu::weak, gnu::visibility("default")]] void
+__tsan_init();  // NOLINT(bugprone-reserved-identifier)
+
 namespace pk::preload {
 namespace {
 
@@ -34,6 +37,9 @@ bool refuse(const char* why) {
 }
 
 bool start(Engine& pk) {
+  if (__tsan_init != nullptr) {
+    return refuse("ThreadSanitizer cannot see how our workers wait, and would report races.");
+  }
   // A program that has the library already keeps one set of threads and slots.
   void* library = dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD);
   if (library == nullptr) library = dlopen(beside_us[0] != '\0' ? beside_us : kLibrary, RTLD_NOW);

@@ -45,7 +45,7 @@ const EntryPoint& entry_point(size_t id);
 // reaches us through a stub of its own, which would now load it.
 void* find_next(size_t id) {
   const char* symbol = entry_point(id).symbol;
-  void* real = next_dlsym()(RTLD_NEXT, symbol);
+  void* real = libc_dlsym()(RTLD_NEXT, symbol);
   if (real == nullptr) {
     void* library = loaded_driver() != nullptr ? loaded_driver() : dlopen("libcuda.so.1", RTLD_NOW);
     if (library != nullptr) real = next_dlsym()(library, symbol);

@@ -19,10 +19,12 @@ constinit std::atomic<void*> driver{nullptr};
 
 }  // namespace
 
+Dlsym libc_dlsym() { return reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", kDlsymVersion)); }
+
 Dlsym next_dlsym() {
   if (const Dlsym known = next.load(std::memory_order_acquire)) return known;
   // dlvsym passes over the unversioned hooks of later preloads, and libc's dlsym does not.
-  const auto libcs = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", kDlsymVersion));
+  const Dlsym libcs = libc_dlsym();
   const auto found = reinterpret_cast<Dlsym>(libcs(RTLD_NEXT, "dlsym"));
   next = found != nullptr ? found : libcs;
   return next;

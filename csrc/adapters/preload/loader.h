@@ -8,6 +8,9 @@ using Dlsym = void* (*)(void* handle, const char* name);
 // That of a later preload, or libc's.
 Dlsym next_dlsym();
 
+// For our own RTLD_NEXT, which through another's dlsym might mean the library after that one.
+Dlsym libc_dlsym();
+
 // The handle of the driver, or nullptr if the program has not loaded it.
 void* loaded_driver();
 

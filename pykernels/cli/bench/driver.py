@@ -35,57 +35,57 @@ class Driver:
         self._cuda = ctypes.CDLL(LIBRARY)
         self._index = device
         self._device = c_int()
-        self._call("cuInit", 0)
-        self._call("cuDeviceGet", byref(self._device), device)
-        self._context = self._create("cuDevicePrimaryCtxRetain", self._device)
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", byref(self._device), device)
+        self._context = self.create("cuDevicePrimaryCtxRetain", self._device)
         self.make_current()
 
     def function(self, name: str) -> int:
         """The address of an entry point. Give the name with its version, as the library has it."""
         return ctypes.cast(getattr(self._cuda, name), c_void_p).value or 0
 
-    def _call(self, name: str, *arguments: object) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._cuda, name)(*arguments):
             raise CommandError(f"The driver's {name} gave error {status} for device {self._index}.")
 
-    def _create(self, name: str, *arguments: object) -> int:
+    def create(self, name: str, *arguments: object) -> int:
         handle = c_void_p()
-        self._call(name, byref(handle), *arguments)
+        self.call(name, byref(handle), *arguments)
         return handle.value or 0
 
     def make_current(self) -> None:
         """Every thread needs this before its first call."""
-        self._call("cuCtxSetCurrent", c_void_p(self._context))
+        self.call("cuCtxSetCurrent", c_void_p(self._context))
 
     def synchronize(self) -> None:
-        self._call("cuCtxSynchronize")
+        self.call("cuCtxSynchronize")
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[int]:
-        stream = self._create("cuStreamCreate", _STREAM_NON_BLOCKING)
+        stream = self.create("cuStreamCreate", _STREAM_NON_BLOCKING)
         try:
             yield stream
         finally:
-            self._call("cuStreamDestroy_v2", c_void_p(stream))
+            self.call("cuStreamDestroy_v2", c_void_p(stream))
 
     def wait(self, stream: int) -> None:
-        self._call("cuStreamSynchronize", c_void_p(stream))
+        self.call("cuStreamSynchronize", c_void_p(stream))
 
     @contextlib.contextmanager
     def pinned(self, nbytes: int) -> Iterator[int]:
-        address = self._create("cuMemHostAlloc", c_size_t(nbytes), 0)
+        address = self.create("cuMemHostAlloc", c_size_t(nbytes), 0)
         try:
             yield address
         finally:
-            self._call("cuMemFreeHost", c_void_p(address))
+            self.call("cuMemFreeHost", c_void_p(address))
 
     def upload_async(self, dst: int, src: int, nbytes: int, stream: int) -> None:
         arguments = c_uint64(dst), c_void_p(src), c_size_t(nbytes), c_void_p(stream)
-        self._call("cuMemcpyHtoDAsync_v2", *arguments)
+        self.call("cuMemcpyHtoDAsync_v2", *arguments)
 
     def _get(self, pool: int, attribute: int) -> int:
         value = c_uint64()
-        self._call("cuMemPoolGetAttribute", c_void_p(pool), attribute, byref(value))
+        self.call("cuMemPoolGetAttribute", c_void_p(pool), attribute, byref(value))
         return value.value
 
     @contextlib.contextmanager
@@ -94,7 +94,7 @@ class Driver:
 
         def set_threshold(nbytes: int) -> None:
             value = byref(c_uint64(nbytes))
-            self._call("cuMemPoolSetAttribute", c_void_p(pool), _RELEASE_THRESHOLD, value)
+            self.call("cuMemPoolSetAttribute", c_void_p(pool), _RELEASE_THRESHOLD, value)
 
         before = self._get(pool, _RELEASE_THRESHOLD)
         set_threshold(_KEEP_EVERYTHING)
@@ -102,21 +102,21 @@ class Driver:
             yield pool
         finally:
             set_threshold(before)
-            self._call("cuMemPoolTrimTo", c_void_p(pool), c_size_t(0))
+            self.call("cuMemPoolTrimTo", c_void_p(pool), c_size_t(0))
 
     def default_pool(self) -> contextlib.AbstractContextManager[int]:
         """The one behind cuMemAllocAsync, with its release threshold raised meanwhile."""
-        return self._keeping_memory(self._create("cuDeviceGetMemPool", self._device))
+        return self._keeping_memory(self.create("cuDeviceGetMemPool", self._device))
 
     @contextlib.contextmanager
     def fresh_pool(self) -> Iterator[int]:
         props = _PoolProps(_ALLOCATION_TYPE_PINNED, 0, _LOCATION_TYPE_DEVICE, self._index)
-        pool = self._create("cuMemPoolCreate", byref(props))
+        pool = self.create("cuMemPoolCreate", byref(props))
         try:
             with self._keeping_memory(pool):
                 yield pool
         finally:
-            self._call("cuMemPoolDestroy", c_void_p(pool))
+            self.call("cuMemPoolDestroy", c_void_p(pool))
 
     def peak_reserved(self, pool: int) -> int:
         return self._get(pool, _RESERVED_MEM_HIGH)

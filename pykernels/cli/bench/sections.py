@@ -13,6 +13,7 @@ from pykernels.cli.bench import (
 )
 from pykernels.cli.bench.arrays import tables
 from pykernels.cli.bench.isolated import Measure, in_fresh_process
+from pykernels.cli.bench.unchanged.tables import with_and_without
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ SECTIONS = (
         "training",
         "a transformer in torch, against torch's allocator",
         training.transformer,
+        needs_gpu=True,
+        quick=False,
+    ),
+    Section(
+        "run",
+        "unchanged programs, with and without `pykernels run`",
+        with_and_without,
         needs_gpu=True,
         quick=False,
     ),

@@ -1,20 +1,15 @@
 """One training process for each allocator, since torch cannot change its own once it is in use."""
 
 import contextlib
-import json
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import IO
 
 import pykernels as pk
-from pykernels.cli.bench.isolated import MARK
+from pykernels.cli.bench import servers
 from pykernels.cli.bench.report import OURS
-from pykernels.cli.common.errors import CommandError
 
 DEFAULT, EXPANDABLE = "torch", "expandable"
 ALLOCATORS = (OURS, DEFAULT, EXPANDABLE)
@@ -32,45 +27,20 @@ class Pass:
 @dataclass(frozen=True)
 class Trainer:
     allocator: str
-    process: "subprocess.Popen[str]"
-    log: IO[str]
+    server: servers.Server
 
     def begin(self, batch: int) -> None:
-        assert self.process.stdin
-        with contextlib.suppress(BrokenPipeError):  # finish says why
-            os.write(self.process.stdin.fileno(), b"%d\n" % batch)
+        self.server.send(batch)
 
     def finish(self) -> Pass:
-        assert self.process.stdout
-        for line in self.process.stdout:
-            if MARK in line:
-                return Pass(**json.loads(line.partition(MARK)[2]))
-        status = self.process.wait()
-        self.log.seek(0)
-        last_words = " ".join(self.log.read().strip().splitlines()[-5:])
-        raise CommandError(f"The '{self.allocator}' run ended with status {status}. {last_words}")
+        return Pass(**self.server.receive())
 
 
 @contextlib.contextmanager
 def started(device: int) -> Iterator[list[Trainer]]:
-    """All start at once, so that their imports overlap."""
     with contextlib.ExitStack() as stack:
-        trainers = []
-        for allocator in ALLOCATORS:
-            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, allocator, str(device)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=_environment(allocator),
-                text=True,
-                errors="replace",
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            trainers.append(Trainer(allocator, process, log))
-        yield trainers
+        starts = {a: servers.started(a, __name__, [a, device], _environment(a)) for a in ALLOCATORS}
+        yield [Trainer(name, stack.enter_context(start)) for name, start in starts.items()]
 
 
 def train_together(trainers: list[Trainer], batch: int) -> dict[str, Pass]:
@@ -82,7 +52,6 @@ def train_together(trainers: list[Trainer], batch: int) -> dict[str, Pass]:
 
 def _environment(allocator: str) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_ALLOC_CONF")}
-    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # for results that repeat
     if allocator == EXPANDABLE:
         environment["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
@@ -98,15 +67,18 @@ def _serve(allocator: str, device: int) -> None:
         pk.integrations.install("torch")
     torch.cuda.set_device(device)
     model = Transformer("cuda")
-    for line in sys.stdin:
+
+    def train(batch: int) -> object:
         start = time.perf_counter()
-        losses = model.train(int(line))
+        losses = model.train(batch)
         seconds = (time.perf_counter() - start) / len(losses)
         if allocator == OURS:
             peak = pk.default_pool("device", device).stats().peak_reserved
         else:
             peak = torch.cuda.max_memory_reserved()
-        print(MARK + json.dumps(asdict(Pass(losses, seconds, peak))), flush=True)
+        return asdict(Pass(losses, seconds, peak))
+
+    servers.serve(train)
 
 
 if __name__ == "__main__":

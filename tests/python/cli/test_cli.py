@@ -122,7 +122,7 @@ def test_a_plot_without_matplotlib_names_the_extra(capsys, tmp_path, monkeypatch
     assert out == ""
 
 
-@pytest.mark.parametrize("name", ["info", "config", "bench", "check", "replay"])
+@pytest.mark.parametrize("name", ["info", "config", "bench", "check", "replay", "run"])
 def test_each_command_has_help(name, capsys):
     with pytest.raises(SystemExit) as stop:
         main([name, "--help"])

@@ -84,6 +84,15 @@ TEST(the_device_transposes_and_the_host_only_streams) {
   });
 }
 
+TEST(wide_rows_and_large_planes_on_the_device_need_no_kernel) {
+  const Form planes{kFloat32, {4, 64, 1024}};
+  for_both_directions([&](Direction direction) {
+    CHECK(!wire_of(direction, kDense, kLeftHalf).kernel);
+    CHECK(!wire_of(direction, planes, {kFloat32, planes.shape, {70 * 1040, 1040, 1}}).kernel);
+    CHECK(wire_of(direction, kDense, kEveryOther).kernel);
+  });
+}
+
 TEST(the_narrower_type_crosses_the_link) {
   for_both_directions([](Direction direction) {
     for (const Element on_host : every_element()) {

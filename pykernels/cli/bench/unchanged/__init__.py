@@ -1,0 +1,1 @@
+"""Programs that know nothing of pykernels, with and without the preload library."""

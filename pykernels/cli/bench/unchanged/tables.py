@@ -1,0 +1,126 @@
+"""The `run` section: one process under the preload library and one without take turns."""
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pykernels.cli.bench import servers
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.race import Contender, Sample, race, summarize
+from pykernels.cli.bench.report import OURS, Row, Table
+from pykernels.cli.bench.servers import Server
+from pykernels.cli.bench.session import Session
+from pykernels.cli.bench.unchanged import programs
+from pykernels.cli.common import preload, units
+from pykernels.cli.common.errors import WrongBytesError
+
+WITHOUT = "without"
+IMAGE_BATCH_BYTES = 64 * 3 * 224 * 224 * 4
+TRAINING_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    program: str
+    size: int
+    package: str = "numpy"
+    parts: tuple[str, ...] = ("up", "down")
+    moved: int | None = None  # if not the size
+
+
+def _cases(large: int) -> list[Case]:
+    tiny, batch = programs.TINY_BYTES, min(IMAGE_BATCH_BYTES, large)
+    return [
+        Case("cuMemcpy", "driver", large),
+        Case("cuMemcpy, per-thread stream", "per-thread", large),
+        Case("cuMemcpy2D, every other 16 KiB", "rows", 2 * large, parts=("up",), moved=large),
+        Case("cuMemcpy", "driver", tiny),
+        Case("torch", "torch", large, "torch"),
+        Case("torch", "torch", batch, "torch", parts=("up",)),
+        Case("torch", "torch", tiny, "torch"),
+        Case(f"torch, {programs.TENSORS} tensors", "state", 15 * large // 8, "torch"),
+        Case("CuPy", "cupy", large, "cupy"),
+        Case("Numba", "numba", large, "numba"),
+        Case("JAX", "jax", large, "jax"),
+    ]
+
+
+def with_and_without(session: Session) -> Iterator[Table]:
+    session.release_memory()
+    # Two processes each hold several times this much.
+    large = min(session.plan.largest, session.plan.region_bytes // 2)
+    with _pair(session, 2 * large, "all-cores") as pair:
+        rows = [row for case in _cases(large) for row in _rows(session, pair, case)]
+        training = Case("a step", "training", TRAINING_BATCH, "torch", ("step",))
+        steps = [Row(training.label, row.figures) for row in _rows(session, pair, training)]
+    with _pair(session, large, "one-core") as pair:
+        rows += _rows(session, pair, Case("cuMemcpy, one core", "driver", large))
+    yield Table("run/copies", "Unchanged programs under `pykernels run`", "seconds", rows)
+    if steps:
+        yield Table("run/training", "Training with no large copy, likewise", "seconds", steps)
+
+
+@contextlib.contextmanager
+def _pair(session: Session, largest: int, cores: str) -> Iterator[list[Server]]:
+    common = {
+        **os.environ,
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # for losses that repeat
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    arguments = programs.__name__, [session.device.index, largest, cores]
+    with (
+        servers.started(OURS, *arguments, preload.with_us(common)) as ours,
+        servers.started(WITHOUT, *arguments, preload.without_us(common)) as theirs,
+    ):
+        yield [ours, theirs]
+
+
+def _rows(session: Session, pair: list[Server], case: Case) -> list[Row]:
+    if importlib.util.find_spec(case.package) is None:
+        session.note(f"{case.package} is not installed, so it is left out.")
+        return []
+    session.progress(case.label)
+    for server in pair:  # together, since this round imports
+        server.send(case.program, case.size)
+    first = {server.name: server.receive() for server in pair}
+    if reason := first[WITHOUT].get("missing"):
+        session.note(f"{case.label} is left out: {reason}")
+        return []
+    answers = _take_turns(pair, case, session.plan)
+    results = [[answer.get("result") for answer in (first[c.name], *answers[c])] for c in answers]
+    if results[0] != results[1] or not all(results[0]):
+        raise WrongBytesError(f"'{case.label}' gave wrong results.")
+    moved = case.moved or case.size
+    return [
+        Row(
+            f"{case.label}, {units.size(moved)} {part}",
+            [summarize(c, [Sample(*answer[part]) for answer in answers[c][1:]]) for c in answers],
+            moved,
+        )
+        for part in case.parts
+    ]
+
+
+def _take_turns(pair: list[Server], case: Case, plan: Plan) -> dict[Contender, list[Any]]:
+    """Each contender's answers, of which the first is the race's warm-up."""
+    answers: dict[Contender, list[Any]] = {}
+
+    def enter(server: Server) -> None:
+        def run(_: int) -> Sample:
+            server.send(case.program, case.size)
+            received.append(server.receive())
+            return Sample(0)
+
+        received: list[Any] = []
+        answers[Contender(server.name, "ours" if server.name == OURS else "baseline", run)] = (
+            received
+        )
+
+    for server in pair:
+        enter(server)
+    race(list(answers), plan)
+    return answers

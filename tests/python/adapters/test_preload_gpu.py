@@ -1,0 +1,81 @@
+"""On a real driver, a program gives the same bytes and codes with us as without."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from adapters import run
+from places import CLIENTS
+from toolchains import MPI_SETTINGS, require_package, require_programs
+
+pytestmark = pytest.mark.gpu
+
+PROGRAMS = CLIENTS / "preload"
+UNDER_US = sys.executable, "-P", "-m", "pykernels", "run", "--report", "--"
+SEEDS = os.environ.get("PK_TEST_SEEDS", "1 2 3 4").split()
+
+
+def both_ways(tmp_path, *command):
+    """The outputs with and without us, and how many copies each process gave us."""
+
+    def attempt(prefix):
+        folder = tmp_path / str(len(prefix))
+        folder.mkdir()
+        result = subprocess.run(
+            [*prefix, *command],
+            cwd=folder,
+            env=MPI_SETTINGS | os.environ,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result
+
+    with ThreadPoolExecutor() as threads:
+        ours, theirs = threads.map(attempt, [UNDER_US, ()])
+    print(*re.findall("pykernels: .*", ours.stderr), sep="\n")
+    reports = re.split(r"\(pid \d+\)", ours.stderr)
+    taken = [sum(map(int, re.findall(r"took (\d+) cop", report))) for report in reports]
+    return ours.stdout.splitlines(), theirs.stdout.splitlines(), [n for n in taken if n]
+
+
+@pytest.mark.parametrize(("runtime", "stream"), [("static", "legacy"), ("shared", "per-thread")])
+def test_random_programs(runtime, stream, tmp_path):
+    require_programs("nvcc")
+    options = "-std=c++17", "-O2", "-arch=native", "-cudart", runtime, "-default-stream", stream
+    run("nvcc", *options, PROGRAMS / "differential.cu", "-o", tmp_path / "program")
+    ours, theirs, (taken,) = both_ways(tmp_path, tmp_path / "program", *SEEDS)
+    assert ours == theirs
+    assert {"up 0", "down 0", "rows up 0", "rows down 0", "bad 1", "launch 0"} <= set(ours)
+    assert taken > 30 * len(SEEDS)
+
+
+@pytest.mark.parametrize("library", ["cupy", "numba", "jax"])
+def test_array_libraries(library, tmp_path):
+    pytest.importorskip(library)
+    ours, theirs, taken = both_ways(tmp_path, sys.executable, PROGRAMS / "arrays.py", library)
+    assert (ours, len(ours), len(taken)) == (theirs, 1, 1)
+
+
+def test_two_ranks_of_mpi(tmp_path):
+    pytest.importorskip("cupy")
+    require_package("mpi4py")
+    require_programs("mpiexec")
+    command = "mpiexec", "-n", "2", sys.executable, PROGRAMS / "arrays.py", "mpi4py"
+    ours, theirs, taken = both_ways(tmp_path, *command)
+    assert (ours, len(ours), taken) == (theirs, 1, [2, 2])
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_training_with_workers_and_checkpoints(ranks, tmp_path):
+    pytest.importorskip("accelerate")
+    pytest.importorskip("transformers")
+    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    launcher = (*torchrun, f"--nproc-per-node={ranks}") if ranks > 1 else ()
+    command = sys.executable, *launcher, PROGRAMS / "train.py", "checkpoints"
+    ours, theirs, taken = both_ways(tmp_path, *command)
+    assert (ours[-1], len(ours[-1]), len(taken)) == (theirs[-1], 64, ranks)
