@@ -115,10 +115,20 @@ void populate_in_parallel(const void* pointer, size_t bytes, Access access) {
   const uintptr_t begin = address_of(pointer);
   const uintptr_t end = begin + bytes;
   const uintptr_t first = round_down(begin, kHugePage);
-  parallel_for(divide_up(end - first, kHugePage), thread_count(), [&](size_t index) {
-    const uintptr_t from = std::max(begin, first + index * kHugePage);
-    populate(pointer_to(from), std::min(end, first + (index + 1) * kHugePage) - from, access);
-  });
+  const size_t threads = thread_count();
+  const auto in_steps = [&](size_t step, size_t most) {
+    parallel_for(divide_up(end - first, step), threads, [&](size_t index) {
+      const uintptr_t from = std::max(begin, first + index * step);
+      const uintptr_t to = std::min(end, first + (index + 1) * step);
+      if (from < to) populate(pointer_to(from), std::min<size_t>(to - from, most), access);
+    });
+  };
+  if (bytes >= threads * kHugePage) return in_steps(kHugePage, kHugePage);
+  // Too few huge pages to go round. One touch gets each if the kernel gives them; if not, all the
+  // threads can share the small ones.
+  constexpr size_t kShare = 256 * KiB;
+  in_steps(kHugePage, 1);
+  in_steps(kShare, kShare);
 }
 
 void populate_shared(std::byte* memory, size_t bytes) {

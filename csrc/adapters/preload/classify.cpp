@@ -121,6 +121,12 @@ Reason check_stream(const Driver& cu, CUstream stream, const Place& memory) {
 
 }  // namespace
 
+bool can_split_at(const Driver& cu, uintptr_t address) {
+  const Relaxed scope(cu);
+  return locate(cu, address - 1).kind == Kind::pageable &&
+         locate(cu, address).kind == Kind::pageable;
+}
+
 Verdict classify(const Driver& cu, const Copy& copy) {
   if (copy.refusal != Reason::none) return {copy.refusal};
   for (const End* end : {&copy.dst, &copy.src}) {

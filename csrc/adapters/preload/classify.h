@@ -15,4 +15,8 @@ struct Verdict {
 // stream of that device's primary context that is not capturing.
 Verdict classify(const Driver& cu, const Copy& copy);
 
+// Whether the copy can be made as two that meet at this host address. The driver takes a range with
+// registered memory in its middle, and refuses one that begins there and runs on.
+bool can_split_at(const Driver& cu, uintptr_t address);
+
 }  // namespace pk::preload

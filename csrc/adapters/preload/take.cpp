@@ -104,7 +104,10 @@ class Attempt {
     const bool must_wait = !copy_.async && (!upload || copy_.pitched);
     CUresult state = must_wait ? earlier.wait() : earlier.poll(kIdleWithin);
     while (state == CUDA_ERROR_NOT_READY) {
-      if (copy_.pitched || copy_.width - done_ < 2 * kWorthTaking) return Reason::busy;
+      if (copy_.pitched || copy_.width - done_ < 2 * kWorthTaking ||
+          !can_split_at(cu, (upload ? copy_.src : copy_.dst).address + done_ + kWorthTaking)) {
+        return Reason::busy;
+      }
       failure_ = original_.make(done_, kWorthTaking);
       if (failure_ != CUDA_SUCCESS) return Reason::busy;
       done_ += kWorthTaking;

@@ -20,20 +20,19 @@ def with_cupy():
 def with_numba():
     from numba import cuda
 
-    @cuda.jit
-    def square(values):
-        if (i := cuda.grid(1)) < values.size:
-            values[i] *= values[i]
-
-    array = cuda.to_device(data.ravel())
-    square.forall(array.size)(array)
-    return array.copy_to_host()
+    stream = cuda.stream()
+    array = cuda.to_device(data, stream=stream)
+    array[:1000].copy_to_device(array[2000:], stream=stream)
+    result = array.copy_to_host(stream=stream)
+    stream.synchronize()
+    return result
 
 
 def with_jax():
     import jax
 
-    return np.asarray(jax.jit(lambda x: x.T * 3 + 1)(jax.device_put(data)))
+    large = np.tile(data, (45, 1))  # below 1 GiB, JAX stages for itself
+    return np.asarray(jax.jit(lambda x: x.sum(axis=1))(jax.device_put(large)))
 
 
 def with_mpi4py():

@@ -150,6 +150,7 @@ static void mark(const char* step, char* host, char* device, size_t width, size_
   if (HAS("pinned")) controls->mark(host, room, PINNED);
   if (HAS("pinned_head")) controls->mark(host, width / 2, PINNED);
   if (HAS("pinned_tail")) controls->mark(host + SLACK, room - SLACK, PINNED);
+  if (HAS("pinned_middle")) controls->mark(host + SLACK, width / 2, PINNED);
   if (HAS("managed_host")) controls->mark(host, room, MANAGED);
   if (HAS("no_host")) controls->mark(host, room, DEVICE);
 }

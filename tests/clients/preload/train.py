@@ -13,7 +13,7 @@ import transformers
 os.environ["LOCAL_RANK"] = "0" if "RANK" in os.environ else "-1"
 transformers.enable_full_determinism(0)
 texts = torch.randint(8192, (64, 64))
-config = transformers.GPT2Config(8192, 64, n_embd=512, n_layer=2, n_head=8)
+config = transformers.GPT2Config(vocab_size=8192, n_embd=512, n_layer=2, n_head=8)
 
 for steps in 3, 6:
     arguments = transformers.TrainingArguments(

@@ -131,6 +131,11 @@ def test_once_the_earlier_work_is_over_we_take_the_rest():
     assert not any(event["early"] for event in copy.seen("staged"))
 
 
+@pytest.mark.parametrize("symbol", [ASYNC_UP, ASYNC_DOWN])
+def test_no_slice_begins_in_registered_memory(symbol):
+    run_copies(f"{symbol},held,pinned_middle,width={9 * MIB}").copies[0].assert_passed_on()
+
+
 def test_a_plain_download_waits_for_earlier_work():
     (copy,) = run_copies(f"{DOWN},held").copies
     copy.assert_taken()

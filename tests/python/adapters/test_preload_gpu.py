@@ -65,7 +65,16 @@ def test_two_ranks_of_mpi(tmp_path):
     pytest.importorskip("cupy")
     require_package("mpi4py")
     require_programs("mpiexec")
-    command = "mpiexec", "-n", "2", sys.executable, PROGRAMS / "arrays.py", "mpi4py"
+    command = (
+        "mpiexec",
+        "--bind-to",
+        "none",
+        "-n",
+        "2",
+        sys.executable,
+        PROGRAMS / "arrays.py",
+        "mpi4py",
+    )
     ours, theirs, taken = both_ways(tmp_path, *command)
     assert (ours, len(ours), taken) == (theirs, 1, [2, 2])
 

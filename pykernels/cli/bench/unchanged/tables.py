@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,10 +54,17 @@ def with_and_without(session: Session) -> Iterator[Table]:
     session.release_memory()
     # Two processes each hold several times this much.
     large = min(session.plan.largest, session.plan.region_bytes // 2)
-    with _pair(session, 2 * large, "all-cores") as pair:
-        rows = [row for case in _cases(large) for row in _rows(session, pair, case)]
-        training = Case("a step", "training", TRAINING_BATCH, "torch", ("step",))
-        steps = [Row(training.label, row.figures) for row in _rows(session, pair, training)]
+    rows, steps = [], []
+    training = Case("a step", "training", TRAINING_BATCH, "torch", ("step",))
+    # Each library has new processes, or it would find memory that another had touched and freed.
+    for package, cases in itertools.groupby(_cases(large), lambda case: case.package):
+        if importlib.util.find_spec(package) is None:
+            session.note(f"{package} is not installed, so it is left out.")
+            continue
+        with _pair(session, 2 * large, "all-cores") as pair:
+            rows += [row for case in cases for row in _rows(session, pair, case)]
+            if package == training.package:
+                steps = [Row(training.label, row.figures) for row in _rows(session, pair, training)]
     with _pair(session, large, "one-core") as pair:
         rows += _rows(session, pair, Case("cuMemcpy, one core", "driver", large))
     yield Table("run/copies", "Unchanged programs under `pykernels run`", "seconds", rows)
@@ -80,9 +88,6 @@ def _pair(session: Session, largest: int, cores: str) -> Iterator[list[Server]]:
 
 
 def _rows(session: Session, pair: list[Server], case: Case) -> list[Row]:
-    if importlib.util.find_spec(case.package) is None:
-        session.note(f"{case.package} is not installed, so it is left out.")
-        return []
     session.progress(case.label)
     for server in pair:  # together, since this round imports
         server.send(case.program, case.size)
