@@ -9,7 +9,7 @@ from ._blocks import BlockInfo, unlock
 from ._buffer import MemoryBuffer
 from ._cffi import ffi, lib
 from ._copy import copy
-from ._create import full, to_device, zeros
+from ._create import empty_like, full, to_device, zeros
 from ._enums import MathDomain, MemorySpace
 from ._errors import Error, OutOfMemoryError
 from ._foreign import as_buffer
@@ -46,6 +46,7 @@ __all__ = [
     "copy_many",
     "default_pool",
     "empty",
+    "empty_like",
     "ffi",
     "footprints",
     "full",

@@ -11,6 +11,7 @@ from ._errors import InvalidTypeError
 from ._records import has_holes
 from ._sizes import check_length
 from ._stream_like import StreamLike
+from ._tensors import is_tensor
 
 
 def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None) -> None:
@@ -19,6 +20,9 @@ def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamL
     A destination may share no byte with a source, or with another destination.
     """
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
+    has_tensors = targets and sources and (is_tensor(targets[0]) or is_tensor(sources[0]))
+    if has_tensors and _native.copy_tensors(targets, sources, stream, False) is not NotImplemented:
+        return
     for i in _native.special_pairs(targets, sources, _needs_no_check):
         target, source = prepare(targets[i], sources[i], stream, "same_kind")
         if has_holes(target.dtype):

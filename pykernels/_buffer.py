@@ -8,10 +8,10 @@ from typing import Any, Self, SupportsIndex, final
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _copy, _export, _layout, _native, _pickling, _sharing
+from . import _copy, _export, _layout, _native, _pickling, _printing, _sharing
 from ._cffi import ffi, lib
-from ._dtypes import DTYPE_NAMES, as_dtype, domain_of, parse_dtype
-from ._ends import host_values
+from ._dtypes import DTYPE_NAMES, as_dtype, domain_of, is_open, parse_dtype
+from ._ends import as_source, find_source, host_values
 from ._enums import SPACE_NAMES, MathDomain, MemorySpace
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
 from ._runtime import pointer_info
@@ -53,6 +53,11 @@ class MemoryBuffer(_native.Buffer):
         return domain_of(self.dtype) if self.dtype.isnative else MathDomain.NULL
 
     @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
     def struct(self) -> Any:
         """A cffi MemoryBuffer* for the flat functions of pykernels.lib. It keeps this alive."""
         if not _layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
@@ -83,6 +88,26 @@ class MemoryBuffer(_native.Buffer):
         """Set every element to `value`, converted as ndarray.fill does."""
         _copy.copy(self, host_values(value, self.dtype, stream), stream=stream)
 
+    def item(self) -> Any:
+        """Return the only element as a Python scalar, after the buffer's pending work."""
+        if self.size != 1:
+            raise InvalidValueError(f"Only one element can become a scalar, not {self.size}.")
+        return self.to_numpy().item()
+
+    def astype(self, dtype: DTypeLike, *, stream: StreamLike = None) -> "MemoryBuffer":
+        """Return a converted copy in C order, in the same space and on the same device."""
+        source, dtype = as_source(self, stream), parse_dtype(dtype)
+        if is_open(dtype):
+            source, dtype = _copy.complete(source, dtype, stream)
+        space = SPACE_NAMES[self.memory_space]
+        result = _native.empty(self.shape, dtype, space=space, device=self.device, stream=stream)
+        _copy.initialize(result, source, stream)
+        return result
+
+    def copy(self, *, stream: StreamLike = None) -> "MemoryBuffer":
+        """Return a copy in C order, in the same space and on the same device."""
+        return self.astype(self.dtype, stream=stream)
+
     def share(self) -> _sharing.SharedHandle:
         """Return a handle by which another process maps this buffer, after its pending work.
 
@@ -93,6 +118,23 @@ class MemoryBuffer(_native.Buffer):
     def __getitem__(self, key: _layout.Index | tuple[_layout.Index, ...]) -> "MemoryBuffer":
         """Return a view by NumPy's basic indexing. A single element is a 0-d view."""
         return self._view(*_layout.index(self.shape, self.strides, key), self.dtype)
+
+    def __setitem__(self, key: _layout.Index | tuple[_layout.Index, ...], value: object) -> None:
+        """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
+        target = self[key]
+        source = None if isinstance(value, bytes) else find_source(value, None)
+        if source is None:
+            source = host_values(value, self.dtype, None)
+        _copy.copy(target, source, casting="unsafe")
+
+    def transpose(self, *axes: Shape | None) -> "MemoryBuffer":
+        """Return a view with the axes in this order, or reversed if none are given."""
+        given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
+        if not axes or given is None:
+            return self.T
+        order = _layout.permutation(given, self.ndim)
+        shape, strides = ([values[i] for i in order] for values in (self.shape, self.strides))
+        return self._view(0, shape, tuple(strides), self.dtype)
 
     @property
     def T(self) -> "MemoryBuffer":
@@ -133,6 +175,10 @@ class MemoryBuffer(_native.Buffer):
 
     def __exit__(self, *exception: object) -> None:
         self.free()
+
+    def __str__(self) -> str:
+        """The values, as NumPy shows them. Unlike repr, it waits for the buffer's pending work."""
+        return repr(self) if self._freed else _printing.values_of(self)
 
     def __repr__(self) -> str:
         facts = f"shape={self.shape} dtype={self.dtype}"

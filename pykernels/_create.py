@@ -9,10 +9,14 @@ from . import _native
 from ._buffer import MemoryBuffer
 from ._containers import BUILT_IN, is_batch
 from ._copy import initialize
-from ._ends import find_source, host_values, take_arrays
+from ._devices import DeviceLike
+from ._ends import as_source, find_source, host_values, take_arrays
+from ._enums import SPACE_NAMES
+from ._foreign import as_buffer
 from ._native import empty
 from ._pool import Pool
 from ._stream_like import StreamLike
+from ._tensors import is_tensor, stored
 from ._typing import OneArray, Shape, Space
 from ._uploads import allocate_for, parse_cast
 
@@ -26,7 +30,7 @@ def to_device(
     dtype: DTypeLike | None = None,
     *,
     float_dtype: DTypeLike | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -37,7 +41,7 @@ def to_device(
     dtype: DTypeLike | None = None,
     *,
     float_dtype: DTypeLike | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -48,7 +52,7 @@ def to_device(
     dtype: DTypeLike | None = None,
     *,
     float_dtype: DTypeLike | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -59,7 +63,7 @@ def to_device(
     dtype: DTypeLike | None = None,
     *,
     float_dtype: DTypeLike | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -69,7 +73,7 @@ def to_device(
     dtype: DTypeLike | None = None,
     *,
     float_dtype: DTypeLike | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -101,12 +105,31 @@ def to_device(
     return buffer
 
 
+def empty_like(
+    array: object,
+    dtype: DTypeLike | None = None,
+    *,
+    space: Space | None = None,
+    device: DeviceLike = None,
+    stream: StreamLike = None,
+    pool: Pool | None = None,
+) -> MemoryBuffer:
+    """Like empty, in the shape of `array`, and by default with its dtype and where it is."""
+    model = as_buffer(as_source(array, stream) if not is_tensor(array) else stored(array))
+    if space is None and device is None and pool is None:
+        space = SPACE_NAMES[model.memory_space]
+    if device is None and pool is None and space == "device":
+        device = model.device
+    dtype = model.dtype if dtype is None else dtype
+    return empty(model.shape, dtype, space=space, device=device, stream=stream, pool=pool)
+
+
 def zeros(
     shape: Shape,
     dtype: DTypeLike,
     *,
     space: Space | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -125,7 +148,7 @@ def full(
     dtype: DTypeLike | None = None,
     *,
     space: Space | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,

@@ -3,9 +3,7 @@
 from enum import IntEnum
 from typing import TypeAlias
 
-import numpy as np
-
-from ._dtypes import Dtype
+from ._dtypes import ONLY_BYTES, Dtype
 from ._errors import ExchangeError
 
 VERSION = (1, 1)
@@ -44,12 +42,8 @@ _NAMES = {
 }
 _ELEMENTS = {name: (code, bits, 1) for (code, bits), name in _NAMES.items()}
 
-# NumPy has no such types. Each is plain bytes, in a field whose name brings the type back.
-COMPLEX32 = np.dtype([("complex32", "V4")])
-_AS_BYTES: dict[Element, Dtype] = {
-    (5, 32, 1): COMPLEX32,
-    (17, 4, 2): np.dtype([("float4_e2m1fn_x2", "V1")]),
-}
+COMPLEX32 = ONLY_BYTES["complex32"]
+_AS_BYTES = {(5, 32, 1): COMPLEX32, (17, 4, 2): ONLY_BYTES["float4_e2m1fn_x2"]}
 _FROM_BYTES = {dtype: element for element, dtype in _AS_BYTES.items()}
 
 

@@ -1,6 +1,7 @@
 """NumPy dtypes in the terms of the library and of the buffer protocol."""
 
 import importlib
+import sys
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -36,9 +37,15 @@ _DOMAINS = {name: domain for domain, name in DTYPE_NAMES.items()}
 # NumPy knows these names only once ml_dtypes has been imported.
 _ML_DTYPES_PREFIXES = ("bfloat16", "float8_")
 
+# NumPy has no such types. Each is plain bytes, in a field whose name brings the type back.
+ONLY_BYTES: dict[str, Dtype] = {
+    name: np.dtype([(name, f"V{size}")])
+    for name, size in (("complex32", 4), ("float4_e2m1fn_x2", 1))
+}
+
 
 def parse_dtype(spec: DTypeLike | None) -> Dtype:
-    """Return numpy.dtype(spec), knowing the names of ml_dtypes too."""
+    """Return numpy.dtype(spec), knowing torch's dtypes and the names of ml_dtypes too."""
     if isinstance(spec, str) and spec.startswith(_ML_DTYPES_PREFIXES):
         try:
             importlib.import_module("ml_dtypes")
@@ -47,7 +54,10 @@ def parse_dtype(spec: DTypeLike | None) -> Dtype:
     try:  # our_errors would take longer than the rest of this
         return np.dtype(spec)
     except Exception as error:
-        raise as_our_error(error) from None
+        if not isinstance(spec, getattr(sys.modules.get("torch"), "dtype", ())):
+            raise as_our_error(error) from None
+    name = str(spec).removeprefix("torch.")
+    return ONLY_BYTES[name] if name in ONLY_BYTES else parse_dtype(name)
 
 
 def is_open(dtype: Dtype) -> bool:

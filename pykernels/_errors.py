@@ -1,9 +1,11 @@
 """Exceptions. Each derives from Error and from the built-in that fits."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from . import _torch_cache
 from ._cffi import lib
 
 
@@ -70,7 +72,10 @@ def status_error(status: int, message: bytes) -> Error:
     kind = _BY_STATUS.get(status, DeviceError)
     if kind is InvalidValueError and message.startswith(b"Index "):  # it has no code of its own
         kind = OutOfBoundsError
-    error = kind(message.decode(errors="replace"))
+    text = message.decode(errors="replace")
+    if kind is OutOfMemoryError and (place := re.search(r"on device (\d+)", text)):
+        text += _torch_cache.describe(int(place[1]))
+    error = kind(text)
     error.status = status
     return error
 

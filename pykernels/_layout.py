@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Iterable
+from itertools import islice
 from types import EllipsisType
 from typing import SupportsIndex, TypeAlias
 
@@ -68,6 +70,16 @@ def _position(item: object, extent: int) -> int:
     if not -extent <= position < extent:
         raise InvalidIndexError(f"The index {position} is outside an axis of {extent} elements.")
     return position % extent
+
+
+def permutation(axes: Iterable[SupportsIndex], ndim: int) -> list[int]:
+    """Return `axes` counted from the start, if they name each axis once."""
+    with our_errors():
+        given = [operator.index(axis) for axis in islice(axes, ndim + 1)]
+    order = [axis + ndim if axis < 0 else axis for axis in given]
+    if sorted(order) != list(range(ndim)):
+        raise InvalidValueError(f"The axes {given} do not name each of {ndim} once.")
+    return order
 
 
 def complete_shape(wanted: Ints, size: int) -> Ints:

@@ -4,6 +4,7 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ._devices import DeviceLike
 from ._buffer import MemoryBuffer
 from ._stream_like import StreamLike
 from ._typing import Shape, Space
@@ -50,7 +51,7 @@ class Buffer:
         """Make a view, whose bounds are the caller's to check."""
 
 class Stream:
-    def __new__(cls, device: int | None = None) -> Self: ...
+    def __new__(cls, device: DeviceLike = None) -> Self: ...
     @property
     def handle(self) -> int: ...
     @property
@@ -93,7 +94,7 @@ def empty(
     dtype: DTypeLike,
     *,
     space: Space | None = None,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     pool: Pool | None = None,
     shareable: bool = False,
@@ -101,7 +102,7 @@ def empty(
 def empty_like(
     model: _End,
     dtype: DTypeLike | None,
-    device: int | None,
+    device: DeviceLike,
     stream: StreamLike,
     pool: Pool | None,
     shareable: bool,
@@ -112,7 +113,7 @@ def empty_like(
 def empty_like_each(
     models: Sequence[_End],
     dtype: DTypeLike | None,
-    device: int | None,
+    device: DeviceLike,
     stream: StreamLike,
     pool: Pool | None,
     shareable: bool,
@@ -137,7 +138,7 @@ def wrap(
     shape: Shape,
     strides: tuple[int, ...] | None,
     dtype: DTypeLike,
-    device: int | None,
+    device: DeviceLike,
     readonly: bool,
     may_move: bool = False,
     /,
@@ -153,6 +154,21 @@ def copy_many(dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike
 def copy_many_async(
     dsts: Sequence[_End], srcs: Sequence[_End], stream: StreamLike, /
 ) -> Transfer: ...
+def copy_tensors(
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, casts: bool, /
+) -> Any:
+    """As copy_many, but any end may be a plain tensor, whose pending work is followed.
+
+    It gives NotImplemented, and copies nothing, if an end is not plain or, without `casts`, two
+    dtypes differ. With `casts` the destinations are taken to be new, and ask for huge pages.
+    """
+
+def copy_tensors_async(
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, casts: bool, /
+) -> Any: ...
+def tensor_devices(tensors: Sequence[object], /) -> list[int | None]:
+    """Return each one's device; -1 for the host, and None unless it is a plain tensor."""
+
 def gather(dst: _End, src: _End, rows: _End, stream: StreamLike, /) -> None: ...
 def all_plain(items: tuple[object, ...], /) -> bool:
     """Say whether each is an ndarray without a mask, or a buffer not in foreign device memory."""
@@ -202,7 +218,7 @@ def list_blocks(pool: Pool | None, /) -> list[tuple[int, int, int, int, int, int
     """Return the fields of each pk_block_info, from `pointer` on."""
 
 def current_workspace() -> Workspace | None: ...
-def device_number(device: SupportsIndex | None, /) -> int:
+def device_number(device: DeviceLike, /) -> int:
     """Return a `device` argument as the library takes it."""
 
 def handle_of(stream: StreamLike, /) -> int: ...

@@ -21,15 +21,17 @@ def take_apart(
     takes_all: Callable[[tuple[object, ...]], bool],
     *,
     any_container: bool,
+    leaf_types: tuple[type, ...] = (),
 ) -> tuple[list[Leaf], Rebuild]:
     """Return the leaves taken from `tree`, and a function that makes the same tree around others.
 
     `take` is offered everything but lists, tuples, dicts and Python's scalars, and declines with
     None. With `any_container`, a mapping, sequence or dataclass that it declines is entered too;
     it is built anew only if something in it was taken. `takes_all` is a short cut, which says that
-    `take` would return each of a container's items as it is.
+    `take` would return each of a container's items as it is. `leaf_types` are offered to `take`
+    even if they are tuples.
     """
-    walk = _Walk(take, takes_all, any_container)
+    walk = _Walk(take, takes_all, any_container, leaf_types)
     rebuild = walk.visit(tree, ())
     check_length(len(walk.leaves))
     return walk.leaves, rebuild
@@ -41,16 +43,18 @@ class _Walk(Generic[Leaf]):
         take: Callable[[object], Leaf | None],
         takes_all: Callable[[tuple[object, ...]], bool],
         any_container: bool,
+        leaf_types: tuple[type, ...],
     ) -> None:
         self.leaves: list[Leaf] = []
         self._take = take
         self._takes_all = takes_all
         self._any_container = any_container
+        self._leaf_types = leaf_types
 
     def visit(self, node: object, path: tuple[int, ...]) -> Rebuild:
         """`path` has the ids of the containers around `node`."""
         start = len(self.leaves)
-        built_in = isinstance(node, _containers.BUILT_IN)
+        built_in = isinstance(node, _containers.BUILT_IN) and not isinstance(node, self._leaf_types)
         if not built_in:
             leaf = None if type(node) in _SCALARS else self._take(node)
             if leaf is not None:

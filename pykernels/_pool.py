@@ -1,14 +1,16 @@
 """Pools. The native base class has the handle, so that allocation never comes through here."""
 
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
 
-from . import _native
+from . import _native, _torch_cache
 from ._blocks import BlockInfo, live_blocks
 from ._cffi import ffi, lib
+from ._devices import DeviceLike
 from ._enums import SPACE_NAMES
 from ._errors import InvalidTypeError, InvalidValueError
 from ._runtime import check, new_struct
@@ -42,6 +44,9 @@ class PoolStats:
     pages_moved: int
     address_space: int
     page_bytes: int
+    total_used: int = 0
+    """All that has ever been added to `used`."""
+    total_reserved: int = 0
 
 
 class _Setting:
@@ -93,7 +98,7 @@ class Pool(_native.Pool):
         cls,
         space: Space = "device",
         *,
-        device: int | Iterable[int] | None = None,
+        device: DeviceLike | Iterable[DeviceLike] = None,
         limit: Size = None,
         initial: Size = 0,
         kind: Kind = "caching",
@@ -135,6 +140,7 @@ class Pool(_native.Pool):
         count = options.device_count if options.space == lib.PK_DEVICE else 0
         pool._devices = tuple(options.devices[i] for i in range(count))
         pool._setting = threading.Lock()
+        _all.add(pool)
         return pool
 
     @property
@@ -156,6 +162,10 @@ class Pool(_native.Pool):
         check(lib.pk_pool_get_stats(self._handle, stats))
         return PoolStats(**{field.name: getattr(stats, field.name) for field in fields(PoolStats)})
 
+    def reset_peaks(self) -> None:
+        """Lower `peak_used` and `peak_reserved` to what is used and reserved now."""
+        check(lib.pk_pool_reset_peaks(self._handle))
+
     def memory_info(self) -> tuple[int, int]:
         """Return the (free, total) bytes of what the pool has reserved."""
         stats = self.stats()
@@ -167,9 +177,10 @@ class Pool(_native.Pool):
 
     def trim(self) -> None:
         """Give idle memory back, after the work that uses it. Not for use in a graph capture."""
+        _torch_cache.take_back(self)
         check(_native.interruptibly(lib.pk_pool_trim, self._handle))
 
-    def allow_peer(self, device: int) -> None:
+    def allow_peer(self, device: DeviceLike) -> None:
         """Let kernels on `device` use the pool's present and future blocks."""
         check(lib.pk_pool_allow_peer(self._handle, _native.device_number(device)))
 
@@ -178,6 +189,7 @@ class Pool(_native.Pool):
 
         A pool that is or was a default one stays open, and only gives back its idle memory.
         """
+        _torch_cache.take_back(self)
         if self in _defaults.copy().values():
             check(lib.pk_pool_destroy(self._handle))
         else:
@@ -205,8 +217,17 @@ class Pool(_native.Pool):
 _defaults: dict[int, Pool] = {}
 """By handle, the pools that are or were default ones. The library keeps those for ever."""
 
+_all: weakref.WeakSet[Pool] = weakref.WeakSet()
 
-def default_pool(space: Space = "device", device: int | None = None) -> Pool:
+
+def trim_all(device: int) -> None:
+    """Trim the pools on a device, but for those that were given an initial size to keep."""
+    for pool in {default_pool("device", device), *_all.copy()}:
+        if not pool._closed and device in pool._devices and not _options(pool._handle).initial:
+            pool.trim()
+
+
+def default_pool(space: Space = "device", device: DeviceLike = None) -> Pool:
     """Return the pool that serves `space`, on `device` or the current one, when none is named."""
     out = ffi.new("pk_pool**")
     code = _code(SPACE_NAMES, space, "space")
@@ -241,10 +262,10 @@ def _code(names: Mapping[int, str], name: str, what: str) -> int:
     raise InvalidValueError(f"A {what} is one of {tuple(names.values())}, not {name!r}.")
 
 
-def _parse_devices(device: int | Iterable[int] | None) -> tuple[int, ...]:
-    if device is None:
-        return ()
+def _parse_devices(device: DeviceLike | Iterable[DeviceLike]) -> tuple[int, ...]:
     several = isinstance(device, Iterable) and not isinstance(device, str)
+    if not several and _native.device_number(device) < 0:  # type: ignore[arg-type]
+        return ()
     listed: Any = device if several else [device]
     devices = tuple(map(_native.device_number, islice(listed, _MOST_READ)))
     if not devices or min(devices) < 0:

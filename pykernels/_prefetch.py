@@ -1,18 +1,16 @@
 """Uploading a loader's batches ahead of their use."""
 
-import operator
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._buffer import MemoryBuffer
+from ._devices import DeviceLike
 from ._ends import take_arrays
-from ._errors import Error, InvalidValueError, our_errors
-from ._pool import default_pool
+from ._errors import our_errors
+from ._lookahead import Upload, look_ahead, parse_depth
+from ._pool import PoolStats, default_pool
 from ._runtime import stream_device
 from ._stream import Stream
 from ._stream_like import StreamLike
@@ -23,7 +21,7 @@ def prefetch(
     batches: Iterable[object],
     depth: int = 2,
     *,
-    device: int | None = None,
+    device: DeviceLike = None,
     stream: StreamLike = None,
     dtype: DTypeLike | None = None,
     float_dtype: DTypeLike | None = None,
@@ -33,98 +31,65 @@ def prefetch(
     A batch is an array, or a container as to_device takes it; other leaves are passed through. The
     buffers are ready for, and recorded on, `stream`. `batches` is advanced only on the caller's
     thread, and only once its previous batch has been read, so it may reuse its memory.
+    If dropped batches pile up behind the work in `stream`, it waits for that to be a batch behind.
     """
-    with our_errors():
-        depth = operator.index(depth)
-    if depth < 1:
-        raise InvalidValueError(f"The depth must be at least 1, not {depth}.")
+    depth = parse_depth(depth)
     handle = _native.handle_of(stream)
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
-    streams = [Stream(stream_device(handle) if device is None else device) for _ in range(2)]
+    uploader = _Uploader(stream_device(handle) if device is None else device, stream, depth, cast)
     with our_errors():
         loader = iter(batches)
-    return _run(_Uploads(loader, depth, streams, cast), stream)
+    return uploader.run(loader)
 
 
-def _run(uploads: "_Uploads", stream: StreamLike) -> Generator[Any, None, None]:
-    try:
-        while uploads.advance():
-            yield uploads.take(stream)  # in no variable, so that the caller's drop frees it
-    finally:
-        uploads.close()
-
-
-class _Batch(NamedTuple):
-    tree: object
-    buffers: Sequence[MemoryBuffer]
-
-
-class _Uploads:
-    """The batches ahead of the consumer. Only the newest can still be on its way."""
-
+class _Uploader:
     def __init__(
-        self, loader: Iterator[object], depth: int, streams: list[Stream], cast: Cast | None
+        self, device: DeviceLike, consumer: StreamLike, depth: int, cast: Cast | None
     ) -> None:
-        self._loader: Iterator[object] | None = loader
+        self._streams = [Stream(device) for _ in range(2)]
+        self._consumer = consumer
         self._depth = depth
-        self._streams = streams
         self._cast = cast
-        self._ahead: deque[_Batch] = deque()
         self._started = 0
-        self._transfer: _native.Transfer | None = None
-        self._errors: list[Exception] = []
+        self._brake: Stream | None = None  # follows the consumer's work up to the batch before
 
-    def advance(self) -> bool:
-        """Top up, and say whether a batch is ready. An error comes after the batches before it."""
+    def run(self, loader: Iterator[object]) -> Generator[Any, None, None]:
         try:
-            while self._loader is not None and len(self._ahead) <= self._depth:
-                self._finish_newest()
-                try:
-                    batch = next(self._loader)
-                except StopIteration:
-                    self._loader = None
-                else:
-                    self._start(batch)
-        except Exception as error:
-            self._loader = None
-            self._errors.append(error)
-        if self._errors and not self._ahead:
-            raise self._errors.pop()
-        return bool(self._ahead)
+            yield from look_ahead(loader, self._depth, self._start)
+        finally:
+            for stream in filter(None, [*self._streams, self._brake]):
+                stream.close()
 
-    def take(self, stream: StreamLike) -> object:
-        batch = self._ahead.popleft()
-        # Any sooner, and the copy would have followed the consumer's work.
-        for buffer in batch.buffers:
-            buffer.record_stream(stream)
-        return batch.tree
-
-    def close(self) -> None:
-        with suppress(Error):  # of a batch that nobody has asked for
-            self._finish_newest()
-        self._loader = None
-        self._ahead.clear()
-        self._errors.clear()
-        for stream in self._streams:
-            stream.close()
-
-    def _start(self, batch: object) -> None:
+    def _start(self, batch: object) -> Upload:
         # Whatever reads a buffer follows the stream it was made on. So the batch in use and the one
         # on its way, which are `depth` apart, never share one.
         stream = self._streams[self._started // self._depth % 2]
         sources, rebuild = take_arrays(batch, stream)
         pool = default_pool("device", stream.device)  # a batch outlasts any workspace's scope
+        if self._brake:
+            self._brake.synchronize()
+        before = pool.stats()
         buffers = allocate_for(sources, self._cast, None, stream, pool)
-        uploaded = _Batch(rebuild(buffers), buffers)
-        self._transfer = _native.copy_many_async(buffers, sources, stream)
-        self._ahead.append(uploaded)
-        self._started += 1
+        if self._brake or (self._started > self._depth and _is_clogged(before, pool.stats())):
+            self._brake = self._brake or Stream(stream.device)
+            self._brake.wait(self._consumer)
+        tree = rebuild(buffers)
 
-    def _finish_newest(self) -> None:
-        transfer, self._transfer = self._transfer, None
-        if transfer is not None:
-            try:
-                transfer.wait(None)
-            except BaseException:  # a signal's handler may raise, with the copy still on its way
-                self._ahead.pop()
-                raise
+        def hand_over() -> object:
+            # Any sooner, and the copy would have followed the consumer's work.
+            for buffer in buffers:
+                buffer.record_stream(self._consumer)
+            return tree
+
+        self._started += 1
+        return Upload(_native.copy_many_async(buffers, sources, stream), hand_over)
+
+
+def _is_clogged(before: PoolStats, after: PoolStats) -> bool:
+    """Say whether the pool grew for a batch though it had room for two.
+
+    Dropped batches then wait for the consumer's queued work, and would pile up for as long as the
+    host ran ahead of the device.
+    """
+    needed = after.total_used - before.total_used
+    return after.reserved > before.reserved and before.reserved - before.used >= 2 * needed

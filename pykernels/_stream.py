@@ -4,6 +4,7 @@ from typing import Self
 
 from . import _native
 from ._cffi import lib
+from ._devices import DeviceLike
 from ._runtime import check
 
 
@@ -32,14 +33,14 @@ class Stream(_native.Stream):
         return f"<pykernels.Stream on device {self.device}, {state}>"
 
 
-def synchronize(device: int | None = None) -> None:
+def synchronize(device: DeviceLike = None) -> None:
     """Wait for all work on `device`, or the current one. Not for use during a graph capture."""
     check(_native.interruptibly(lib.pk_synchronize, _native.device_number(device)))
     _native.release_transfers()
     _native.destroy_captured_streams()
 
 
-def warm_up(device: int | None = None) -> None:
+def warm_up(device: DeviceLike = None) -> None:
     """Do now what the first copies on `device` would: load the kernels and pin the staging slots.
 
     The driver loads kernels only once the whole device is idle, so call this before other work.

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from . import _native
 from ._copy import complete, convertible
+from ._devices import DeviceLike
 from ._dtypes import Dtype, as_dtype, is_floating, is_open, library_converts, parse_dtype
 from ._ends import End
 from ._errors import InvalidTypeError, InvalidValueError
@@ -54,7 +55,7 @@ _known_cast = lru_cache(typed=True)(_cast)
 def allocate_for(
     sources: list[End],
     cast: Cast | None,
-    device: int | None,
+    device: DeviceLike,
     stream: StreamLike,
     pool: _native.Pool | None,
     shareable: bool = False,

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from . import _export, _layout, _native
 from ._buffer import MemoryBuffer
 from ._cffi import ffi, lib
+from ._devices import DeviceLike
 from ._errors import InvalidValueError
 from ._foreign import as_buffer
 from ._runtime import check, new_struct
@@ -50,7 +51,7 @@ class Workspace(_native.Workspace):
         device_bytes: Size = 0,
         pinned_bytes: Size = 0,
         *,
-        device: int | None = None,
+        device: DeviceLike = None,
         key: SupportsIndex | str | None = None,
         device_memory: object = None,
         pinned_memory: object = None,

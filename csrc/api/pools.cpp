@@ -97,6 +97,13 @@ PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
   });
 }
 
+PK_EXPORT pk_status pk_pool_reset_peaks(pk_pool* pool) {
+  return guarded([&] {
+    const PoolGroupRef group = open_pool(pool);
+    for (const PoolRef& member : group->members) member->books().reset_peaks();
+  });
+}
+
 PK_EXPORT pk_status pk_list_blocks(pk_pool* pool,
                                    void (*visit)(const pk_block_info* block, void* user),
                                    void* user) {

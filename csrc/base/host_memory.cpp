@@ -10,6 +10,7 @@
 #include <fstream>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/cgroups.h"
@@ -111,18 +112,24 @@ void populate(const void* pointer, size_t bytes, Access access) noexcept {
           access == Access::read ? kPopulateRead : kPopulateWrite);
 }
 
-void populate_in_parallel(const void* pointer, size_t bytes, Access access) {
-  const uintptr_t begin = address_of(pointer);
-  const uintptr_t end = begin + bytes;
-  const uintptr_t first = round_down(begin, kHugePage);
+void populate_in_parallel(std::span<const Span> spans, Access access) {
   const size_t threads = thread_count();
   const auto in_steps = [&](size_t step, size_t most) {
-    parallel_for(divide_up(end - first, step), threads, [&](size_t index) {
-      const uintptr_t from = std::max(begin, first + index * step);
-      const uintptr_t to = std::min(end, first + (index + 1) * step);
-      if (from < to) populate(pointer_to(from), std::min<size_t>(to - from, most), access);
+    std::vector<size_t> firsts{0};  // each span's first step
+    for (const Span& span : spans) {
+      firsts.push_back(firsts.back() + divide_up(address_of(span.begin) % step + span.bytes, step));
+    }
+    parallel_for(firsts.back(), threads, [&](size_t index) {
+      const size_t which = std::ranges::upper_bound(firsts, index) - firsts.begin() - 1;
+      const uintptr_t begin = address_of(spans[which].begin);
+      const uintptr_t start = round_down(begin, step) + (index - firsts[which]) * step;
+      const uintptr_t from = std::max(begin, start);
+      const uintptr_t to = std::min(begin + spans[which].bytes, start + step);
+      populate(pointer_to(from), std::min<size_t>(to - from, most), access);
     });
   };
+  size_t bytes = 0;
+  for (const Span& span : spans) bytes += span.bytes;
   if (bytes >= threads * kHugePage) return in_steps(kHugePage, kHugePage);
   // Too few huge pages to go round. One touch gets each if the kernel gives them; if not, all the
   // threads can share the small ones.

@@ -221,8 +221,13 @@ typedef struct pk_pool_stats {
   uint64_t pages_moved;
   uint64_t address_space; /* bytes of addresses set aside */
   uint64_t page_bytes;    /* of the pages under blocks of 1 MiB and more; others have 2 MiB pages */
+  uint64_t total_used;    /* all the bytes that have ever been added to `used` */
+  uint64_t total_reserved; /* and to `reserved` */
 } pk_pool_stats;
 pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out);
+
+/* Lowers peak_used and peak_reserved to what is used and reserved now. */
+pk_status pk_pool_reset_peaks(pk_pool* pool);
 
 typedef struct pk_block_info {
   size_t struct_size;

@@ -115,6 +115,7 @@ void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
   ++live_;
   requested_ += request.bytes;
   used_ += size;
+  total_used_ += size;
   PK_ASSERT(requested_ <= used_ && used_ <= reserved_);
   recent_peak_ = std::max(recent_peak_, used_);
   return block->base();

@@ -57,6 +57,7 @@ class Books {
   Zones take_finished_zones();
 
   void add_stats(pk_pool_stats& stats);
+  void reset_peaks();
   void list(std::vector<Listing>& blocks);
 
   // ---- With the lock: blocks ----
@@ -83,7 +84,8 @@ class Books {
   void tune(const PoolTuning& tuning);
   size_t used() const { return used_; }
   size_t reserved() const { return reserved_; }
-  size_t recent_peak() const { return recent_peak_; }  // of used(), since the last trim
+  // Of used(), since the last trim.
+  size_t recent_peak() const { return std::max(recent_peak_, before_reset_); }
   void restart_recent_peak();
   size_t room() const;  // under the limit
   bool over_limit() const { return tuning_.limit != 0 && reserved_ > tuning_.limit; }
@@ -126,8 +128,9 @@ class Books {
   size_t used_ = 0;
   size_t requested_ = 0;
   size_t live_ = 0;
-  size_t recent_peak_ = 0;
+  size_t recent_peak_ = 0;  // since the last trim or reset
   uint64_t allocations_ = 0;
+  uint64_t total_used_ = 0;
 
   alignas(kCacheLine) std::unique_ptr<Heap> heap_;
   std::array<PoolZone*, 2> serving_{};  // by kSmall and kLarge
@@ -139,7 +142,9 @@ class Books {
   size_t waiting_ = 0;
   uint64_t serial_base_;
 
-  size_t earlier_peak_ = 0;
+  size_t earlier_peak_ = 0;  // from the last reset to the last trim
+  size_t before_reset_ = 0;  // from the last trim to the last reset
+  uint64_t total_reserved_ = 0;
   size_t reserved_ = 0;
   size_t peak_reserved_ = 0;
   uint64_t driver_allocations_ = 0;

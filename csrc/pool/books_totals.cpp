@@ -19,6 +19,14 @@ void Books::tune(const PoolTuning& tuning) {
 void Books::restart_recent_peak() {
   PK_ASSERT(lock_.held());
   earlier_peak_ = std::max(earlier_peak_, std::exchange(recent_peak_, used_));
+  before_reset_ = 0;
+}
+
+void Books::reset_peaks() {
+  const Guard guard(lock_);
+  before_reset_ = std::max(before_reset_, std::exchange(recent_peak_, used_));
+  earlier_peak_ = 0;
+  peak_reserved_ = reserved_;
 }
 
 size_t Books::room() const {
@@ -29,6 +37,7 @@ size_t Books::room() const {
 void Books::add_reserved(size_t bytes, size_t driver_allocations, size_t pages_moved) {
   PK_ASSERT(lock_.held());
   reserved_ += bytes;
+  total_reserved_ += bytes;
   peak_reserved_ = std::max(peak_reserved_, reserved_);
   driver_allocations_ += driver_allocations;
   pages_moved_ += pages_moved;
@@ -85,6 +94,8 @@ void Books::add_stats(pk_pool_stats& stats) {
   stats.allocations += allocations_;
   stats.driver_allocations += driver_allocations_;
   stats.pages_moved += pages_moved_;
+  stats.total_used += total_used_;
+  stats.total_reserved += total_reserved_;
   if (setup_.direct()) {
     stats.page_bytes = 0;
     stats.address_space += reserved_;

@@ -225,6 +225,19 @@ bool look_up_device(Buffer& buffer, const Destination& to) {
   return true;
 }
 
+bool take_slowly(const Destination& to, pk_pool*& pool, size_t bytes, void** out) {
+  if (!to.choose_pool_to_wait_for(pool)) return false;
+  const auto take = [&] { return to.take(pool, bytes, true, out); };
+  const pk_status status = interruptibly_without_gil(take);
+  if (status != PK_ERROR_OUT_OF_MEMORY || to.space != PK_DEVICE) return check(status);
+  const Ref message(PyBytes_FromString(pk_last_error()));
+  const Ref again(message ? PyObject_CallFunction(imports.make_room, "N",
+                                                  PyLong_FromVoidPtr(to.stream.handle()))
+                          : nullptr);
+  if (again.get() == Py_True) return check_without_gil(take);
+  return again && raise_status(status, PyBytes_AsString(message.get()));
+}
+
 bool allocate(Buffer& buffer, const Destination& to) {
   pk_pool* pool = nullptr;
   DeviceChoice choice;
@@ -235,12 +248,8 @@ bool allocate(Buffer& buffer, const Destination& to) {
   Memory& memory = buffer.memory;
   const auto bytes = static_cast<size_t>(buffer.bytes());
   const pk_status status = to.take(pool, bytes, false, &memory.block);
-  const bool allocated = status == PK_ERROR_NOT_READY
-                             ? to.choose_pool_to_wait_for(pool) && check_without_gil([&] {
-                                 return to.take(pool, bytes, true, &memory.block);
-                               })
-                             : check(status);
-  if (!allocated) return false;
+  if (status == PK_ERROR_NOT_READY ? !take_slowly(to, pool, bytes, &memory.block) : !check(status))
+    return false;
   if (!join_scope()) {
     if (!pool) memory.block = nullptr;  // it ends with its scope, and may be reissued by now
     return false;

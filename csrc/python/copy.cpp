@@ -1,5 +1,8 @@
-// The library's copies, between our buffers and NumPy arrays.
+// The library's copies, between our buffers, NumPy arrays and torch's tensors.
 
+#include <sys/mman.h>
+
+#include <cstring>
 #include <new>
 
 #include "python/ends.h"
@@ -81,6 +84,81 @@ PyObject* copy_many(Arguments arguments) {
   const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
   return run(ends, arguments[2], kMode, [&](pk_stream stream, pk_transfer** out) {
     return count == 0 ? PK_SUCCESS : call(views, views + count, count, stream, out);
+  });
+}
+
+// As NumPy does for its own arrays. Small pages take four times as long to get, and to give back.
+void ask_for_huge_pages(const Tensor& tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
+  const uintptr_t first = (begin + kHugePage - 1) & -kHugePage;
+  const uintptr_t last = (begin + tensor.span) & -kHugePage;
+  if (tensor.device < 0 && first < last) {
+    madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  }
+}
+
+// The ends of a batch in which any may be a tensor. A method that gives false may have set an
+// error.
+class TensorBatch {
+ public:
+  TensorBatch(size_t count, Mode mode, bool casts) : ends(2 * count, kept_by(mode)), casts_(casts) {
+    types_.reserve(2 * count);
+  }
+
+  bool add_each(PyObject* tuple, Role role) {
+    const bool written = role == Role::destination;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) {
+      PyObject* object = PyTuple_GetItem(tuple, i);
+      const bool is_tensor = reader.read(object, written, tensor_);
+      if (is_tensor ? !ends.add(tensor_, reader)
+                    : !Array().read_plain(object) || !ends.add(object, role)) {
+        return false;
+      }
+      types_.push_back(is_tensor ? tensor_.type : DLDataType{});
+      if (is_tensor && written && casts_) ask_for_huge_pages(tensor_);
+    }
+    return true;
+  }
+
+  bool types_agree() const {
+    const size_t count = types_.size() / 2;
+    for (size_t i = 0; i < count; ++i) {
+      const int32_t to = ends.views()[i].dtype;
+      const int32_t from = ends.views()[count + i].dtype;
+      const bool same_tensors =
+          types_[i].bits != 0 && std::memcmp(&types_[i], &types_[count + i], sizeof types_[i]) == 0;
+      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !casts_)
+        return false;
+    }
+    return true;
+  }
+
+  Ends ends;
+  TensorReader reader;
+
+ private:
+  bool casts_;
+  Tensor tensor_{};
+  std::vector<DLDataType> types_;
+};
+
+template <Mode kMode>
+PyObject* copy_tensors(Arguments arguments) {
+  Pairs pairs;
+  StreamArgument stream;
+  if (!pairs.parse(arguments) || !stream.parse(arguments[2])) return nullptr;
+  const auto count = static_cast<size_t>(pairs.count);
+  TensorBatch batch(count, kMode, arguments[3] == Py_True);
+  if (!batch.reader.works() || !batch.add_each(pairs.dsts.get(), Role::destination) ||
+      !batch.add_each(pairs.srcs.get(), Role::source) || !batch.types_agree()) {
+    return PyErr_Occurred() ? nullptr : Py_NewRef(Py_NotImplemented);
+  }
+  if (!batch.reader.follow(stream.handle())) return nullptr;
+  const pk_view* views = batch.ends.views();
+  const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
+  return run(batch.ends, arguments[2], kMode, [&](pk_stream handle, pk_transfer** out) {
+    return count == 0 ? PK_SUCCESS : call(views, views + count, count, handle, out);
   });
 }
 
@@ -175,6 +253,8 @@ PyMethodDef functions[] = {
     {"copy_async", as_method(enter<copy<Mode::async>, 3>), METH_FASTCALL, nullptr},
     {"copy_many", as_method(enter<copy_many<Mode::ordered>, 3>), METH_FASTCALL, nullptr},
     {"copy_many_async", as_method(enter<copy_many<Mode::async>, 3>), METH_FASTCALL, nullptr},
+    {"copy_tensors", as_method(enter<copy_tensors<Mode::ordered>, 4>), METH_FASTCALL, nullptr},
+    {"copy_tensors_async", as_method(enter<copy_tensors<Mode::async>, 4>), METH_FASTCALL, nullptr},
     {"gather", as_method(enter<gather, 4>), METH_FASTCALL, nullptr},
     {"is_plain_pair", as_method(enter<is_plain_pair, 2>), METH_FASTCALL, nullptr},
     {"all_plain", as_method(enter<all_plain, 1>), METH_FASTCALL, nullptr},

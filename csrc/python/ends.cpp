@@ -35,15 +35,27 @@ bool Ends::add_buffer(const Array& array) {
   return !owner || (keep_ == Keep::foreign_device && !array.is_foreign_device()) || need(owner);
 }
 
+bool Ends::add(const Tensor& tensor, const TensorReader& reader) {
+  Array array{tensor.data, tensor.ndim, tensor.shape, tensor.strides, nullptr, nullptr, false};
+  keep_dimensions(array);
+  add_view(array, tensor.element);
+  if (!reader.storage_is_new()) return true;
+  storages_.emplace_back(Py_NewRef(reader.storage()));
+  return (keep_ == Keep::foreign_device && tensor.device < 0) || need(reader.storage());
+}
+
+void Ends::keep_dimensions(Array& array) {
+  if (array.ndim == 0) return;
+  int64_t* shape = std::pmr::polymorphic_allocator<int64_t>(&memory_).allocate(2UL * array.ndim);
+  int64_t* strides = std::copy_n(array.shape, array.ndim, shape);
+  std::copy_n(array.strides, array.ndim, strides);
+  array.shape = shape;
+  array.strides = strides;
+}
+
 bool Ends::add_numpy(PyObject* object, const Array& array) {
   Array fixed = array;
-  if (array.ndim > 0) {
-    int64_t* shape = std::pmr::polymorphic_allocator<int64_t>(&memory_).allocate(2UL * array.ndim);
-    int64_t* strides = std::copy_n(array.shape, array.ndim, shape);
-    std::copy_n(array.strides, array.ndim, strides);
-    fixed.shape = shape;
-    fixed.strides = strides;
-  }
+  keep_dimensions(fixed);
   const Ref dtype(Py_NewRef(array.dtype));
   if (!run_.continues(dtype.get())) {
     Layout layout;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "python/array.h"
+#include "python/tensors.h"
 
 namespace pk::python {
 
@@ -22,6 +23,8 @@ class Ends {
 
   bool add(PyObject* object, Role role);
   bool add_each(PyObject* tuple, Role role);
+  // The one that `reader` has just read.
+  bool add(const Tensor& tensor, const TensorReader& reader);
 
   // In the order added.
   const pk_view* views() const { return views_.data(); }
@@ -32,6 +35,7 @@ class Ends {
  private:
   bool add_buffer(const Array& array);
   bool add_numpy(PyObject* object, const Array& array);
+  void keep_dimensions(Array& array);
   void add_view(const Array& array, const ElementType& element);
   bool need(PyObject* object);
 
@@ -40,6 +44,7 @@ class Ends {
   std::pmr::monotonic_buffer_resource memory_{first_bytes_.data(), first_bytes_.size()};
   std::pmr::vector<pk_view> views_{&memory_};
   std::pmr::vector<BufferUse> uses_{&memory_};
+  std::pmr::vector<Ref> storages_{&memory_};  // which `tensor.data = ...` could drop meanwhile
   Keep keep_;
   Ref needed_;
   DtypeRun run_;

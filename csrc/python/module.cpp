@@ -46,6 +46,6 @@ PyMODINIT_FUNC PyInit__native() {
       module && load_imports() && add_interrupts(module.get()) && add_streams(module.get()) &&
       add_pools(module.get()) && add_workspaces(module.get()) && add_buffer_type(module.get()) &&
       add_allocation(module.get()) && add_sharing(module.get()) && add_copy(module.get()) &&
-      add_transfers(module.get()) && add_dlpack(module.get());
+      add_transfers(module.get()) && add_dlpack(module.get()) && add_tensors(module.get());
   return ready ? module.release() : nullptr;
 }

@@ -11,6 +11,7 @@ bool add_sharing(PyObject* module);
 bool add_interrupts(PyObject* module);
 bool add_copy(PyObject* module);
 bool add_dlpack(PyObject* module);
+bool add_tensors(PyObject* module);
 
 // The buffer protocol's slots.
 int get_buffer(Buffer* self, Py_buffer* view, int flags);

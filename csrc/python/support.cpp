@@ -24,6 +24,8 @@ bool load_imports() {
          load(imports.describe_dtype, "pykernels._dtypes", "describe") &&
          load(imports.buffer_format, "pykernels._dtypes", "buffer_format") &&
          load(imports.stream_handle, "pykernels._stream_like", "foreign_handle") &&
+         load(imports.device_index, "pykernels._devices", "device_index") &&
+         load(imports.make_room, "pykernels._torch_cache", "make_room") &&
          load(imports.ndarray, "numpy", "ndarray");
 }
 
@@ -38,7 +40,8 @@ bool parse_device(PyObject* object, int& device) {
   device = -1;
   if (object == Py_None) return true;
   if (!PyIndex_Check(object)) {
-    return fail(imports.type_error, "A device is an integer or None, not %R.", object);
+    const Ref index(PyObject_CallFunctionObjArgs(imports.device_index, object, nullptr));
+    return index && parse_device(index.get(), device);
   }
   const Py_ssize_t number = PyNumber_AsSsize_t(object, nullptr);
   if (number == -1 && PyErr_Occurred()) return false;

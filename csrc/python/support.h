@@ -45,6 +45,8 @@ struct Imports {
   PyObject* describe_dtype;
   PyObject* buffer_format;
   PyObject* stream_handle;
+  PyObject* device_index;
+  PyObject* make_room;
   PyObject* ndarray;
 };
 extern Imports imports;

@@ -1,12 +1,15 @@
 """Connects torch's pluggable allocator to the adapter in csrc/adapters/torch."""
 
+import ctypes
+import functools
 import os
 import re
 from collections.abc import Callable
 from typing import Any
 
-from .. import _native
+from .. import _native, _torch_cache
 from .._errors import DeviceError
+from . import _torch_stats
 
 _ADAPTER = "lib/libpykernels_torch.so"
 _HOOKS = {
@@ -23,15 +26,17 @@ _TOO_LATE = (
     "before torch first uses the GPU."
 )
 
-_installed = False
+
+def version_of(torch: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 
 def prepare() -> Callable[[], None]:
-    if _installed:
+    if _torch_cache.installed:
         return lambda: None
     import torch
 
-    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST:
+    if version_of(torch) < _OLDEST:
         raise DeviceError(
             f"torch {torch.__version__} can tell a plug-in the wrong stream for a free, which is "
             f"unsafe. Upgrade to torch {_OLDEST[0]}.{_OLDEST[1]} or later."
@@ -43,32 +48,41 @@ def prepare() -> Callable[[], None]:
     allocator = _make_allocator(torch)
 
     def change() -> None:
-        global _installed
         try:
             torch.cuda.memory.change_current_allocator(allocator)
         except RuntimeError as error:
             raise DeviceError(_TOO_LATE.format("another allocator in use")) from error
-        _installed = True
+        _torch_cache.installed = True
+        _torch_stats.replace_bindings(torch)
 
     return change
 
 
-def _make_allocator(torch: Any) -> Any:
-    import ctypes
+@functools.cache
+def adapter() -> ctypes.CDLL:
+    import torch
 
-    path = _adapter_path()
-    adapter = ctypes.CDLL(path)
+    # A checkout may come first on the package's path, and has no binaries.
+    library = ctypes.CDLL(os.path.join(os.path.dirname(_native.__file__), _ADAPTER))
     # torch's extension module needs libc10 and libc10_cuda, so its handle finds their symbols.
-    adapter.pk_torch_bind(ctypes.c_void_p(ctypes.CDLL(torch._C.__file__)._handle))
+    library.pk_torch_bind(ctypes.c_void_p(ctypes.CDLL(torch._C.__file__)._handle))
+    library.pk_torch_choose_pool.argtypes = ctypes.c_int, ctypes.c_void_p
+    library.pk_torch_choose_pool.restype = ctypes.c_void_p
+    return library
+
+
+def choose_pool(device: int, pool: int | None) -> int | None:
+    """Serve this thread from the pool with this handle, and return the one before."""
+    earlier: int | None = adapter().pk_torch_choose_pool(device, pool)
+    return earlier
+
+
+def _make_allocator(torch: Any) -> Any:
+    path = adapter()._name
     allocator = torch.cuda.memory.CUDAPluggableAllocator(path, "pk_torch_alloc", "pk_torch_free")
     for setter, function in _HOOKS.items():
         connect = getattr(allocator.allocator(), setter, None)
         if connect is None:
             raise DeviceError(f"The allocator plug-ins of torch {torch.__version__} lack {setter}.")
-        connect(ctypes.cast(adapter[function], ctypes.c_void_p).value)
+        connect(ctypes.cast(adapter()[function], ctypes.c_void_p).value)
     return allocator
-
-
-def _adapter_path() -> str:
-    # A checkout may come first on the package's path, and has no binaries.
-    return os.path.join(os.path.dirname(_native.__file__), _ADAPTER)

@@ -16,7 +16,7 @@ FILES = {
     for path in ROOT.glob("pykernels/**/*.py")
 }
 MODULES = {*FILES, "pykernels._native", "pykernels._cffi"}
-COMMANDS = ["info", "config", "bench", "check", "replay"]
+COMMANDS = ["info", "config", "bench", "check", "replay", "run"]
 
 
 def statements(node):
@@ -87,7 +87,7 @@ def test_there_is_no_cycle(graph):
 
 
 def test_the_core_imports_neither_commands_nor_integrations(graph):
-    upper = "pykernels.cli", "pykernels.integrations"
+    upper = "pykernels.cli", "pykernels.integrations", "pykernels.torch"
     # The package itself offers the integrations, and __main__ is the command.
     core = {name for name in graph if not is_in(name, *upper)} - {"pykernels", "pykernels.__main__"}
     assert [name for name in reached_from(graph, *core) if is_in(name, *upper)] == []

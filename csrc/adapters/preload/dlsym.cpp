@@ -1,17 +1,26 @@
 // Our dlsym, by which most clients find the driver's functions.
 #include <dlfcn.h>
+#include <link.h>
 
 #include "engine.h"
 #include "hooks.h"
 #include "loader.h"
+#include "variables.h"
 
 namespace pk::preload {
 namespace {
 
-// Without us, the program would find nothing under this name.
-bool is_only_ours(const EntryPoint& entry, void* handle, const char* name) {
-  return loaded_driver() == nullptr && next_dlsym()(handle, name) == exported(entry) &&
-         libc_dlsym()(RTLD_NEXT, name) == nullptr;
+bool is_in_program(const void* address) {
+  Dl_info place{};
+  link_map* library = nullptr;
+  return dladdr1(address, &place, reinterpret_cast<void**>(&library), RTLD_DL_LINKMAP) != 0 &&
+         library->l_prev == nullptr;
+}
+
+// Without us, the lookup would find nothing. A plug-in may have a driver in a scope of its own.
+bool is_only_ours(const EntryPoint& entry, void* handle, const char* name, const void* caller) {
+  if (handle == RTLD_DEFAULT && loaded_driver() != nullptr && !is_in_program(caller)) return false;
+  return next_dlsym()(handle, name) == exported(entry) && libc_dlsym()(RTLD_NEXT, name) == nullptr;
 }
 
 // The lookup fails, and leaves dlerror its message. As a tail call it would start at our caller.
@@ -31,11 +40,13 @@ void* find_and_wrap(void* handle, const char* name) {
 extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym choose_dlsym(void* handle,
                                                                        const char* name,
                                                                        const void* caller) {
-  const EntryPoint* entry = name != nullptr ? find_entry_point(name) : nullptr;
+  if (name == nullptr) return next_dlsym();
+  restore_variables(name);
+  const EntryPoint* entry = find_entry_point(name);
   if (entry == nullptr || is_in_engine(caller)) return next_dlsym();
   // These two find our export by themselves, if it is in the caller's scope.
   const bool relative = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
-  if (is_only_ours(*entry, relative ? RTLD_DEFAULT : handle, name)) return find_nothing;
+  if (is_only_ours(*entry, relative ? RTLD_DEFAULT : handle, name, caller)) return find_nothing;
   return relative ? next_dlsym() : find_and_wrap;
 }
 

@@ -159,10 +159,14 @@ void describe(Text& text, bool any_taken, bool any_passed) {
   sigset_t pipe_signal;
   sigemptyset(&pipe_signal);
   sigaddset(&pipe_signal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_signal, nullptr);
+  sigset_t earlier;
+  pthread_sigmask(SIG_BLOCK, &pipe_signal, &earlier);
   Text text;
   describe(text, any_taken, any_passed);
   text.print();
+  const timespec at_once{};
+  sigtimedwait(&pipe_signal, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &earlier, nullptr);  // the program's output is yet to be flushed
 }
 
 }  // namespace

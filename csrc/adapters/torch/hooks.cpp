@@ -52,4 +52,18 @@ void pk_torch_end_pool(int device, PoolId id) { graphs().end(device, id); }
 
 void pk_torch_release_pool(int device, PoolId id) { graphs().release(device, id); }
 
+pk_pool* pk_torch_choose_pool(int device, pk_pool* pool) { return choose_pool(device, pool); }
+
+// Behind a MemPool, torch keeps its own allocator and asks only for segments. It checks the result,
+// and has more to try before it raises.
+void* pk_torch_alloc_segment(size_t bytes, int device, pk_stream stream) try {
+  return take(bytes, device, stream);
+} catch (...) {
+  return nullptr;
+}
+
+void pk_torch_free_segment(void* pointer, size_t /*bytes*/, int /*device*/, pk_stream /*stream*/) {
+  pk_free(pointer, PK_STREAM_HOME);
+}
+
 }  // extern "C"

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <stdexcept>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "c10.h"
@@ -33,6 +34,7 @@ Seen& seen() {
 
 // torch numbers its devices with an int8_t.
 constinit std::array<std::atomic<pk_pool*>, 128> latest_pools{};
+constinit thread_local std::array<pk_pool*, 128> chosen_pools{};
 
 void require(pk_status status) {
   if (status == PK_SUCCESS) [[likely]] {
@@ -44,12 +46,19 @@ void require(pk_status status) {
   throw std::runtime_error(reason);
 }
 
+bool has_ended(const DevicePool& used) {
+  pk_pool_options options{};
+  options.struct_size = sizeof options;
+  return pk_pool_get_options(used.pool, &options) != PK_SUCCESS;
+}
+
 // torch's kernels read other devices after cudaDeviceEnablePeerAccess, which opens no pool. Where
 // the hardware refuses, each device is still of use on its own.
 void meet(const DevicePool& fresh) {
   const std::lock_guard guard(seen().lock);
   std::vector<DevicePool>& pools = seen().pools;
   if (std::ranges::find(pools, fresh) == pools.end()) {
+    std::erase_if(pools, has_ended);
     for (const DevicePool& other : pools) {
       if (other.device == fresh.device) continue;
       pk_pool_allow_peer(other.pool, fresh.device);
@@ -74,9 +83,13 @@ void register_if_lasting(pk_stream stream, int device) {
 
 }  // namespace
 
+pk_pool* choose_pool(int device, pk_pool* pool) {
+  return std::exchange(chosen_pools.at(device), pool);
+}
+
 void* take(size_t bytes, int device, pk_stream stream) {
-  pk_pool* pool = nullptr;
-  require(pk_default_pool(PK_DEVICE, device, &pool));
+  pk_pool* pool = chosen_pools.at(device);
+  if (pool == nullptr) require(pk_default_pool(PK_DEVICE, device, &pool));
   if (pool != latest_pools.at(device)) [[unlikely]] {
     meet({device, pool});
   }
@@ -90,7 +103,9 @@ void trim() {
   std::unique_lock guard(seen().lock);
   const std::vector<DevicePool> pools = seen().pools;
   guard.unlock();
-  for (const DevicePool& used : pools) require(pk_pool_trim(used.pool));
+  for (const DevicePool& used : pools) {
+    if (!has_ended(used)) require(pk_pool_trim(used.pool));
+  }
 }
 
 }  // namespace pk::torch

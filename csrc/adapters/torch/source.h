@@ -1,9 +1,12 @@
-// Where torch's memory comes from: the default pools of its devices.
+// Where torch's memory comes from: the pool that the thread has chosen, or the default one.
 #pragma once
 
 #include "pykernels.h"
 
 namespace pk::torch {
+
+// For this thread. NULL is the default pool. Returns the earlier choice.
+pk_pool* choose_pool(int device, pk_pool* pool);
 
 // Throws as torch's own allocator does. Free the block with PK_STREAM_HOME, which is in stream
 // order on torch's own streams, and touches no handle that may have been destroyed.

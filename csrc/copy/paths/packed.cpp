@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/host_memory.h"
 #include "base/workers.h"
 #include "copy/host/walk.h"
 #include "copy/paths/device_copy.h"
@@ -107,10 +108,25 @@ class PackedPayload final : public Payload {
   bool kernels_ = false;
 };
 
+// Threads that go through untouched memory side by side would all fault on the same page.
+void prefault(Direction direction, std::span<const Batch::Pair* const> pairs) {
+  constexpr size_t kWorthAsking = 1 * MiB;
+  const Access access = direction == Direction::upload ? Access::read : Access::write;
+  std::vector<Span> fresh;
+  for (const Batch::Pair* pair : pairs) {
+    const End& host = access == Access::read ? pair->src : pair->dst;
+    if (pair->plain() && host.bytes >= kWorthAsking &&
+        faults(host.pointer + host.bytes / 2, access))
+      fresh.push_back(host.span());
+  }
+  if (!fresh.empty()) populate_in_parallel(fresh, access);
+}
+
 }  // namespace
 
 void stage_packed(Context& context, Direction direction, const Batch& batch,
                   std::span<const Batch::Pair* const> pairs) {
+  prefault(direction, pairs);
   PackedPayload payload(context, direction, batch, pairs);
   stage(context, direction, payload, payload.bytes(), threads_for(payload.bytes()));
 }

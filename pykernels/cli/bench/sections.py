@@ -59,6 +59,13 @@ SECTIONS = (
         quick=False,
     ),
     Section(
+        "torch",
+        "modules, batches and epochs by pykernels.torch, against torch",
+        in_fresh_process(training.tensors),
+        needs_gpu=True,
+        quick=False,
+    ),
+    Section(
         "run",
         "unchanged programs, with and without `pykernels run`",
         with_and_without,

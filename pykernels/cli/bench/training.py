@@ -1,4 +1,4 @@
-"""Training in torch, on our pool and on torch's own allocator."""
+"""The sections that need torch. Training runs on our pool and on torch's own allocator."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -50,6 +50,15 @@ def transformer(session: Session) -> Iterator[Table]:
     session.note("Training gave the same losses under each allocator.")
     yield Table("training/time", "A training step of a transformer", "seconds", times)
     yield Table("training/reserved", "Peak reserved memory in training", "bytes", peaks)
+
+
+def tensors(session: Session) -> Iterator[Table]:
+    if not torch_is_installed():
+        session.note("torch is not installed, so its tensors are left out.")
+        return
+    from pykernels.cli.bench.tensors import measure
+
+    yield from measure(session)
 
 
 def _role(allocator: str) -> Role:

@@ -44,6 +44,14 @@ def test_with_no_driver_our_names_are_not_found():
     assert all("undefined symbol" in line and line.endswith("in nowhere") for line in answers)
 
 
+def test_variables_may_have_the_drivers_names_and_a_local_driver_stays_local():
+    loader = compiled("variables.c", "loader.so", *SHARED, "-DLOADER", "-Wl,-z,now")
+    user = compiled("variables.c", "user.so", *SHARED, "-DUSER", loader)
+    result = launch(compiled("variables.c", "variables", user))
+    assert result.stdout.splitlines()[-1] == "1 0"
+    assert "passed on 1 copy" in result.stderr
+
+
 def test_a_signature_that_we_do_not_know_is_not_wrapped():
     source = """
 from ctypes import *

@@ -2,11 +2,12 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 
 import pytest
-from preloading import DOWN, UP, environment, launch, once, run_copies
+from preloading import DOWN, UP, compiled, environment, launch, once, run_copies
 
 pytestmark = once
 
@@ -60,3 +61,12 @@ def test_a_reader_that_has_left_does_not_change_the_status():
     os.close(reader)
     with open(writer) as gone:
         assert subprocess.run(["true"], env=environment(), stderr=gone).returncode == 0
+
+
+def test_nor_does_it_hide_that_the_programs_own_reader_has():
+    program = compiled("asker.c", "asker", "-DMAIN")  # prints a line, which exit flushes
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as gone:
+        result = subprocess.run([program, "missing.so"], env=environment(), stdout=gone)
+    assert result.returncode == -signal.SIGPIPE

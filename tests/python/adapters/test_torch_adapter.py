@@ -106,6 +106,23 @@ def all_given_back(torch, pool):
     return eventually(lambda: (torch.empty_cache(), pool.stats().reserved)[1] == 0)
 
 
+def test_a_thread_may_choose_another_pool_whose_segments_are_null_when_it_is_full(torch, pool):
+    hooks, chosen = torch.hooks, pk.Pool(limit="8 MiB")
+    hooks.pk_torch_alloc_segment.restype = c_void_p
+    hooks.pk_torch_choose_pool(0, c_void_p(int(pk.ffi.cast("uintptr_t", chosen._handle))))
+    try:
+        torch.alloc(MIB)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(torch.alloc, 2 * MIB).result()
+        segment, refused = (hooks.pk_torch_alloc_segment(n * MIB, 0, None) for n in (4, 8))
+    finally:
+        hooks.pk_torch_choose_pool(0, None)
+    assert (chosen.stats().used, pool.stats().used, refused) == (5 * MIB, 2 * MIB, None)
+    hooks.pk_torch_free_segment(c_void_p(segment), 0, 0, None)
+    assert chosen.stats().used == MIB
+    chosen.close()  # which must not fail a later empty_cache
+
+
 def test_blocks_come_from_the_default_pool_of_the_named_device_and_no_workspace(torch, pool):
     with pk.Workspace(device_bytes=MIB):
         here, there = torch.alloc(1000), torch.alloc(1000, device=1)

@@ -41,7 +41,7 @@ BAD_CALLS = {
     "unknown space": (ValueError, lambda: pk.Pool("gpu")),
     "dry kind": (ValueError, lambda: pk.Pool("pageable", kind="dry")),
     "absent device": (ValueError, lambda: pk.Pool(device=999)),
-    "named device": (TypeError, lambda: pk.Pool(device="cuda:0")),
+    "fractional device": (TypeError, lambda: pk.Pool(device=1.5)),
     "no devices": (ValueError, lambda: pk.Pool(device=[])),
     "None among devices": (ValueError, lambda: pk.Pool(device=[0, None])),
     "negative limit": (ValueError, lambda: pk.Pool(limit=-1)),
@@ -348,3 +348,28 @@ def test_a_trace_records_buffers(run_python, tmp_path):
         ("alloc", "400", "device"),
         ("free", "400", "device"),
     ]
+
+
+def test_peaks_can_be_reset_and_totals_cannot():
+    pool = pk.Pool()
+    kept = pk.empty(1 << 20, "u1", pool=pool)
+    pk.empty(64 << 20, "u1", pool=pool)
+    most = pool.stats().reserved
+    pool.trim()
+    pool.reset_peaks()
+    stats = pool.stats()
+    assert (stats.peak_used, stats.peak_reserved) == (kept.nbytes, stats.reserved)
+    assert (stats.total_used, stats.total_reserved) == (65 << 20, most)
+    pk.empty(2 << 20, "u1", pool=pool)
+    assert pool.stats().peak_used == 3 << 20
+
+
+def test_out_of_memory_names_the_largest_holders_and_other_pools():
+    pool, other = pk.Pool(limit="64 MiB"), pk.Pool()
+    pk.empty(1 << 20, "u1", pool=other)
+    held = [pk.empty(size << 20, "u1", pool=pool) for size in (16, 12, 6, 6, 2, 1)]
+    held[0].tag = held[1].tag = "weights"
+    with pytest.raises(pk.OutOfMemoryError, match=r"Other pools there have .* idle") as caught:
+        pk.empty(32 << 20, "u1", pool=pool)
+    holders = "2 blocks tagged 'weights' with 28.00 MiB; 2 blocks of 6.00 MiB; 1 block of 2.00 MiB."
+    assert holders in str(caught.value)

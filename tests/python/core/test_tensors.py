@@ -302,3 +302,16 @@ def test_no_call_imports_torch(run_python):
         print("torch" in sys.modules)
     """
     assert run_python(source) == "False\n"
+
+
+def test_a_batch_of_row_views_needs_no_capsule_and_follows_the_same_rules(
+    torch, device, monkeypatch
+):
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", None)
+    source, target = torch.rand(50, 7), torch.zeros(7, 50, device=device)
+    pk.copy_many(list(target.T), list(source))
+    buffer = pk.empty((50, 7), "f4")
+    pk.copy_many(list(buffer), list(target.T))
+    assert np.array_equal(buffer.to_numpy(), source.numpy())
+    with pytest.raises(ValueError, match="overlap"):
+        pk.copy_many([target[0], target[0]], [source[:, 0], source[:, 1]])

@@ -10,6 +10,7 @@ import torch
 from machines import Gpu, eventually, is_live
 
 import pykernels as pk
+import pykernels.torch as pkt
 
 MIB = 1 << 20
 
@@ -80,9 +81,27 @@ def check_empty_cache_gives_memory_back():
     assert stats().reserved <= before - 224 * MIB
 
 
-def check_torchs_statistics_raise_as_documented():
-    with pytest.raises(RuntimeError, match="does not yet support"):
-        torch.cuda.memory_allocated()
+def check_torchs_statistics_are_the_pools():
+    for module in torch.cuda, torch.accelerator:
+        empty(64 * MIB)
+        assert module.max_memory_allocated() >= module.memory_allocated() + 64 * MIB
+        module.reset_peak_memory_stats()
+        assert module.max_memory_allocated() == module.memory_allocated() == stats().used
+        before = module.memory_reserved()
+        module.empty_cache()
+        assert module.memory_reserved() == stats().reserved < before
+    assert "Allocated memory" in torch.cuda.memory_summary()
+
+
+def check_use_pool_chooses_another_pool_and_the_statistics_count_it():
+    before = torch.cuda.memory_allocated()
+    with pk.Pool() as pool:
+        with pkt.use_pool(pool):
+            inside = empty(MIB)
+        outside = empty(MIB)
+        assert [block.pointer for block in pool.blocks()] == [inside.data_ptr()]
+        assert torch.cuda.memory_allocated() == before + inside.nbytes + outside.nbytes
+    torch.cuda.empty_cache()
 
 
 def check_a_block_is_reused_only_on_its_own_stream():

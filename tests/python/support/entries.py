@@ -42,6 +42,7 @@ WRITES = {
     "copy": pk.copy,
     "copy on a stream": lambda dst, src: pk.copy(dst, src, stream=pk.Stream()),
     "copy_many": after_a_good_pair,
+    "copy_many alone": lambda dst, src: pk.copy_many([dst], [src]),
     "copy_async": lambda dst, src: pk.copy_async(dst, src, stream=pk.Stream()).wait(),
     "gather": gather_all,
 }

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import replace
 
 import pytest
+from toolchains import require_package
 
 from pykernels.cli.bench import plan, trainers, training
 from pykernels.cli.bench.session import Session
@@ -73,3 +74,18 @@ def test_without_torch_the_section_leaves_a_note(session, monkeypatch):
 
 def test_the_batch_shrinks_with_the_free_memory():
     assert [training.batch_for(gib * plan.GIB) for gib in (2, 16, 80)] == [1, 8, 32]
+
+
+def test_the_torch_section_checks_and_times_each_case(run_python):
+    require_package("torch")
+    source = """
+        import warnings
+        from dataclasses import replace
+        from pykernels.cli.bench import plan, session, tensors
+        warnings.simplefilter("ignore")  # of more workers than cores
+        tensors.BATCH_SHAPE = (64, 64)
+        small = replace(plan.QUICK, min_rounds=1, row_seconds=0).within(16 << 20)
+        (table,) = tensors.measure(session.Session.open(0, small, lambda _: None))
+        print(len(table.rows) >= 5, {len(row.figures) for row in table.rows})
+    """
+    assert run_python(source) == "True {2}\n"

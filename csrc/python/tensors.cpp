@@ -1,0 +1,182 @@
+#include "python/tensors.h"
+
+#include <array>
+#include <string_view>
+
+#include "python/module.h"
+
+namespace pk::python {
+namespace {
+
+struct Torch {
+  const DLPackExchangeAPI* api;
+  PyObject* tensor;
+  PyObject* parameter;
+  PyObject *is_neg, *is_conj, *requires_grad, *untyped_storage, *data_ptr, *nbytes;
+};
+Torch torch;
+
+// It never imports torch, and finds nothing while that is only partly imported.
+void find_torch() {
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  if (!module) return;
+  const auto get = [](PyObject* from, const char* name) {
+    return Ref(from ? PyObject_GetAttrString(from, name) : nullptr);
+  };
+  Ref tensor = get(module, "Tensor");
+  const Ref capsule = get(tensor.get(), "__dlpack_c_exchange_api__");
+  Ref parameter = get(get(capsule ? module : nullptr, "nn").get(), "Parameter");
+  const auto* api = static_cast<const DLPackExchangeAPI*>(
+      parameter ? PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api") : nullptr);
+  PyErr_Clear();
+  if (api && api->header.version.major == DLPACK_MAJOR_VERSION &&
+      api->dltensor_from_py_object_no_sync) {
+    torch.api = api;
+    torch.tensor = tensor.release();
+    torch.parameter = parameter.release();
+  }
+}
+
+Ref call(PyObject* object, PyObject* method) {
+  return Ref(PyObject_CallMethodObjArgs(object, method, nullptr));
+}
+
+pk_dtype dtype_of(DLDataType type) {
+  struct Known {
+    uint8_t code, bits;
+    pk_dtype dtype;
+  };
+  static constexpr std::array<Known, 15> kKnown{{{kDLFloat, 32, PK_FLOAT32},
+                                                 {kDLBfloat, 16, PK_BFLOAT16},
+                                                 {kDLFloat, 16, PK_FLOAT16},
+                                                 {kDLInt, 64, PK_INT64},
+                                                 {kDLUInt, 8, PK_UINT8},
+                                                 {kDLFloat, 64, PK_FLOAT64},
+                                                 {kDLInt, 32, PK_INT32},
+                                                 {kDLInt, 16, PK_INT16},
+                                                 {kDLInt, 8, PK_INT8},
+                                                 {kDLBool, 8, PK_BOOL},
+                                                 {kDLUInt, 16, PK_UINT16},
+                                                 {kDLUInt, 32, PK_UINT32},
+                                                 {kDLUInt, 64, PK_UINT64},
+                                                 {kDLComplex, 64, PK_COMPLEX64},
+                                                 {kDLComplex, 128, PK_COMPLEX128}}};
+  for (const Known& known : kKnown) {
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return known.dtype;
+  }
+  return PK_OPAQUE;
+}
+
+PyObject* tensor_devices(PyObject*, PyObject* sequence) {
+  const Ref tensors(PySequence_Tuple(sequence));
+  if (!tensors) return nullptr;
+  const Py_ssize_t count = PyTuple_Size(tensors.get());
+  Ref devices(PyList_New(count));
+  TensorReader reader;
+  Tensor tensor;
+  for (Py_ssize_t i = 0; devices && i < count; ++i) {
+    const bool plain = reader.read(PyTuple_GetItem(tensors.get(), i), false, tensor);
+    PyObject* device = plain ? PyLong_FromLong(tensor.device) : Py_NewRef(Py_None);
+    if (!device || PyList_SetItem(devices.get(), i, device) != 0) return nullptr;
+  }
+  return devices.release();
+}
+
+PyMethodDef functions[] = {{"tensor_devices", tensor_devices, METH_O, nullptr}, {}};
+
+}  // namespace
+
+TensorReader::TensorReader() {
+  if (!torch.api) find_torch();
+  api_ = torch.api;
+}
+
+bool TensorReader::read(PyObject* object, bool to_write, Tensor& out) {
+  PyObject* type = as_object(Py_TYPE(object));
+  if (!api_ || (type != torch.tensor && type != torch.parameter)) return false;
+  if (describe(object, to_write, out) && is_within_storage(object, out)) {
+    if (out.device >= 0) devices_[out.device] = true;
+    return true;
+  }
+  PyErr_Clear();
+  return false;
+}
+
+bool TensorReader::describe(PyObject* object, bool to_write, Tensor& out) {
+  if (call(object, torch.is_neg).get() != Py_False ||
+      (to_write && Ref(PyObject_GetAttr(object, torch.requires_grad)).get() != Py_False)) {
+    return false;
+  }
+  DLTensor given{};
+  if (api_->dltensor_from_py_object_no_sync(object, &given) != 0) return false;
+  const bool on_gpu = given.device.device_type == kDLCUDA;
+  const int bits = given.dtype.bits * given.dtype.lanes;
+  if ((!on_gpu && given.device.device_type != kDLCPU) || given.ndim > PK_MAX_DIMS || bits == 0 ||
+      bits % 8 != 0 || (given.ndim > 0 && !given.strides) ||
+      (on_gpu && static_cast<size_t>(given.device.device_id) >= devices_.size())) {
+    return false;
+  }
+  out.data = static_cast<char*>(given.data) + given.byte_offset;
+  out.device = on_gpu ? given.device.device_id : -1;
+  out.type = given.dtype;
+  out.element = {bits / 8, dtype_of(given.dtype), false, false};
+  out.ndim = given.ndim;
+  out.span = out.element.bytes;
+  for (int i = 0; i < given.ndim; ++i) {
+    out.shape[i] = given.shape[i];
+    out.strides[i] = given.shape[i] > 1 ? given.strides[i] * out.element.bytes : 0;
+    out.span += (out.shape[i] - 1) * out.strides[i];
+  }
+  if (element_count(out.shape, out.ndim) == 0) out.span = 0;
+  return given.dtype.code != kDLComplex || call(object, torch.is_conj).get() == Py_False;
+}
+
+bool TensorReader::is_within_storage(PyObject* object, const Tensor& tensor) {
+  Ref storage = call(object, torch.untyped_storage);
+  if (!storage) return false;
+  storage_is_new_ = storage != storage_;
+  if (storage_is_new_) {
+    storage_.reset();
+    const Ref begin = call(storage.get(), torch.data_ptr);
+    const Ref bytes = begin ? call(storage.get(), torch.nbytes) : nullptr;
+    if (!bytes) return false;
+    storage_begin_ = PyLong_AsSize_t(begin.get());
+    storage_bytes_ = PyLong_AsSize_t(bytes.get());
+    if (PyErr_Occurred()) return false;
+    storage_ = std::move(storage);
+  }
+  const size_t offset = reinterpret_cast<uintptr_t>(tensor.data) - storage_begin_;
+  return tensor.span == 0 || (storage_begin_ != 0 && offset <= storage_bytes_ &&
+                              tensor.span <= storage_bytes_ - offset);
+}
+
+bool TensorReader::follow(pk_stream stream) const {
+  for (int device = 0; devices_.any() && device < static_cast<int>(devices_.size()); ++device) {
+    if (!devices_[device]) continue;
+    // The cpu backend would take the tensor for host memory.
+    const char* backend = nullptr;
+    if (!check(pk_backend(&backend))) return false;
+    if (std::string_view(backend) == "cpu") {
+      return fail(imports.buffer_error,
+                  "The array is in CUDA memory, which the cpu backend cannot reach.");
+    }
+    void* current = nullptr;
+    if (api_->current_work_stream(kDLCUDA, device, &current) != 0 ||
+        (current != stream && !check(pk_stream_wait(stream, current, device)))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool add_tensors(PyObject* module) {
+  const auto intern = [](PyObject*& out, const char* name) {
+    return (out = PyUnicode_InternFromString(name)) != nullptr;
+  };
+  return intern(torch.is_neg, "is_neg") && intern(torch.is_conj, "is_conj") &&
+         intern(torch.requires_grad, "requires_grad") &&
+         intern(torch.untyped_storage, "untyped_storage") && intern(torch.data_ptr, "data_ptr") &&
+         intern(torch.nbytes, "nbytes") && PyModule_AddFunctions(module, functions) == 0;
+}
+
+}  // namespace pk::python

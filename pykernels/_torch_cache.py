@@ -1,0 +1,58 @@
+"""The idle memory in torch's own allocator, for when ours runs out. It never imports torch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ._cffi import ffi, lib
+
+letting_go: list[Callable[[object], bool]] = []
+"""Each lets torch's next empty_cache return a pool's segments, or with None those of all pools, and
+says whether it has any."""
+
+installed = False
+"""Whether our plug-in has taken the place of that allocator."""
+
+
+def _cuda() -> Any:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda if cuda is not None and not installed and cuda.is_initialized() else None
+
+
+def _held(cuda: Any, device: int) -> tuple[int, int]:
+    """Return the bytes in use and idle."""
+    try:
+        used = cuda.memory_allocated(device)
+        return used, cuda.memory_reserved(device) - used
+    except RuntimeError:  # it has someone else's plug-in
+        return 0, 0
+
+
+def describe(device: int) -> str:
+    """Return a sentence to add to an error, or nothing."""
+    used, idle = _held(cuda, device) if (cuda := _cuda()) else (0, 0)
+    if not used + idle:
+        return ""
+    return f" torch has {used / 2**20:,.0f} MiB in tensors there, and {idle / 2**20:,.0f} MiB idle."
+
+
+def take_back(pool: object) -> None:
+    """Have torch return the idle segments that it has of this pool."""
+    if any([let_go(pool) for let_go in letting_go]):  # noqa: C419 (each must run)
+        cuda = _cuda()
+        if cuda and not cuda.is_current_stream_capturing():
+            cuda.empty_cache()
+
+
+def make_room(stream: int) -> bool:
+    """Empty torch's cache for a device allocation that has failed. Say whether it had anything."""
+    cuda = _cuda()
+    if not cuda or not any(_held(cuda, device)[1] for device in range(cuda.device_count())):
+        return False
+    # The frees would spoil a capture, under which this wait is refused.
+    if cuda.is_current_stream_capturing() or lib.pk_stream_synchronize(ffi.cast("void*", stream)):
+        return False
+    for let_go in letting_go:
+        let_go(None)
+    cuda.empty_cache()
+    return True

@@ -1,0 +1,7 @@
+"""Tensors in, tensors out: `import pykernels.torch as pkt`."""
+
+from ._pools import use_pool
+from ._prefetch import prefetch
+from ._to import to
+
+__all__ = ["prefetch", "to", "use_pool"]

@@ -1,0 +1,124 @@
+"""Moves a list of tensors across the link in one batch. What it leaves is for torch to move."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._runtime import backend
+from .._stream_like import StreamLike
+from ._memory import allocating
+
+HOST = -1
+LARGE_BYTES = 2 << 20
+MANY = 8
+
+# torch takes every cast to a 16-bit float through float32, and so rounds the wider types twice.
+_EXACT_IN_FLOAT32 = "bool", "uint8", "int8", "int16", "float16", "bfloat16", "float32"
+_SAME_AS_TORCH = {
+    (getattr(torch, source), getattr(torch, target))
+    for sources, targets in [
+        (_EXACT_IN_FLOAT32, ("float16", "bfloat16", "float32", "float64")),
+        (("int32", "int64", "float64"), ("float32", "float64")),
+    ]
+    for source in sources
+    for target in targets
+}
+
+
+def crosses(place: int, target: torch.device) -> bool:
+    """Say whether a move from this device, or the host, is an upload or a download."""
+    if target.type == "cuda":
+        return place == HOST and backend() == "cuda"
+    return target.type == "cpu" and place != HOST and backend() == "cuda"
+
+
+def is_recorded() -> bool:
+    """Say whether torch is taking note of its operations, and so would miss ours."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def resolve(device: Any) -> torch.device:
+    """A bare "cuda" gets the current device's number."""
+    target = torch.device(device)
+    if target.type == "cuda" and target.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return target
+
+
+def choose(
+    tensors: Sequence[torch.Tensor], dtypes: Sequence[Any] | None, target: torch.device
+) -> dict[int, list[int]]:
+    """Return the positions of those that we can move exactly as torch would, by where they are."""
+    places = _native.tensor_devices(tensors)
+    with_grad = torch.is_grad_enabled()
+    groups = {}
+    for place in set(places):
+        if place is None or not crosses(place, target):
+            continue
+        group = [
+            i
+            for i, tensor in enumerate(tensors)
+            if places[i] == place and not (with_grad and tensor.requires_grad)
+        ]
+        if dtypes is not None:
+            group = [i for i in group if _casts_alike(tensors[i].dtype, dtypes[i])]
+        if group:
+            groups[place] = group
+    return groups
+
+
+def _casts_alike(source: torch.dtype, target: torch.dtype | None) -> bool:
+    return target is None or target == source or (source, target) in _SAME_AS_TORCH
+
+
+def is_worth_it(tensors: Sequence[torch.Tensor]) -> bool:
+    return len(tensors) >= MANY or sum(tensor.nbytes for tensor in tensors) >= LARGE_BYTES
+
+
+def empty_like_each(
+    tensors: Sequence[torch.Tensor], dtypes: Sequence[Any] | None, target: torch.device
+) -> list[torch.Tensor]:
+    """These have the strides that Tensor.to gives."""
+    like = partial(torch.empty_like, device=target)
+    if dtypes is None:
+        return allocating(lambda: list(map(like, tensors)), target)
+    pairs = list(zip(tensors, dtypes, strict=True))
+    return allocating(lambda: [like(tensor, dtype=dtype) for tensor, dtype in pairs], target)
+
+
+def current_stream(place: int) -> StreamLike:
+    return None if place == HOST else int(torch.cuda.current_stream(place).cuda_stream)
+
+
+def move(
+    tensors: Sequence[torch.Tensor],
+    dtypes: Sequence[Any] | None,
+    target: torch.device,
+    non_blocking: bool,
+) -> dict[int, torch.Tensor]:
+    """Return the results of those that we make faster, by position."""
+    # A download that does not block gives pinned memory, and from there torch needs no help.
+    if (non_blocking and target.type == "cpu") or is_recorded():
+        return {}
+    moved: dict[int, torch.Tensor] = {}
+    for place, group in choose(tensors, dtypes, target).items():
+        if non_blocking:
+            group = [i for i in group if not tensors[i].is_pinned()]
+        sources = [tensors[i] for i in group]
+        if not is_worth_it(sources):
+            continue
+        results = empty_like_each(sources, dtypes and [dtypes[i] for i in group], target)
+        stream = current_stream(target.index if target.type == "cuda" else place)
+        if _native.copy_tensors(results, sources, stream, True) is not NotImplemented:
+            moved.update(zip(group, results, strict=True))
+    return moved

@@ -1,0 +1,131 @@
+"""What test_torch_pools.py runs on a GPU, with torch's own allocator in place."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import pykernels as pk
+import pykernels.torch as pkt
+from pykernels.integrations import _torch_stats
+
+MIB = 1 << 20
+
+
+def start():
+    pass
+
+
+def empty(nbytes):
+    return torch.empty(nbytes, dtype=torch.uint8, device="cuda")
+
+
+def is_in(tensor, pool):
+    return any(0 <= tensor.data_ptr() - block.pointer < block.nbytes for block in pool.blocks())
+
+
+def check_the_innermost_scope_wins_and_a_pool_may_be_entered_twice():
+    outer, inner = pk.Pool(), pk.Pool()
+    with pkt.use_pool(outer):
+        first = empty(MIB)
+        with pkt.use_pool(inner):
+            second = empty(MIB)
+            with pkt.use_pool(outer):
+                third = empty(MIB)
+        fourth = empty(40 * MIB)
+    tensors = first, second, third, fourth, empty(MIB)
+    assert [is_in(tensor, outer) for tensor in tensors] == [True, False, True, True, False]
+    assert is_in(second, inner)
+
+
+def check_threads_have_their_own_scopes():
+    pool = pk.Pool()
+
+    def make():
+        with pkt.use_pool(pool):
+            return empty(MIB)
+
+    with pkt.use_pool(pool), ThreadPoolExecutor(1) as thread:
+        assert is_in(thread.submit(make).result(), pool)
+        assert not is_in(thread.submit(empty, MIB).result(), pool)
+
+
+def check_gradients_and_moved_modules_are_in_the_pool():
+    pool = pk.Pool()
+    with pkt.use_pool(pool):
+        layer = pkt.to(torch.nn.Linear(1024, 1024), "cuda")
+        layer(torch.ones(8, 1024, device="cuda")).sum().backward()
+    assert is_in(layer.weight, pool) and is_in(layer.weight.grad, pool)
+
+
+def check_a_loop_of_scopes_reuses_its_memory():
+    pool = pk.Pool()
+    for _ in range(50):
+        with pkt.use_pool(pool):
+            kept = empty(32 * MIB)
+    assert is_in(kept, pool) and pool.stats().used == 64 * MIB
+
+
+def check_trim_takes_back_idle_segments_even_inside_another_scope():
+    pool, other = pk.Pool(), pk.Pool()
+    with pkt.use_pool(pool):
+        kept = empty(32 * MIB).fill_(3)
+        empty(64 * MIB)
+    with pkt.use_pool(other):
+        pool.trim()
+    assert (pool.stats().used, kept.max().item()) == (32 * MIB, 3)
+    del kept
+    pool.trim()
+    assert pool.stats().reserved == 0
+
+
+def check_a_pool_may_be_collected_or_closed_during_a_scope():
+    pools = [pk.Pool(), pk.Pool()]
+    tensors = []
+    for pool in pools:
+        with pkt.use_pool(pool):
+            tensors.append(empty(MIB).fill_(5))
+    with pkt.use_pool(pk.Pool()):
+        pool.close()
+        del pools, pool
+        gc.collect()
+        with pkt.use_pool(pk.Pool()):
+            assert [tensor.max().item() for tensor in tensors] == [5, 5]
+
+
+def check_out_of_memory_is_torchs_error_with_our_account():
+    with pytest.raises(torch.OutOfMemoryError) as caught, pkt.use_pool(pk.Pool(limit="64 MiB")):
+        [empty(24 * MIB) for _ in range(3)]
+    assert "2 blocks of 24.00 MiB" in caught.value.__notes__[0]
+
+
+def check_torchs_idle_segments_are_offered_to_us():
+    pool = pk.Pool(limit="64 MiB")
+    with pkt.use_pool(pool):
+        empty(48 * MIB)
+    assert pk.empty(48 * MIB, "u1", pool=pool).nbytes == pool.stats().used
+    kept = empty(8 * MIB)
+    with pytest.raises(pk.OutOfMemoryError, match=r"torch has [\d,]+ MiB in tensors"):
+        pk.empty(kept.nbytes << 20, "u1")
+
+
+def check_a_graph_replays():
+    with pkt.use_pool(pk.Pool()):
+        source, graph = torch.ones(MIB, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = source * 2
+    source.fill_(4)
+    graph.replay()
+    assert (result == 8).all()
+
+
+def check_our_statistics_have_torchs_keys():
+    assert set(torch.cuda.memory_stats_as_nested_dict()) <= set(_torch_stats.statistics(0))
+
+
+def check_cudnn_benchmark():
+    conv, images = torch.nn.Conv2d(8, 8, 3), torch.rand(4, 8, 32, 32)
+    expected = conv(images)
+    with pkt.use_pool(pk.Pool()), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        assert torch.allclose(conv.cuda()(images.cuda()).cpu(), expected, atol=1e-2)
