@@ -1,4 +1,4 @@
-"""Reading a loader ahead of its consumer, while one batch at a time is uploaded."""
+"""Reading a loader ahead of its consumer, while the batches are uploaded."""
 
 import operator
 from collections import deque
@@ -25,61 +25,61 @@ def parse_depth(depth: int) -> int:
 
 
 def look_ahead(
-    loader: Iterator[object], depth: int, start: Callable[[object], Upload]
+    loader: Iterator[object], depth: int, start: Callable[[object], Upload], reuses: bool = True
 ) -> Generator[Any, None, None]:
-    """The loader is advanced only once its previous batch has been read."""
-    uploads = _Uploads(loader, depth, start)
+    """A loader that `reuses` its memory is advanced only once its previous batch has been read."""
+    uploads = _Uploads(loader, depth, start, reuses)
     try:
         while uploads.advance():
-            yield uploads.ahead.popleft()()  # in no variable, so that the caller's drop frees it
+            yield uploads.take()  # in no variable, so that the caller's drop frees it
     finally:
         uploads.close()
 
 
 class _Uploads:
-    """The batches ahead of the consumer. Only the newest can still be on its way."""
+    """The batches ahead of the consumer."""
 
     def __init__(
-        self, loader: Iterator[object], depth: int, start: Callable[[object], Upload]
+        self, loader: Iterator[object], depth: int, start: Callable[[object], Upload], reuses: bool
     ) -> None:
-        self.ahead: deque[Callable[[], object]] = deque()
+        self._ahead: deque[Upload] = deque()
         self._loader: Iterator[object] | None = loader
         self._depth = depth
         self._start = start
-        self._transfer: _native.Transfer | None = None
+        self._reuses = reuses
         self._errors: list[Exception] = []
 
     def advance(self) -> bool:
-        """Top up, and say whether a batch is ready. An error comes after the batches before it."""
+        """Top up, and say whether there is a batch. An error comes after the batches before it."""
         try:
-            while self._loader is not None and len(self.ahead) <= self._depth:
-                self._finish_newest()
+            while self._loader is not None and len(self._ahead) <= self._depth:
+                if self._reuses and self._ahead:
+                    self._ahead.append(_finished(self._ahead.pop()))
                 try:
                     batch = next(self._loader)
                 except StopIteration:
                     self._loader = None
                 else:
-                    self._transfer, hand_over = self._start(batch)
-                    self.ahead.append(hand_over)
+                    self._ahead.append(self._start(batch))
         except Exception as error:
             self._loader = None
             self._errors.append(error)
-        if self._errors and not self.ahead:
+        if self._errors and not self._ahead:
             raise self._errors.pop()
-        return bool(self.ahead)
+        return bool(self._ahead)
+
+    def take(self) -> object:
+        return _finished(self._ahead.popleft()).hand_over()
 
     def close(self) -> None:
-        with suppress(Error):  # of a batch that nobody has asked for
-            self._finish_newest()
         self._loader = None
-        self.ahead.clear()
         self._errors.clear()
+        while self._ahead:
+            with suppress(Error):  # of a batch that nobody has asked for
+                _finished(self._ahead.pop())
 
-    def _finish_newest(self) -> None:
-        transfer, self._transfer = self._transfer, None
-        if transfer is not None:
-            try:
-                transfer.wait(None)
-            except BaseException:  # a signal's handler may raise, with the copy still on its way
-                self.ahead.pop()
-                raise
+
+def _finished(upload: Upload) -> Upload:
+    if upload.transfer is not None:
+        upload.transfer.wait(None)
+    return upload

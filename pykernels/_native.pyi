@@ -155,19 +155,23 @@ def copy_many_async(
     dsts: Sequence[_End], srcs: Sequence[_End], stream: StreamLike, /
 ) -> Transfer: ...
 def copy_tensors(
-    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, casts: bool, /
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, vetted: bool, /
 ) -> Any:
     """As copy_many, but any end may be a plain tensor, whose pending work is followed.
 
-    It gives NotImplemented, and copies nothing, if an end is not plain or, without `casts`, two
-    dtypes differ. With `casts` the destinations are taken to be new, and ask for huge pages.
+    It gives NotImplemented, and copies nothing, if an end is not plain or two dtypes differ. With
+    `vetted`, the tensors are new or have just been surveyed, and are not checked again; dtypes may
+    then differ, and destinations ask for huge pages.
     """
 
 def copy_tensors_async(
-    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, casts: bool, /
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, vetted: bool, /
 ) -> Any: ...
-def tensor_devices(tensors: Sequence[object], /) -> list[int | None]:
-    """Return each one's device; -1 for the host, and None unless it is a plain tensor."""
+def survey_tensors(tensors: Sequence[object], no_grad: bool, /) -> tuple[list[int | None], bool]:
+    """Return each one's device, and whether two may be the same object or begin at one address.
+
+    The host is -1. None stands for what is no plain tensor or, with `no_grad`, requires grad.
+    """
 
 def gather(dst: _End, src: _End, rows: _End, stream: StreamLike, /) -> None: ...
 def all_plain(items: tuple[object, ...], /) -> bool:

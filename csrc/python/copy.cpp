@@ -102,21 +102,24 @@ void ask_for_huge_pages(const Tensor& tensor) {
 // error.
 class TensorBatch {
  public:
-  TensorBatch(size_t count, Mode mode, bool casts) : ends(2 * count, kept_by(mode)), casts_(casts) {
+  TensorBatch(size_t count, Mode mode, bool vetted)
+      : ends(2 * count, kept_by(mode)), vetted_(vetted) {
     types_.reserve(2 * count);
   }
 
   bool add_each(PyObject* tuple, Role role) {
+    using enum TensorReader::Checks;
     const bool written = role == Role::destination;
+    const auto checks = vetted_ ? none : (written ? values_and_no_grad : values);
     for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) {
       PyObject* object = PyTuple_GetItem(tuple, i);
-      const bool is_tensor = reader.read(object, written, tensor_);
+      const bool is_tensor = reader.read(object, checks, tensor_);
       if (is_tensor ? !ends.add(tensor_, reader)
                     : !Array().read_plain(object) || !ends.add(object, role)) {
         return false;
       }
       types_.push_back(is_tensor ? tensor_.type : DLDataType{});
-      if (is_tensor && written && casts_) ask_for_huge_pages(tensor_);
+      if (is_tensor && written && vetted_) ask_for_huge_pages(tensor_);
     }
     return true;
   }
@@ -128,7 +131,7 @@ class TensorBatch {
       const int32_t from = ends.views()[count + i].dtype;
       const bool same_tensors =
           types_[i].bits != 0 && std::memcmp(&types_[i], &types_[count + i], sizeof types_[i]) == 0;
-      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !casts_)
+      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !vetted_)
         return false;
     }
     return true;
@@ -138,7 +141,7 @@ class TensorBatch {
   TensorReader reader;
 
  private:
-  bool casts_;
+  bool vetted_;
   Tensor tensor_{};
   std::vector<DLDataType> types_;
 };

@@ -39,9 +39,10 @@ bool Ends::add(const Tensor& tensor, const TensorReader& reader) {
   Array array{tensor.data, tensor.ndim, tensor.shape, tensor.strides, nullptr, nullptr, false};
   keep_dimensions(array);
   add_view(array, tensor.element);
-  if (!reader.storage_is_new()) return true;
-  storages_.emplace_back(Py_NewRef(reader.storage()));
-  return (keep_ == Keep::foreign_device && tensor.device < 0) || need(reader.storage());
+  PyObject* owner = reader.new_owner();
+  if (!owner) return true;
+  storages_.emplace_back(Py_NewRef(owner));
+  return (keep_ == Keep::foreign_device && tensor.device < 0) || need(owner);
 }
 
 void Ends::keep_dimensions(Array& array) {

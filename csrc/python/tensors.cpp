@@ -1,7 +1,10 @@
 #include "python/tensors.h"
 
+#include <algorithm>
 #include <array>
+#include <new>
 #include <string_view>
+#include <vector>
 
 #include "python/module.h"
 
@@ -67,22 +70,32 @@ pk_dtype dtype_of(DLDataType type) {
   return PK_OPAQUE;
 }
 
-PyObject* tensor_devices(PyObject*, PyObject* sequence) {
-  const Ref tensors(PySequence_Tuple(sequence));
+PyObject* survey_tensors(PyObject*, PyObject* const* arguments, Py_ssize_t given) try {
+  const Ref tensors(check_argument_count(given, 2) ? PySequence_Tuple(arguments[0]) : nullptr);
   if (!tensors) return nullptr;
+  using enum TensorReader::Checks;
+  const auto checks = arguments[1] == Py_True ? values_and_no_grad : values;
   const Py_ssize_t count = PyTuple_Size(tensors.get());
-  Ref devices(PyList_New(count));
+  const Ref devices(PyList_New(count));
+  std::vector<const void*> starts(count);
   TensorReader reader;
   Tensor tensor;
   for (Py_ssize_t i = 0; devices && i < count; ++i) {
-    const bool plain = reader.read(PyTuple_GetItem(tensors.get(), i), false, tensor);
+    PyObject* object = PyTuple_GetItem(tensors.get(), i);
+    const bool plain = reader.read(object, checks, tensor);
+    starts[i] = plain ? static_cast<void*>(tensor.data) : object;
     PyObject* device = plain ? PyLong_FromLong(tensor.device) : Py_NewRef(Py_None);
     if (!device || PyList_SetItem(devices.get(), i, device) != 0) return nullptr;
   }
-  return devices.release();
+  std::ranges::sort(starts);
+  const bool repeats = std::ranges::adjacent_find(starts) != starts.end();
+  return devices ? PyTuple_Pack(2, devices.get(), repeats ? Py_True : Py_False) : nullptr;
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
 }
 
-PyMethodDef functions[] = {{"tensor_devices", tensor_devices, METH_O, nullptr}, {}};
+PyMethodDef functions[] = {{"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
+                           {}};
 
 }  // namespace
 
@@ -91,10 +104,13 @@ TensorReader::TensorReader() {
   api_ = torch.api;
 }
 
-bool TensorReader::read(PyObject* object, bool to_write, Tensor& out) {
+bool TensorReader::read(PyObject* object, Checks checks, Tensor& out) {
   PyObject* type = as_object(Py_TYPE(object));
   if (!api_ || (type != torch.tensor && type != torch.parameter)) return false;
-  if (describe(object, to_write, out) && is_within_storage(object, out)) {
+  new_owner_ = object;
+  if (describe(object, out) && (checks == Checks::none || has_its_values(object, out)) &&
+      (checks != Checks::values_and_no_grad ||
+       Ref(PyObject_GetAttr(object, torch.requires_grad)).get() == Py_False)) {
     if (out.device >= 0) devices_[out.device] = true;
     return true;
   }
@@ -102,11 +118,7 @@ bool TensorReader::read(PyObject* object, bool to_write, Tensor& out) {
   return false;
 }
 
-bool TensorReader::describe(PyObject* object, bool to_write, Tensor& out) {
-  if (call(object, torch.is_neg).get() != Py_False ||
-      (to_write && Ref(PyObject_GetAttr(object, torch.requires_grad)).get() != Py_False)) {
-    return false;
-  }
+bool TensorReader::describe(PyObject* object, Tensor& out) {
   DLTensor given{};
   if (api_->dltensor_from_py_object_no_sync(object, &given) != 0) return false;
   const bool on_gpu = given.device.device_type == kDLCUDA;
@@ -128,14 +140,18 @@ bool TensorReader::describe(PyObject* object, bool to_write, Tensor& out) {
     out.span += (out.shape[i] - 1) * out.strides[i];
   }
   if (element_count(out.shape, out.ndim) == 0) out.span = 0;
-  return given.dtype.code != kDLComplex || call(object, torch.is_conj).get() == Py_False;
+  return true;
 }
 
-bool TensorReader::is_within_storage(PyObject* object, const Tensor& tensor) {
+bool TensorReader::has_its_values(PyObject* object, const Tensor& tensor) {
+  if (call(object, torch.is_neg).get() != Py_False ||
+      (tensor.type.code == kDLComplex && call(object, torch.is_conj).get() != Py_False)) {
+    return false;
+  }
   Ref storage = call(object, torch.untyped_storage);
   if (!storage) return false;
-  storage_is_new_ = storage != storage_;
-  if (storage_is_new_) {
+  new_owner_ = storage != storage_ ? storage.get() : nullptr;
+  if (new_owner_) {
     storage_.reset();
     const Ref begin = call(storage.get(), torch.data_ptr);
     const Ref bytes = begin ? call(storage.get(), torch.nbytes) : nullptr;

@@ -24,29 +24,31 @@ struct Tensor {
 // which says why.
 class TensorReader {
  public:
+  // What to make sure of. With `none`, the caller has just done so, or has just made the tensor.
+  enum class Checks : uint8_t { none, values, values_and_no_grad };
+
   TensorReader();
 
   // Whether this torch has been imported, and has the API.
   bool works() const { return api_ != nullptr; }
 
   // False unless it is a Tensor or a Parameter whose values are the bytes of its own storage.
-  bool read(PyObject* object, bool to_write, Tensor& out);
+  bool read(PyObject* object, Checks checks, Tensor& out);
 
-  // Of the tensor last read: what keeps its memory alive, and whether the one before had another.
-  PyObject* storage() const { return storage_.get(); }
-  bool storage_is_new() const { return storage_is_new_; }
+  // Of the tensor last read: what keeps its memory alive, or null if the one before had the same.
+  PyObject* new_owner() const { return new_owner_; }
 
   // Orders `stream` after torch's current one on each device that a tensor was on.
   bool follow(pk_stream stream) const;
 
  private:
-  bool describe(PyObject* object, bool to_write, Tensor& out);
-  bool is_within_storage(PyObject* object, const Tensor& tensor);
+  bool describe(PyObject* object, Tensor& out);
+  bool has_its_values(PyObject* object, const Tensor& tensor);
 
   const DLPackExchangeAPI* api_ = nullptr;
   std::bitset<128> devices_;
   Ref storage_;
-  bool storage_is_new_ = false;
+  PyObject* new_owner_ = nullptr;
   uintptr_t storage_begin_ = 0;
   size_t storage_bytes_ = 0;
 };

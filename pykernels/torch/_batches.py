@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from .. import _native
 from .._errors import InvalidTypeError
 from .._nested import take_apart
+from . import _moves
 
 # The sizes in a PackedSequence must stay on the host, which its own `to` sees to.
 _MOVED_WHOLE = torch.nn.Module, PackedSequence
@@ -35,10 +35,12 @@ class Batch:
             any_container=True,
             leaf_types=_MOVED_WHOLE,
         )
-        self._firsts = _first_alike(self._all)
         self.leaves: list[Any] = self._all
+        self.places, may_be_tied = _moves.survey(self._all)
+        self._firsts = _first_alike(self._all, self.places) if may_be_tied else None
         if self._firsts is not None:
-            self.leaves = [leaf for i, leaf in enumerate(self._all) if self._firsts[i] == i]
+            kept = [i for i, first in enumerate(self._firsts) if first == i]
+            self.leaves, self.places = [self._all[i] for i in kept], [self.places[i] for i in kept]
 
     def dtypes(self, dtype: torch.dtype | None) -> list[Any] | None:
         if dtype is None:
@@ -68,15 +70,8 @@ def _is_cast(leaf: Any) -> bool:
     return bool((leaf.data if isinstance(leaf, PackedSequence) else leaf).is_floating_point())
 
 
-def _first_alike(leaves: list[Any]) -> list[int] | None:
-    """Return for each leaf the first that is the same object or view, or None if all differ."""
-    if len(leaves) < 2 or torch.compiler.is_compiling():
-        return None
-    places = _native.tensor_devices(leaves)
-    pairs = list(zip(leaves, places, strict=True))
-    starts = {id(leaf) if place is None else leaf.data_ptr() for leaf, place in pairs}
-    if len(starts) == len(leaves):
-        return None
+def _first_alike(leaves: list[Any], places: _moves.Places) -> list[int]:
+    """Return for each leaf the position of the first that is the same object or the same view."""
 
     def key(leaf: Any, place: int | None) -> object:
         if place is None or leaf.requires_grad or not leaf.numel():
@@ -84,4 +79,6 @@ def _first_alike(leaves: list[Any]) -> list[int] | None:
         return place, leaf.data_ptr(), leaf.dtype, leaf.shape, leaf.stride()
 
     firsts: dict[object, int] = {}
-    return [firsts.setdefault(key(*pair), i) for i, pair in enumerate(pairs)]
+    return [
+        firsts.setdefault(key(*pair), i) for i, pair in enumerate(zip(leaves, places, strict=True))
+    ]

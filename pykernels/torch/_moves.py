@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -10,6 +10,8 @@ from .. import _native
 from .._runtime import backend
 from .._stream_like import StreamLike
 from ._memory import allocating
+
+Places: TypeAlias = list[int | None]
 
 HOST = -1
 LARGE_BYTES = 2 << 20
@@ -55,21 +57,25 @@ def resolve(device: Any) -> torch.device:
     return target
 
 
+def survey(tensors: Sequence[object]) -> tuple[Places, bool]:
+    """Return where each is, if it is plain and autograd can spare it, and if any may be tied."""
+    if torch.compiler.is_compiling():
+        return [None] * len(tensors), True
+    return _native.survey_tensors(tensors, torch.is_grad_enabled())
+
+
 def choose(
-    tensors: Sequence[torch.Tensor], dtypes: Sequence[Any] | None, target: torch.device
+    tensors: Sequence[torch.Tensor],
+    places: Places,
+    dtypes: Sequence[Any] | None,
+    target: torch.device,
 ) -> dict[int, list[int]]:
     """Return the positions of those that we can move exactly as torch would, by where they are."""
-    places = _native.tensor_devices(tensors)
-    with_grad = torch.is_grad_enabled()
     groups = {}
     for place in set(places):
         if place is None or not crosses(place, target):
             continue
-        group = [
-            i
-            for i, tensor in enumerate(tensors)
-            if places[i] == place and not (with_grad and tensor.requires_grad)
-        ]
+        group = [i for i, its_place in enumerate(places) if its_place == place]
         if dtypes is not None:
             group = [i for i in group if _casts_alike(tensors[i].dtype, dtypes[i])]
         if group:
@@ -102,6 +108,7 @@ def current_stream(place: int) -> StreamLike:
 
 def move(
     tensors: Sequence[torch.Tensor],
+    places: Places,
     dtypes: Sequence[Any] | None,
     target: torch.device,
     non_blocking: bool,
@@ -111,7 +118,7 @@ def move(
     if (non_blocking and target.type == "cpu") or is_recorded():
         return {}
     moved: dict[int, torch.Tensor] = {}
-    for place, group in choose(tensors, dtypes, target).items():
+    for place, group in choose(tensors, places, dtypes, target).items():
         if non_blocking:
             group = [i for i in group if not tensors[i].is_pinned()]
         sources = [tensors[i] for i in group]

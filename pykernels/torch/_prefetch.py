@@ -1,9 +1,11 @@
 """Uploading a DataLoader's batches ahead of their use."""
 
 from collections.abc import Generator, Iterable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import data
 
 from .. import _native
 from .._errors import InvalidTypeError
@@ -31,6 +33,15 @@ def prefetch(
     return Prefetcher(loader, _moves.resolve(device), parse_depth(depth), dtype)
 
 
+def _may_reuse_memory(loader: Any) -> bool:
+    """Say whether asking for a batch could overwrite the one before."""
+    if type(loader) is not data.DataLoader:
+        return type(loader) not in (list, tuple, data.TensorDataset)
+    if loader.collate_fn is data.default_convert:
+        return _may_reuse_memory(loader.dataset) and loader.num_workers == 0
+    return loader.collate_fn is not data.default_collate and loader.num_workers == 0
+
+
 class Prefetcher:
     def __init__(self, loader: Any, device: torch.device, depth: int, dtype: Any) -> None:
         self._loader, self._device, self._depth, self._dtype = loader, device, depth, dtype
@@ -46,17 +57,18 @@ class Prefetcher:
 
     def _ahead(self, batches: Any) -> Generator[Any, None, None]:
         with Stream(self._device.index) as stream:
-            yield from look_ahead(batches, self._depth, lambda tree: self._start(tree, stream))
+            start = partial(self._start, stream=stream)
+            yield from look_ahead(batches, self._depth, start, _may_reuse_memory(self._loader))
 
     def _start(self, tree: object, stream: Stream) -> Upload:
         """The tensors are made in the consumer's stream, whose work so far the copy follows.
 
         So torch reuses a dropped batch at once, with no record_stream, and the host cannot run
-        ahead of the device by more than a batch.
+        ahead of the device by more than the depth.
         """
         batch, device = Batch(tree), self._device
         leaves, dtypes = batch.leaves, batch.dtypes(self._dtype)
-        group = _moves.choose(leaves, dtypes, device).get(_moves.HOST, [])
+        group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
         sources = [leaves[i] for i in group]
         results = _moves.empty_like_each(sources, dtypes and [dtypes[i] for i in group], device)
         moved = dict(zip(group, results, strict=True))

@@ -32,17 +32,22 @@ def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: boo
         check_floating(dtype)
         batch = Batch(x)
         dtypes = batch.dtypes(dtype)
-        moved = _move(batch.leaves, dtypes, device, non_blocking)
+        moved = _move(batch.leaves, dtypes, device, non_blocking, batch.places)
         result = batch.around(finish(batch.leaves, moved, dtypes, device, non_blocking))
     return result  # type: ignore[no-any-return]
 
 
 def _move(
-    tensors: list[Any], dtypes: list[Any] | None, device: Any, non_blocking: bool
+    tensors: list[Any],
+    dtypes: list[Any] | None,
+    device: Any,
+    non_blocking: bool,
+    places: _moves.Places | None = None,
 ) -> dict[int, torch.Tensor]:
     if device is None or not tensors:
         return {}
-    return _moves.move(tensors, dtypes, _moves.resolve(device), non_blocking)
+    places = places or _moves.survey(tensors)[0]
+    return _moves.move(tensors, places, dtypes, _moves.resolve(device), non_blocking)
 
 
 def finish(

@@ -52,8 +52,16 @@ End Batch::find_end(Span span, const void* anchor, const char* role) {
   Hold block = find_block(span.begin, span.bytes, anchor, role);
   const uintptr_t granule = address_of(span.begin) / kHugePage;
   if (!block && granule == host_granule_ && span.bytes < kSmallCopy) return End(span);
+  const uintptr_t begin = address_of(span.begin);
+  if (!block && begin >= known_begin_ && begin + span.bytes <= known_end_)
+    return {span, known_device_};
   End end(span.begin, span.bytes, std::move(block));
   end.require_no_overrun(role);
+  if (end.allocation_end != 0 && !end.managed) {
+    known_begin_ = begin;
+    known_end_ = end.allocation_end;
+    known_device_ = end.device;
+  }
   if (!end.block && end.space == PK_PAGEABLE) host_granule_ = granule;
   return end;
 }

@@ -62,6 +62,10 @@ class Batch {
   std::vector<Dim> dims_;
   size_t bytes_ = 0;
   uintptr_t host_granule_ = UINTPTR_MAX;
+  // From the latest foreign end on a device to the end of its allocation.
+  uintptr_t known_begin_ = 0;
+  uintptr_t known_end_ = 0;
+  int known_device_ = -1;
 };
 
 }  // namespace pk

@@ -65,11 +65,11 @@ End::End(const void* start, size_t bytes, Hold found)
   space = place.space;
   device = place.device;
   managed = place.managed;
-  overruns = on_device() && !inside;
+  if (on_device()) allocation_end = place.end;
 }
 
 void End::require_no_overrun(const char* role) const {
-  if (!overruns) return;
+  if (!overruns()) return;
   fail(PK_ERROR_INVALID_VALUE,
        "The %s spans %zu bytes from %p, which runs past its allocation on the device.", role, bytes,
        static_cast<void*>(pointer));

@@ -19,11 +19,19 @@ struct End {
   // For foreign memory that is known to be the host's.
   explicit End(Span pageable) : pointer(pageable.begin), bytes(pageable.bytes) {}
 
+  // For foreign memory that is known to lie within a plain allocation on this device.
+  End(Span span, int device)
+      : pointer(span.begin), bytes(span.bytes), space(PK_DEVICE), device(device) {}
+
   bool on_device() const { return space == PK_DEVICE; }
 
   Span span() const { return {pointer, bytes}; }
   bool overlaps(const End& other) const {
     return overlap(pointer, bytes, other.pointer, other.bytes);
+  }
+  // Whether it is foreign device memory that goes on past its allocation.
+  bool overruns() const {
+    return allocation_end != 0 && address_of(pointer) + bytes > allocation_end;
   }
   // For copies that the driver does not check: a kernel that strays kills the context.
   void require_no_overrun(const char* role) const;
@@ -34,8 +42,8 @@ struct End {
   pk_space space = PK_PAGEABLE;
   int device = -1;
   bool managed = false;
-  bool overruns = false;  // foreign device memory that goes on past its allocation
-  Hold block;             // if it is ours
+  uintptr_t allocation_end = 0;  // if it is foreign device memory
+  Hold block;                    // if it is ours
 };
 
 using Ends = std::span<const End* const>;

@@ -151,7 +151,7 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
   Route route =
       contiguous_route(dst.space, src.space, [&] { return threads = threads_for(bytes); });
   // Only the driver can tell whether such a range is valid, and it checks before it writes.
-  const bool doubtful = dst.overruns || src.overruns;
+  const bool doubtful = dst.overruns() || src.overruns();
   if (route == Route::staged && (doubtful || dst.managed || src.managed || !slots_are_pinned()))
     route = Route::driver;
 

@@ -34,6 +34,10 @@ def _noise(*shape: int) -> Any:
     return tensor
 
 
+class _Opaque(list[Any]):
+    """For all that prefetch knows, it overwrites a batch when it is asked for the next."""
+
+
 class _Races:
     def __init__(self, session: Session, device: Any) -> None:
         self._session, self._device = session, device
@@ -145,21 +149,21 @@ class _Races:
         case = f"copy_many on {ROWS:,} row views"
         return self._row(case, source.nbytes, calls, is_right, repeats=20, other="limit")
 
-    def epoch(self, workers: int) -> Row:
+    def epoch(self, workers: int, kind: type[list[Any]] = list) -> Row:
         """The batches are ready made, so that the copies are all there is to do."""
         batches = [_noise(*BATCH_SHAPE) for _ in range(max(2, int(BATCHES * self._scale)))]
         expected, device = [int(batch.sum()) for batch in batches], self._device
         if workers:
             batches = [batch.share_memory_() for batch in batches]
         options = {"batch_size": None, "num_workers": workers, "persistent_workers": workers > 0}
-        ours = pkt.prefetch(DataLoader(batches, **options), device)
+        ours = pkt.prefetch(DataLoader(kind(batches), **options), device)
         pinning = DataLoader(batches, pin_memory=device.type == "cuda", **options)
         calls = {
             OURS: lambda: [batch.sum() for batch in ours],
             "torch": lambda: [batch.to(device, non_blocking=True).sum() for batch in pinning],
         }
         return self._row(
-            f"an epoch, {workers} loader workers",
+            f"an epoch, {workers} loader workers" + ("" if kind is list else ", opaque dataset"),
             sum(batch.nbytes for batch in batches),
             calls,
             lambda _, sums: list(map(int, sums)) == expected,
@@ -169,6 +173,7 @@ class _Races:
 def measure(session: Session) -> Iterator[Table]:
     races = _Races(session, torch.device(f"cuda:{session.device.index}" if session.gpu else "cpu"))
     rows = [races.module(), races.many(), races.tiny(), races.row_views(), races.epoch(0)]
+    rows.append(races.epoch(0, _Opaque))
     if shutil.disk_usage("/dev/shm").free > 2 * session.plan.region_bytes:
         rows.append(races.epoch(WORKERS))
     else:

@@ -104,7 +104,8 @@ def check_torchs_idle_segments_are_offered_to_us():
     pool = pk.Pool(limit="64 MiB")
     with pkt.use_pool(pool):
         empty(48 * MIB)
-    assert pk.empty(48 * MIB, "u1", pool=pool).nbytes == pool.stats().used
+    ours = pk.empty(48 * MIB, "u1", pool=pool)
+    assert [block.pointer for block in pool.blocks()] == [ours.pointer]
     kept = empty(8 * MIB)
     with pytest.raises(pk.OutOfMemoryError, match=r"torch has [\d,]+ MiB in tensors"):
         pk.empty(kept.nbytes << 20, "u1")

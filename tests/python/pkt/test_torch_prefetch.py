@@ -98,3 +98,21 @@ def test_the_consumer_may_change_its_stream():
             sums.append(batch.max())
     torch.cuda.synchronize()
     assert list(map(int, sums)) == list(range(12))
+
+
+class Reusing(data.Dataset):
+    tensor = torch.empty(1 << 20)
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, step):
+        return self.tensor.fill_(step)
+
+
+@pytest.mark.parametrize(
+    "options", [{"batch_size": None}, {"batch_size": 1}, {"collate_fn": lambda items: items[0]}]
+)
+def test_a_dataset_may_reuse_its_memory_however_it_is_collated(engine, options):
+    batches = list(pkt.prefetch(data.DataLoader(Reusing(), **options)))
+    assert [batch.unique().tolist() for batch in batches] == [[step] for step in range(8)]

@@ -189,6 +189,7 @@ class _Program:
         place = self._round * size % (self._noise.size - SHIFTS * SHIFT_BYTES - size + 1)
         source = self._noise[(place // SHIFT_BYTES + self._round % SHIFTS) * SHIFT_BYTES :][:size]
         moved, up = _timed(lambda: trip.up(source), trip.repeats)
+        ctypes.CDLL(None).malloc_trim(0)  # or some rounds' results would get memory that is warm
         back, down = _timed(lambda: trip.down(moved), trip.repeats)
         pieces = zip(back if isinstance(back, list) else [back], trip.expected(source), strict=True)
         return {"up": up, "down": down, "result": all(_same(*pair) for pair in pieces)}
