@@ -40,10 +40,18 @@ size_t most_needed(Pool& pool, const PoolRequest& request) {
   return books.rounded(request.bytes) + pool.setup().page_bytes(books.tuning().limit);
 }
 
+[[noreturn]] void give_up(Pool& pool, size_t bytes, const std::string& cause) {
+  const std::vector<PoolRef> rivals = rivals_of(pool);
+  std::vector<Books*> books;
+  books.reserve(rivals.size());
+  for (const PoolRef& rival : rivals) books.push_back(&rival->books());
+  fail_out_of_memory(pool.books(), bytes, cause, books);
+}
+
 void* allocate_slowly(Pool& pool, const PoolRequest& request) {
   const size_t limit = pool.tuning().limit;
   if (request.bytes > (limit != 0 ? limit : kMaxBytes)) {
-    fail_out_of_memory(pool.books(), request.bytes, "");
+    give_up(pool, request.bytes, "");
   }
   const bool may_block = !request.capturing;
   if (may_block) {
@@ -64,7 +72,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
     if (void* pointer = take(pool, request, SIZE_MAX)) return pointer;
     // First give back what is idle now, then wait for the rest, and then for late frees.
     if (tries == kMostTries || (tries > 2 && !pool.reclaimer().has_pending())) {
-      fail_out_of_memory(pool.books(), request.bytes, cause);
+      give_up(pool, request.bytes, cause);
     }
     pool.release({.bytes = most_needed(pool, request),
                   .pending = tries == 1 ? Pending::poll : Pending::wait,

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/host_memory.h"
-#include "pool/pools.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -57,17 +56,13 @@ std::string describe_largest(const std::vector<Books::Listing>& blocks) {
 }
 
 // Other pools' blocks are to blame only if it is the machine that refused.
-std::string describe_holders(Books& books, bool machine_refused) {
+std::string describe_holders(Books& books, std::span<Books* const> rivals, bool machine_refused) {
   std::vector<Books::Listing> blocks;
   books.list(blocks);
   pk_pool_stats others{};
-  for (const PoolRef& pool : all_pools()) {
-    if (&pool->books() == &books || pool->device() != books.setup().device || pool->setup().dry() ||
-        books.setup().dry()) {
-      continue;
-    }
-    pool->books().add_stats(others);
-    if (machine_refused) pool->books().list(blocks);
+  for (Books* rival : rivals) {
+    rival->add_stats(others);
+    if (machine_refused) rival->list(blocks);
   }
   std::string text;
   if (others.reserved != 0) {
@@ -79,7 +74,8 @@ std::string describe_holders(Books& books, bool machine_refused) {
 
 }  // namespace
 
-void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause) {
+void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause,
+                        std::span<Books* const> rivals) {
   const PoolSetup& setup = books.setup();
   pk_pool_stats stats{};
   books.add_stats(stats);
@@ -99,8 +95,9 @@ void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause) {
          describe_bytes(bytes).c_str(), kind.c_str(), describe_bytes(stats.used).c_str(),
          static_cast<size_t>(stats.live_blocks), stats.live_blocks == 1 ? "block" : "blocks",
          describe_bytes(stats.reserved - stats.used).c_str(), cap.c_str(),
-         describe_free_memory(setup).c_str(), describe_holders(books, !cause.empty()).c_str(),
-         cause.empty() ? "" : " ", cause.c_str());
+         describe_free_memory(setup).c_str(),
+         describe_holders(books, rivals, !cause.empty()).c_str(), cause.empty() ? "" : " ",
+         cause.c_str());
   });
   __builtin_unreachable();
 }

@@ -213,11 +213,18 @@ void sweep_pools(const Pool* growing) {
   }
 }
 
+std::vector<PoolRef> rivals_of(const Pool& pool) {
+  std::vector<PoolRef> rivals = all_pools();
+  std::erase_if(rivals, [&](const PoolRef& other) {
+    return other.get() == &pool || other->device() != pool.device() || other->setup().dry() ||
+           pool.setup().dry();
+  });
+  return rivals;
+}
+
 void trim_rivals(const Pool& pool) {
-  if (pool.setup().dry()) return;
-  for (const PoolRef& rival : all_pools()) {
-    if (rival.get() != &pool && rival->device() == pool.device() && yields_memory(*rival))
-      rival->trim();
+  for (const PoolRef& rival : rivals_of(pool)) {
+    if (yields_memory(*rival)) rival->trim();
   }
 }
 
