@@ -12,6 +12,7 @@ from ._copy import copy
 from ._create import empty_like, full, to_device, zeros
 from ._enums import MathDomain, MemorySpace
 from ._errors import Error, OutOfMemoryError
+from ._files.calls import load, save
 from ._foreign import as_buffer
 from ._gather import gather
 from ._leaks import LeakError, leak_check
@@ -55,7 +56,9 @@ __all__ = [
     "leak_check",
     "lib",
     "library_path",
+    "load",
     "prefetch",
+    "save",
     "set_default_pool",
     "synchronize",
     "to_device",

@@ -51,7 +51,7 @@ class QuietWrites {
   sigset_t pending_before_{};
 };
 
-inline constexpr pk_status kOperatingSystem = 304;
+inline constexpr pk_status kOperatingSystem = PK_ERROR_FILE;
 
 // Throws for errno. `action` completes "Cannot ...".
 [[noreturn]] void fail_system(const char* action);

@@ -40,6 +40,7 @@ enum {
   PK_ERROR_FORKED = 3,
   PK_ERROR_NO_DEVICE = 100,
   PK_ERROR_INVALID_DEVICE = 101,
+  PK_ERROR_FILE = 304,      /* the system refused; pk_read and pk_write then set errno */
   PK_ERROR_NOT_READY = 600, /* an answer, not a failure: it leaves pk_last_error alone */
   PK_ERROR_CONTEXT_LOST = 709,
   PK_ERROR_CAPTURING = 900, /* refused, because a graph is being captured; the capture is intact */
@@ -517,6 +518,32 @@ pk_status pk_transfer_wait(pk_transfer* transfer, pk_stream stream);
 
 /* Drops the handle without waiting; the copy goes on. NULL is fine. */
 void pk_transfer_destroy(pk_transfer* transfer);
+
+/* ---- Files -------------------------------------------------------------------------------- */
+
+/* These move bytes between a file and any kind of memory, after the work now in `stream` and the
+ * memory's pending work, and are complete on return. They do not use the file's position, and are
+ * refused on a capturing stream.
+ *
+ * A failure of the file gives PK_ERROR_FILE and sets errno, to ENODATA if the file ends too soon.
+ * Part of the destination may then have been written, unless the file was too short from the start.
+ * The interrupt check runs about four times a second.
+ *
+ * A write starts the disk's work, but only fsync makes it durable. A file that is open for
+ * appending is refused. On tmpfs, one that is open for reading too is written faster. */
+pk_status pk_read(void* dst, int fd, uint64_t offset, size_t bytes, pk_stream stream);
+pk_status pk_write(int fd, uint64_t offset, const void* src, size_t bytes, pk_stream stream);
+
+typedef struct pk_file_range {
+  void* data;
+  uint64_t offset; /* in the file */
+  size_t bytes;
+} pk_file_range;
+
+/* The same for up to PK_MAX_BATCH ranges, which are fastest in the order of the file. Two that
+ * would write the same byte are an error. */
+pk_status pk_read_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
+pk_status pk_write_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,8 @@
 """Tensors in, tensors out: `import pykernels.torch as pkt`."""
 
+from ._files import load, save
 from ._pools import use_pool
 from ._prefetch import prefetch
 from ._to import to
 
-__all__ = ["prefetch", "to", "use_pool"]
+__all__ = ["load", "prefetch", "save", "to", "use_pool"]

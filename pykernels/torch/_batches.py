@@ -19,7 +19,7 @@ _USUAL = frozenset({torch.Tensor})
 def check_floating(dtype: object) -> None:
     if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
         raise InvalidTypeError(
-            f"In a batch, `dtype` casts the floating tensors, so it must be one of torch's "
+            f"Here `dtype` casts the floating tensors, so it must be one of torch's "
             f"floating types, not {dtype!r}."
         )
 

@@ -30,13 +30,13 @@ class Pieces final : public Job {
     std::atomic<size_t> unfinished{0};
   };
 
-  explicit Pieces(Payload& payload) : payload_(payload) {}
+  explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
 
   Chunk& chunk(int slot) { return chunks_[slot]; }
 
   void publish(int slot) {
     PK_ASSERT(chunks_[slot].unfinished == 0 && !closed_);
-    const size_t count = divide_up(chunks_[slot].bytes, kPieceBytes);
+    const size_t count = divide_up(chunks_[slot].bytes, piece_);
     chunks_[slot].unfinished = count;
     const size_t end = published_.load(std::memory_order_relaxed);
     for (size_t piece = 0; piece < count; ++piece) {
@@ -59,8 +59,8 @@ class Pieces final : public Job {
       const uint16_t entry = queue_[index % queue_.size()].load(std::memory_order_relaxed);
       if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
       Chunk& chunk = chunks_[entry / kPiecesPerSlot];
-      const size_t at = entry % kPiecesPerSlot * kPieceBytes;
-      const size_t bytes = std::min(kPieceBytes, chunk.bytes - at);
+      const size_t at = entry % kPiecesPerSlot * piece_;
+      const size_t bytes = std::min(piece_, chunk.bytes - at);
       const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
       payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
       if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
@@ -90,6 +90,7 @@ class Pieces final : public Job {
   static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
 
   Payload& payload_;
+  const size_t piece_;
   std::array<Chunk, kSlotCount> chunks_;
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
@@ -119,10 +120,11 @@ class Pipeline {
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  void run() {
+  size_t run() {
     start_chunk();
     const Offer offer(pieces_, threads_ - 1);
     while (finished_ < total_) wait_until([&] { return advance() || pieces_->run_one(); });
+    return total_;
   }
 
  private:
@@ -163,7 +165,12 @@ class Pipeline {
 
   bool start_chunk() {
     if (started_ == total_) return false;
-    const size_t bytes = chunk_bytes(direction_, started_, total_);
+    if (started_ != 0 && payload_.stops()) {
+      total_ = started_;
+      return true;
+    }
+    const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
+    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_), least);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
@@ -228,8 +235,9 @@ class Pipeline {
 
 }  // namespace
 
-void stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads) {
-  Pipeline(context, direction, payload, bytes, threads).run();
+size_t stage(Context& context, Direction direction, Payload& payload, size_t bytes,
+             size_t threads) {
+  return Pipeline(context, direction, payload, bytes, threads).run();
 }
 
 }  // namespace pk

@@ -31,13 +31,17 @@ class Payload {
   // Queues the same bytes' move between `slot` and the device.
   virtual void on_device(const Slot& slot, size_t offset, size_t bytes) = 0;
   virtual Kernels kernels() const { return Kernels::none; }
+  // The most that one call of on_host gets: a multiple of kPieceBytes.
+  virtual size_t piece_bytes() const { return kPieceBytes; }
+  // Whether to start no further chunk. The first is always started.
+  virtual bool stops() const { return false; }
 
  protected:
   ~Payload() = default;
 };
 
 // Starts at once, in no order with any stream, and is complete on return. If it throws, nothing
-// touches the payload any more.
-void stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads);
+// touches the payload any more. Returns the bytes moved, which are all unless the payload stops.
+size_t stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads);
 
 }  // namespace pk

@@ -78,7 +78,7 @@ def race(contenders: Sequence[Contender], plan: Plan, max_batch: int = 1) -> lis
         if number >= plan.min_rounds and time.monotonic() >= deadline:
             break
         run_round(number)
-    return [summarize(contender, taken) for contender, taken in samples.items()]
+    return [_summarize(contender, taken) for contender, taken in samples.items()]
 
 
 def knockout(contenders: Sequence[Contender], plan: Plan) -> list[Figure]:
@@ -101,12 +101,16 @@ def knockout(contenders: Sequence[Contender], plan: Plan) -> list[Figure]:
         fastest = {c: min(s.seconds for s in samples[c]) for c in samples if c.role == "baseline"}
         bar = KNOCKOUT_FACTOR * min(fastest.values(), default=0)
         running = [c for c in samples if fastest.get(c, 0) <= bar or spent[c] < KNOCKOUT_SECONDS]
-    return [summarize(contender, taken) for contender, taken in samples.items()]
+    return [_summarize(contender, taken) for contender, taken in samples.items()]
 
 
-def summarize(contender: Contender, samples: list[Sample]) -> Figure:
+def _summarize(contender: Contender, samples: list[Sample]) -> Figure:
+    return figure_of(contender.name, contender.role, samples)
+
+
+def figure_of(name: str, role: Role, samples: list[Sample]) -> Figure:
     seconds = [sample.seconds for sample in samples]
     # A mean, because some kernels count CPU time in ticks that are longer than a batch.
     cpu = [sample.cpu_seconds for sample in samples if sample.cpu_seconds is not None]
     cpu_seconds = statistics.fmean(cpu) if cpu else None
-    return Figure(contender.name, contender.role, statistics.median(seconds), cpu_seconds, seconds)
+    return Figure(name, role, statistics.median(seconds), cpu_seconds, seconds)

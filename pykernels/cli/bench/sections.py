@@ -12,6 +12,7 @@ from pykernels.cli.bench import (
     training,
 )
 from pykernels.cli.bench.arrays import tables
+from pykernels.cli.bench.checkpoints.tables import load_and_save
 from pykernels.cli.bench.isolated import Measure, in_fresh_process
 from pykernels.cli.bench.unchanged.tables import with_and_without
 
@@ -63,6 +64,12 @@ SECTIONS = (
         "modules, batches and epochs by pykernels.torch, against torch",
         in_fresh_process(training.tensors),
         needs_gpu=True,
+        quick=False,
+    ),
+    Section(
+        "files",
+        "loading and saving a checkpoint, against other loaders",
+        load_and_save,
         quick=False,
     ),
     Section(

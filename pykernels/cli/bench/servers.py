@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -58,6 +58,23 @@ def started(
             yield Server(name, process, log)
         finally:
             process.kill()
+
+
+def take_turns(team: Sequence[Server], rounds: int, *request: object) -> dict[str, list[Any]]:
+    """Each one's answers. No two work at once, and each is first in turn."""
+    answers: dict[str, list[Any]] = {server.name: [] for server in team}
+    for number in range(rounds):
+        for server in [*team[number % len(team) :], *team[: number % len(team)]]:
+            server.send(*request)
+            answers[server.name].append(server.receive())
+    return answers
+
+
+def together(team: Sequence[Server], *request: object) -> dict[str, Any]:
+    """For what is not timed, such as imports."""
+    for server in team:
+        server.send(*request)
+    return {server.name: server.receive() for server in team}
 
 
 def serve(answer: Callable[..., object]) -> None:

@@ -17,7 +17,7 @@ from pykernels.cli.replay.run import replay
 
 def add_to(commands: Commands) -> None:
     sub = add_command(commands, "replay", _run, "show what a pool holds over a trace", EXIT_CODES)
-    sub.add_argument("trace", metavar="TRACE", help="CSV with op, id and bytes; may be gzipped")
+    sub.add_argument("trace", metavar="TRACE", help="ours, a PyTorch snapshot or an RMM log")
     sub.add_argument("--limit", metavar="X", help="the pool's limit: bytes, '8 GiB' or '80%%'")
     sub.add_argument("--passes", type=_passes, default=1, metavar="N", help="run it N times over")
     sub.add_argument("--space", choices=SPACES, help="which of the trace's memories to replay")

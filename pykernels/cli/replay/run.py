@@ -42,7 +42,7 @@ def replay(
     if json_file != outputs.STANDARD_OUTPUT:
         print(*_summary(result), sep="\n", flush=True)
     if failure := result.failure:
-        where = f"line {failure.line}" + (f" of pass {failure.in_pass}" if passes > 1 else "")
+        where = trace.place(failure.line) + (f" of pass {failure.in_pass}" if passes > 1 else "")
         raise DoesNotFitError(f"{trace_file} does not fit, at {where}: {failure.message}")
 
 
@@ -83,8 +83,16 @@ def _summary(result: Result) -> list[str]:
         "pages moved": f"{result.pages_moved:,} ({units.size(result.page_bytes)} each)",
         "driver allocations": f"{result.driver_allocations:,}",
     }
+    if trace.earlier_blocks:
+        facts["live at the start"] = (
+            f"{trace.earlier_blocks:,} blocks, {_exactly(trace.earlier_bytes)}"
+        )
+    if trace.torch_reserved is not None:
+        facts["torch had reserved"] = _exactly(trace.torch_reserved)
+    if result.limit:
+        facts["fits"] = "no" if result.failure else "yes"
     if result.failure:
-        facts["stopped"] = f"at line {result.failure.line} of pass {result.failure.in_pass}"
+        facts["stopped"] = f"at {trace.place(result.failure.line)} of pass {result.failure.in_pass}"
         facts["whole trace's peak"] = _exactly(trace.peak_live)
     lines = [result.headline(), *(f"  {label:<20}{fact}" for label, fact in facts.items())]
     for paragraph in (charts.as_text(result.series), result.notes):

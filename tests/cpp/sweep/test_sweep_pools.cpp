@@ -63,6 +63,15 @@ SWEEP(a_new_pool_of_each_kind_grows_serves_again_and_goes) {
   }
 }
 
+SWEEP(peaks_are_reset) {
+  sweep([] {
+    const OwnPool pool;
+    CHECK_OK(pk_free(pool.allocate(kSmall), nullptr));
+    TRY(pk_pool_reset_peaks, pool);
+    CHECK_EQ(pool.stats().peak_used, 0);
+  });
+}
+
 SWEEP(a_pool_on_two_devices_is_made_and_becomes_the_default) {
   constexpr std::array<int32_t, 2> kDevices = {0, 1};
   pk_pool_options options = options_of(pool_of(PK_DEVICE));

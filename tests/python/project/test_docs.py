@@ -50,7 +50,8 @@ def test_no_example_is_missed_for_the_name_of_its_language():
 
 
 @examples("python")
-def test_python_example_prints_what_it_shows(example, tmp_path, request):
+def test_python_example_prints_what_it_shows(example, tmp_path, request, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     modules = set(IMPORT.findall(example.text))
     require(modules)
     script = tmp_path / "example.py"

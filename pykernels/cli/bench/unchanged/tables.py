@@ -6,12 +6,11 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from pykernels.cli.bench import servers
-from pykernels.cli.bench.plan import Plan
-from pykernels.cli.bench.race import Contender, Sample, race, summarize
-from pykernels.cli.bench.report import OURS, Row, Table
+from pykernels.cli.bench.plan import MIB
+from pykernels.cli.bench.race import Sample, figure_of
+from pykernels.cli.bench.report import OURS, Figure, Row, Table
 from pykernels.cli.bench.servers import Server
 from pykernels.cli.bench.session import Session
 from pykernels.cli.bench.unchanged import programs
@@ -21,6 +20,7 @@ from pykernels.cli.common.errors import WrongBytesError
 WITHOUT = "without"
 IMAGE_BATCH_BYTES = 64 * 3 * 224 * 224 * 4
 TRAINING_BATCH = 8
+QUICK_ROUNDS = 2  # times as many, for cases that take little time
 
 
 @dataclass(frozen=True)
@@ -89,43 +89,22 @@ def _pair(session: Session, largest: int, cores: str) -> Iterator[list[Server]]:
 
 def _rows(session: Session, pair: list[Server], case: Case) -> list[Row]:
     session.progress(case.label)
-    for server in pair:  # together, since this round imports
-        server.send(case.program, case.size)
-    first = {server.name: server.receive() for server in pair}
+    first = servers.together(pair, case.program, case.size)
     if reason := first[WITHOUT].get("missing"):
         session.note(f"{case.label} is left out: {reason}")
         return []
-    answers = _take_turns(pair, case, session.plan)
-    results = [[answer.get("result") for answer in (first[c.name], *answers[c])] for c in answers]
+    rounds = session.plan.min_rounds * (QUICK_ROUNDS if case.size < 64 * MIB else 1)
+    answers = servers.take_turns(pair, rounds, case.program, case.size)
+    results = [[one.get("result") for one in (first[name], *answers[name])] for name in answers]
     if results[0] != results[1] or not all(results[0]):
         raise WrongBytesError(f"'{case.label}' gave wrong results.")
     moved = case.moved or case.size
+
+    def figure(name: str, part: str) -> Figure:
+        samples = [Sample(*answer[part]) for answer in answers[name]]
+        return figure_of(name, "ours" if name == OURS else "baseline", samples)
+
     return [
-        Row(
-            f"{case.label}, {units.size(moved)} {part}",
-            [summarize(c, [Sample(*answer[part]) for answer in answers[c][1:]]) for c in answers],
-            moved,
-        )
+        Row(f"{case.label}, {units.size(moved)} {part}", [figure(n, part) for n in answers], moved)
         for part in case.parts
     ]
-
-
-def _take_turns(pair: list[Server], case: Case, plan: Plan) -> dict[Contender, list[Any]]:
-    """Each contender's answers, of which the first is the race's warm-up."""
-    answers: dict[Contender, list[Any]] = {}
-
-    def enter(server: Server) -> None:
-        def run(_: int) -> Sample:
-            server.send(case.program, case.size)
-            received.append(server.receive())
-            return Sample(0)
-
-        received: list[Any] = []
-        answers[Contender(server.name, "ours" if server.name == OURS else "baseline", run)] = (
-            received
-        )
-
-    for server in pair:
-        enter(server)
-    race(list(answers), plan)
-    return answers

@@ -45,10 +45,13 @@ def tidy(cell: str) -> str:
 
 
 class Sheet:
-    """`columns` gives the place of each wanted column that the header has."""
+    """`columns` gives the place of each wanted column that the header has.
+
+    The header must have all the columns of one of `headers`. Messages name those of the first.
+    """
 
     def __init__(
-        self, path: Path, text: TextIO, required: Sequence[str], optional: Sequence[str]
+        self, path: Path, text: TextIO, headers: Sequence[Sequence[str]], optional: Sequence[str]
     ) -> None:
         self.path = path
         self.line = 0
@@ -56,7 +59,7 @@ class Sheet:
         self.header: list[str] = []
         self._complete = 0  # the last line of the latest whole row
         self._lines = self._read_lines(text)
-        self._delimiter, self.header = self._find_header(required)
+        self._delimiter, self.header, required = self._find_header(headers)
         if len(self.header) > MAX_COLUMNS:
             raise self.error(f"the header has more than {MAX_COLUMNS} columns")
         self.columns: dict[str, int] = {}
@@ -110,17 +113,21 @@ class Sheet:
         hint = "" if first == self.line else "; one of its quotes may lack an end"
         return self.error(f"it is longer than {MAX_ROW_CHARACTERS} characters{hint}", first)
 
-    def _find_header(self, required: Sequence[str]) -> tuple[str, list[str]]:
+    def _find_header(
+        self, headers: Sequence[Sequence[str]]
+    ) -> tuple[str, list[str], Sequence[str]]:
+        required = headers[0]
         nearest: tuple[set[str], int] = set(), 0
         for line in islice(self._lines, MAX_LINES_TO_HEADER):
             self._complete = self.line
             for delimiter in DELIMITERS:
                 cells = next(_reader([line.removeprefix("#")], delimiter, strict=False), [])
                 names = [tidy(cell).lower() for cell in cells]
+                for header in headers:
+                    # A sentence in a title may name the columns, so spaces allow no other words.
+                    if set(header) <= set(names) and (delimiter != " " or names[0] in header):
+                        return delimiter, names, header
                 found = set(required).intersection(names)
-                # A sentence in a title may name the columns, so spaces allow no other words.
-                if len(found) == len(required) and (delimiter != " " or names[0] in found):
-                    return delimiter, names
                 if delimiter != " " and len(found) > len(nearest[0]):
                     nearest = found, self.line
         wanted = ",".join(required)
@@ -155,19 +162,26 @@ codecs.register_error("pykernels-cp1252", _as_windows_text)
 
 
 @contextmanager
-def open_sheet(path: Path, required: Sequence[str], optional: Sequence[str]) -> Iterator[Sheet]:
-    """Reads in one pass, so a pipe will do. Any fault of the file is a UsageError."""
+def as_sheet(
+    path: Path, data: Any, headers: Sequence[Sequence[str]], optional: Sequence[str]
+) -> Iterator[Sheet]:
+    start = data.peek(8)
+    for magic, kind in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise UsageError(f"{path} is {kind}; save it as CSV, plain or gzipped.")
+    with io.TextIOWrapper(data, _encoding(start), "pykernels-cp1252") as text:
+        yield Sheet(path, text, headers, optional)
+
+
+@contextmanager
+def open_unzipped(path: Path) -> Iterator[Any]:
+    """For reading in one pass, so a pipe will do. Any fault of the file is a UsageError."""
     try:
         with ExitStack() as stack:
             data: Any = stack.enter_context(path.open("rb"))
             if data.peek(len(_GZIP)).startswith(_GZIP):
                 data = stack.enter_context(gzip.GzipFile(fileobj=data))
-            start = data.peek(8)
-            for magic, kind in _OTHER_FORMATS.items():
-                if start.startswith(magic):
-                    raise UsageError(f"{path} is {kind}; save it as CSV, plain or gzipped.")
-            text = stack.enter_context(io.TextIOWrapper(data, _encoding(start), "pykernels-cp1252"))
-            yield Sheet(path, text, required, optional)
+            yield data
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UsageError(
             f"{path} is a damaged or incomplete gzip file ({error}); `zcat` can save its start."

@@ -29,7 +29,7 @@ def test_each_case_has_both_figures_and_missing_libraries_a_note(session):
         4 * plan.MIB
     ] * 2
     for row in table.rows:
-        assert [(f.name, len(f.samples)) for f in row.figures] == [("pykernels", 2), ("without", 2)]
+        assert [(f.name, len(f.samples)) for f in row.figures] == [("pykernels", 4), ("without", 4)]
     assert "torch is not installed, so it is left out." in session.notes
 
 

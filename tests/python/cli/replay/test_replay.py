@@ -61,6 +61,7 @@ def test_the_json_keeps_every_field_of_version_1(replay):
 
     sample = json.loads((DATA / "replay-report-v1.json").read_text())
     report = replay(RECORDING, "--limit", "90 MiB", exit_code=6)
+    report["trace"] = {name: report["trace"][name] for name in sample["trace"]}  # it has grown
     assert shape(report) == shape(sample)
     for key in "format", "version", "trace", "pool", "limit", "peak_live":
         assert report[key] == sample[key]

@@ -1,0 +1,152 @@
+#include "file/group.h"
+
+#include <algorithm>
+
+#include "base/interrupt.h"
+#include "base/workers.h"
+#include "copy/paths/device_run.h"
+#include "copy/staging/staging.h"
+#include "stream/streams.h"
+
+namespace pk {
+namespace {
+
+// A disk can take minutes, and the interrupt check must not run while we have slots or workers. So
+// the work comes in turns.
+class Turn {
+ public:
+  explicit Turn(const OpenFile& file) : file_(file), timed_(interruptible()) {}
+
+  bool is_over() const {
+    return file_.failed() || (timed_ && std::chrono::steady_clock::now() > deadline_);
+  }
+
+  void next() {
+    file_.throw_if_failed();
+    check_interrupt();
+    deadline_ = std::chrono::steady_clock::now() + kLength;
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kLength{250};
+
+  const OpenFile& file_;
+  bool timed_;
+  std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::now() + kLength;
+};
+
+// Bytes that follow each other both in the file and in a run.
+struct Part {
+  size_t in_run;
+  uint64_t offset;
+  size_t bytes;
+  std::byte* memory;  // only on the host
+};
+
+template <class Visit>
+void for_each_part(const std::vector<Part>& parts, size_t from, size_t bytes, Visit visit) {
+  auto part = std::ranges::upper_bound(parts, from, {}, &Part::in_run) - 1;
+  for (; part != parts.end() && part->in_run < from + bytes; ++part) {
+    const size_t begin = std::max(part->in_run, from);
+    const size_t end = std::min(part->in_run + part->bytes, from + bytes);
+    if (begin < end) visit(*part, begin - part->in_run, end - begin);
+  }
+}
+
+size_t threads_of(const OpenFile& file, size_t bytes) {
+  return file.access().one_thread ? 1 : threads_for(bytes);
+}
+
+class FilePayload final : public Payload {
+ public:
+  FilePayload(OpenFile& file, const Group& group, Context& context, Direction direction)
+      : file_(file), run_(context, direction), turn_(file) {
+    auto range = group.ranges.begin();
+    for (const End& end : group.ends) {
+      const size_t start = run_.add(end.span());
+      for (size_t done = 0; done < end.bytes; done += range++->bytes) add(start + done, *range);
+    }
+    // Loading the kernels takes longer than this many transfers, and waits for the whole device.
+    constexpr size_t kManySmall = 256;
+    run_.use_kernels_from(kManySmall);
+  }
+
+  void transfer(Context& context, Direction direction) {
+    for (;; turn_.next()) {
+      const size_t left = run_.bytes() - done_;
+      done_ += stage(context, direction, *this, left, threads_of(file_, left));
+      if (done_ == run_.bytes()) return;
+    }
+  }
+
+  void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
+    offset += done_;
+    for_each_part(parts_, offset, bytes, [&](const Part& part, size_t at, size_t count) {
+      file_.transfer(slot + (part.in_run + at - offset), part.offset + at, count);
+    });
+    // The kernel has left them in this core's cache, where the device is slow to find them.
+    if (!file_.writes() && store == Store::streaming) demote(slot, bytes);
+  }
+  void on_device(const Slot& slot, size_t offset, size_t bytes) override {
+    // After a failure a slot may hold another copy's bytes.
+    if (!file_.failed()) run_.queue(slot, done_ + offset, bytes);
+  }
+  Kernels kernels() const override { return run_.kernels(); }
+  size_t piece_bytes() const override { return file_.access().piece_bytes; }
+  bool stops() const override { return turn_.is_over(); }
+
+ private:
+  void add(size_t in_run, const pk_file_range& range) {
+    Part* last = parts_.empty() ? nullptr : &parts_.back();
+    if (last && last->in_run + last->bytes == in_run &&
+        last->offset + last->bytes == range.offset) {
+      last->bytes += range.bytes;
+    } else {
+      parts_.push_back({in_run, range.offset, range.bytes, nullptr});
+    }
+  }
+
+  OpenFile& file_;
+  DeviceRun run_;
+  std::vector<Part> parts_;
+  Turn turn_;
+  size_t done_ = 0;  // in earlier turns
+};
+
+void transfer_on_host(OpenFile& file, const Group& group) {
+  std::vector<Part> parts;
+  size_t total = 0;
+  for (const pk_file_range& range : group.ranges) {
+    parts.push_back({total, range.offset, range.bytes, static_cast<std::byte*>(range.data)});
+    total += range.bytes;
+  }
+  // A thread to each huge page of the memory, which is often untouched.
+  const size_t piece = std::max(file.access().piece_bytes, kHugePage);
+  const size_t threads = std::min(threads_of(file, total), divide_up(total, piece));
+  std::atomic<size_t> next{0};
+  for (Turn turn(file);; turn.next()) {
+    parallel_for(threads, threads, [&](size_t /*thread*/) {
+      for (size_t from = 0; !turn.is_over() && (from = next.fetch_add(piece)) < total;) {
+        for_each_part(parts, from, piece, [&](const Part& part, size_t at, size_t count) {
+          file.transfer(part.memory + at, part.offset + at, count);
+        });
+      }
+    });
+    if (next >= total) return;
+  }
+}
+
+}  // namespace
+
+void transfer_group(OpenFile& file, const Group& group) {
+  if (const End& first = group.ends.front(); first.on_device()) {
+    Context& context = find_context(first.device);
+    const Direction direction = file.writes() ? Direction::download : Direction::upload;
+    FilePayload(file, group, context, direction).transfer(context, direction);
+  } else {
+    transfer_on_host(file, group);
+  }
+  file.throw_if_failed();
+}
+
+}  // namespace pk

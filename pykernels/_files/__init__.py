@@ -1,0 +1,1 @@
+"""load and save, for any library's arrays."""

@@ -1,0 +1,96 @@
+"""Our own buffers, and whatever as_buffer takes, for loading and saving."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _copy, _layout, _native
+from .._devices import DeviceLike
+from .._dtypes import ONLY_BYTES, Dtype, parse_dtype
+from .._ends import as_source, as_target
+from .._errors import InvalidValueError
+from .._foreign import as_buffer
+from .._pool import Pool, default_pool
+from .._records import has_holes
+from .._stream_like import StreamLike
+from .._typing import Space
+from .library import Place
+from .stored import Element, Stored
+
+_NAMES = {dtype: name for name, dtype in ONLY_BYTES.items()}
+
+
+def _in_file(element: Element) -> Dtype:
+    name = element.dtype
+    return (ONLY_BYTES.get(name) or parse_dtype(name)) if isinstance(name, str) else name
+
+
+class Buffers:
+    def __init__(
+        self,
+        stream: StreamLike,
+        space: Space | None = None,
+        device: DeviceLike = None,
+        pool: Pool | None = None,
+        *,
+        by_name: bool = False,
+    ) -> None:
+        """With `by_name`, arrays are described as safetensors has them: in the machine's order."""
+        self._stream, self._handle, self._by_name = stream, _native.handle_of(stream), by_name
+        self._empty = partial(_native.empty, space=space, device=device, stream=stream, pool=pool)
+
+    def stream(self) -> int:
+        return self._handle
+
+    def dtype_for(self, element: Element) -> Dtype:
+        dtype = _in_file(element)
+        return dtype if dtype.isnative or dtype.names else dtype.newbyteorder("=")
+
+    def is_stored_as(self, element: Element, dtype: Any) -> bool:
+        return bool(_in_file(element) == dtype)
+
+    def allocate(
+        self, arrays: Sequence[Stored], dtypes: Sequence[Any]
+    ) -> tuple[list[Any], list[int]]:
+        buffers = list(map(self._empty, [stored.shape for stored in arrays], dtypes))
+        return buffers, [buffer.pointer for buffer in buffers]
+
+    def describe(self, array: Any, *, written: bool) -> Place:
+        buffer = as_buffer((as_target if written else as_source)(array, self._stream))
+        if written and buffer._readonly:
+            raise InvalidValueError("An array in `out` is read-only.")
+        dtype = buffer.dtype
+        plain = _layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
+        element = Element(dtype, dtype.itemsize)
+        if self._by_name:
+            element, plain = (
+                Element(_NAMES.get(dtype, dtype.name), dtype.itemsize),
+                plain and dtype.isnative,
+            )
+        pointer = buffer.pointer if plain and not (written and has_holes(dtype)) else None
+        identity = buffer.pointer, buffer.shape, buffer.strides, dtype
+        return Place(buffer, buffer.shape, element, buffer.device, pointer, identity)
+
+    def check_cast(self, element: Element, array: Any) -> None:
+        if not (element.is_floating and Element(array.dtype, 0).is_floating):
+            _copy.check_cast(_in_file(element), array.dtype, "same_kind")
+
+    def scratch(self, nbytes: int, device: int | None) -> tuple[Any, int]:
+        if device is None:
+            buffer = as_buffer(np.zeros(nbytes, np.uint8))
+        else:
+            pool = default_pool("device", device)
+            buffer = _native.empty(nbytes, np.uint8, stream=self._stream, pool=pool)
+        return buffer, buffer.pointer
+
+    def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
+        _copy.copy(target, view_of(scratch, stored), stream=self._stream, casting="unsafe")
+
+    def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
+        _copy.initialize(view_of(scratch, stored), as_source(source, self._stream), self._stream)
+
+
+def view_of(scratch: Any, stored: Stored) -> Any:
+    return scratch._view(stored.offset, stored.shape, stored.strides, _in_file(stored.element))

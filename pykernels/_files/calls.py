@@ -1,0 +1,70 @@
+"""pykernels.load and pykernels.save."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from .._devices import DeviceLike
+from .._dtypes import as_dtype, is_floating
+from .._errors import InvalidTypeError
+from .._pool import Pool
+from .._stream_like import StreamLike
+from .._typing import Space
+from . import loading, saving
+from .buffers import Buffers
+from .checkpoint import as_path
+from .errors import Path
+
+
+def load(
+    path: Path,
+    *,
+    select: Any = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    space: Space = "device",
+    device: DeviceLike = None,
+    stream: StreamLike = None,
+    pool: Pool | None = None,
+    progress: bool = False,
+) -> Any:
+    """Read a .npy file into a buffer, or a checkpoint into a dict of buffers, each its own block.
+
+    A checkpoint is a .safetensors file, the index of its shards, or a folder that holds either.
+
+    select: the names to load, or a dict from name to a basic index such as `np.s_[:, :2048]`; for
+        .npy, one index. The rest is not read.
+    dtype: what floating arrays are cast to.
+    out: arrays in the structure of the result, to fill in place and return.
+    progress: shows a bar on stderr.
+
+    The other arguments are those of `empty`. Later work in `stream` sees the data.
+    """
+    cast = None if dtype is None else as_dtype(dtype)
+    if cast is not None and not is_floating(cast):
+        raise InvalidTypeError(
+            f"`dtype` casts floating arrays, so it must be floating, not {cast}."
+        )
+    buffers = Buffers(
+        stream, None if pool is not None and space == "device" else space, device, pool
+    )
+    return loading.load(path, buffers, select, cast, out, progress)
+
+
+def save(
+    path: Path,
+    data: object,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    stream: StreamLike = None,
+    progress: bool = False,
+) -> None:
+    """Write one array to a .npy file, or a mapping of names to arrays as safetensors.
+
+    Arrays are anything that `copy` takes, in any layout and memory. Tied ones are each written in
+    full. On return the file is on disk; after any failure, the old one is whole. The file keeps its
+    mode, and a link is followed.
+    """
+    name = as_path(path)
+    saving.save(name, data, Buffers(stream, by_name=not saving.is_npy(name)), metadata, progress)

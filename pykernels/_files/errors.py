@@ -1,0 +1,57 @@
+"""What is wrong with a file, under its name."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._errors import Error, InvalidValueError
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+class BadFileError(InvalidValueError):
+    """A file is not what it should be."""
+
+
+class FileError(Error, OSError):
+    """The system refused something."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    pass
+
+
+class ForbiddenFileError(FileError, PermissionError):
+    pass
+
+
+class FolderError(FileError, IsADirectoryError):
+    pass
+
+
+_BY_BUILTIN: dict[type[OSError], type[FileError]] = {
+    FileNotFoundError: MissingFileError,
+    PermissionError: ForbiddenFileError,
+    IsADirectoryError: FolderError,
+}
+
+
+def bad_file(path: str, cause: str) -> BadFileError:
+    return BadFileError(f"Cannot load {path!r}: {cause}.")
+
+
+def brief(value: object) -> str:
+    """Return something from a file as a message shows it: short, and on one line."""
+    text = ascii(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+@contextmanager
+def system_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, Error):
+            raise
+        kind = _BY_BUILTIN.get(type(error), FileError)
+        raise kind(error.errno, error.strerror, path) from None

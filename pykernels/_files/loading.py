@@ -1,0 +1,180 @@
+"""The steps of a load: choose, check, allocate, and only then read."""
+
+import traceback
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._cffi import lib
+from .._errors import Error, InvalidTypeError, InvalidValueError
+from . import pieces, transfer
+from .checkpoint import UNNAMED, OpenFile, as_path, open_checkpoint
+from .errors import bad_file, brief
+from .library import Library
+from .stored import Stored
+
+
+class _Target(NamedTuple):
+    stored: Stored
+    array: Any
+    pointer: int | None  # if the file's elements can go there as they are, in C order
+
+
+def load(path: object, library: Library, select: Any, dtype: Any, out: Any, progress: bool) -> Any:
+    """`dtype` is the library's own, or None."""
+    try:
+        with ExitStack() as stack:
+            return _load(as_path(path), library, select, dtype, out, progress, stack)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # or the exception would keep the arrays
+        raise
+
+
+def _load(
+    path: str, library: Library, select: Any, dtype: Any, out: Any, progress: bool, stack: ExitStack
+) -> Any:
+    if isinstance(select, Iterable) and not isinstance(select, str | tuple | Mapping | np.ndarray):
+        select = list(select)
+    names = select if isinstance(select, list | tuple | Mapping) else None
+    if names is not None and not all(isinstance(name, str) for name in names):
+        names = None  # an index, or a mistake
+    files = open_checkpoint(path, None if names is None else set(names), stack)
+    if is_npy := bool(files) and files[0].is_npy:
+        select, given = {UNNAMED: select}, None if out is None else {UNNAMED: out}
+    else:
+        if select is not None and names is None:
+            raise InvalidTypeError(
+                f"`select` is a list of names, or a dict from name to index, not {brief(select)}."
+            )
+        given = out
+    files = _choose(path, files, select)
+    if given is None:
+        result, targets = _allocate(files, library, dtype)
+    else:
+        result, targets = given, _match(path, files, library, dtype, given)
+    total = (
+        sum(stored.nbytes for file in files for stored in file.arrays.values()) if progress else 0
+    )
+    with transfer.progress_bar(progress, path, total) as advance:
+        for file, in_file in zip(files, targets, strict=True):
+            _Reader(file, library, advance).read(in_file)
+    return result[UNNAMED] if is_npy else result
+
+
+def _choose(path: str, files: list[OpenFile], select: Any) -> list[OpenFile]:
+    if select is not None:
+        indices = select if isinstance(select, Mapping) else dict.fromkeys(select)
+        if lacking := [name for name in indices if not any(name in file.arrays for file in files)]:
+            raise InvalidValueError(f"{path!r} has no tensor named {brief(lacking)}.")
+        files = [file._replace(arrays=_parts(file, indices)) for file in files]
+    for file in files:
+        for name, stored in file.arrays.items():
+            if stored.element.problem:
+                raise bad_file(file.path, f"the tensor {brief(name)} {stored.element.problem}")
+    return files
+
+
+def _parts(file: OpenFile, indices: Mapping[str, Any]) -> dict[str, Stored]:
+    parts = {name: stored for name, stored in file.arrays.items() if name in indices}
+    for name, stored in parts.items():
+        try:
+            parts[name] = stored if indices[name] is None else pieces.select(stored, indices[name])
+        except Error as error:
+            raise type(error)(f"Cannot select from {name or file.path!r}: {error}") from None
+    return parts
+
+
+def _allocate(
+    files: list[OpenFile], library: Library, cast: Any
+) -> tuple[dict[str, Any], list[list[Any]]]:
+    result: dict[str, Any] = {}
+    targets: list[list[Any]] = []
+    for file in files:
+        arrays = list(file.arrays.values())
+        dtypes = {
+            element: cast
+            if cast is not None and element.is_floating
+            else library.dtype_for(element)
+            for element in {stored.element for stored in arrays}
+        }
+        new, addresses = library.allocate(arrays, [dtypes[stored.element] for stored in arrays])
+        pointers: list[Any] = addresses
+        if converted := {e for e, dtype in dtypes.items() if not library.is_stored_as(e, dtype)}:
+            pairs = zip(arrays, addresses, strict=True)
+            pointers = [None if stored.element in converted else at for stored, at in pairs]
+        result.update(zip(file.arrays, new, strict=True))
+        targets.append(list(zip(arrays, new, pointers, strict=True)))
+    return result, targets
+
+
+def _match(
+    path: str, files: list[OpenFile], library: Library, cast: Any, out: Any
+) -> list[list[Any]]:
+    """Of tied arrays, one is filled: the last that the checkpoint has."""
+    if not isinstance(out, Mapping):
+        raise InvalidTypeError(f"`out` must map names to arrays, as {path!r} does.")
+    places = {name: library.describe(array, written=True) for name, array in out.items()}
+    stored = {name: array for file in files for name, array in file.arrays.items()}
+    if extra := [name for name in stored if name not in places]:
+        raise InvalidValueError(f"`out` has no place for {brief(extra)}; `select` can leave them.")
+    filled = {places[name].identity: name for name in stored}
+    if lacking := [name for name, place in places.items() if place.identity not in filled]:
+        raise InvalidValueError(f"Nothing that is loaded from {path!r} fills {brief(lacking)}.")
+    targets = {}
+    for name, array in stored.items():
+        place, label = places[name], f"`out[{name!r}]`" if name else "`out`"
+        if place.shape != array.shape:
+            raise InvalidValueError(f"{label} has the shape {place.shape}, not {array.shape}.")
+        if cast is not None and array.element.is_floating and place.array.dtype != cast:
+            raise InvalidValueError(f"{label} has the dtype {place.array.dtype}, not {cast}.")
+        try:
+            library.check_cast(array.element, place.array)
+        except Error as error:
+            raise type(error)(f"Cannot fill {label}: {error}") from None
+        as_it_is = library.is_stored_as(array.element, place.array.dtype)
+        if filled[place.identity] == name:
+            targets[name] = _Target(array, place.array, place.pointer if as_it_is else None)
+    return [[targets[name] for name in file.arrays if name in targets] for file in files]
+
+
+class _Reader:
+    def __init__(self, file: OpenFile, library: Library, advance: transfer.Advance) -> None:
+        self._library = library
+        self._ranges = transfer.Ranges(
+            lib.pk_read_many, file.fd, file.path, library.stream, advance
+        )
+        self._to_unpack: list[tuple[Any, Any, Stored]] = []
+
+    def read(self, targets: list[_Target]) -> None:
+        whole = [
+            (pointer, stored.offset, stored.nbytes)
+            for stored, _, pointer in targets
+            if pointer is not None and stored.strides is None
+        ]
+        if whole:
+            self._ranges.add(*zip(*whole, strict=True))
+        scratch = transfer.Scratch(self._library.scratch, self._drain)
+        for stored, array, pointer in targets if len(whole) < len(targets) else ():
+            if stored.nbytes == 0 or (pointer is not None and stored.strides is None):
+                continue
+            if pointer is not None and (runs := pieces.runs_of(stored)).is_the_array():
+                self._add(runs, pointer)
+                continue
+            device = self._library.describe(array, written=True).device
+            for key, runs in pieces.split(stored, transfer.SCRATCH_BYTES):
+                offset, address = scratch.take(runs.nbytes, device)
+                self._add(runs, address)
+                packed = runs.packed._replace(offset=offset + runs.packed.offset)
+                self._to_unpack.append((array[key], scratch.array, packed))
+        self._drain()
+
+    def _add(self, runs: pieces.Runs, pointer: int) -> None:
+        offsets = runs.offsets()
+        self._ranges.add(pointer + np.arange(len(offsets)) * runs.length, offsets, runs.length)
+
+    def _drain(self) -> None:
+        self._ranges.flush()
+        while self._to_unpack:
+            self._library.unpack(*self._to_unpack.pop())

@@ -1,0 +1,74 @@
+"""The header of a .npy file, by NumPy's own functions."""
+
+import io
+import math
+import os
+import warnings
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from .._cffi import lib
+from .._dtypes import Dtype
+from .._errors import InvalidTypeError, InvalidValueError
+from .errors import bad_file, brief
+from .stored import Element, Ints, Stored, c_strides
+
+MAGIC = npy_format.MAGIC_PREFIX
+MAX_HEADER_BYTES = 10_000  # as for numpy.load
+_BEFORE_HEADER = 12
+
+
+def read_header(fd: int, path: str, size: int) -> Stored:
+    start = os.pread(fd, _BEFORE_HEADER + MAX_HEADER_BYTES, 0)
+    shape, fortran, dtype, offset = _parse(start, path)
+    if dtype.hasobject:
+        raise bad_file(path, "it holds Python objects as a pickle, which could run any code")
+    if dtype.itemsize == 0 or dtype.subdtype is not None:
+        raise bad_file(path, f"its dtype, {brief(dtype)}, is not one element of a known size")
+    if len(shape) > lib.PK_MAX_DIMS or min(shape, default=0) < 0:
+        raise bad_file(path, f"it has the shape {brief(shape)}")
+    if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize >= 2**63:
+        raise bad_file(path, f"it has the shape {brief(shape)}, whose size overflows")
+    nbytes = math.prod(shape) * dtype.itemsize
+    if (end := offset + nbytes) > size:
+        raise bad_file(path, f"it is cut off: it has {size:,} bytes, and its header needs {end:,}")
+    strides = c_strides(shape[::-1], dtype.itemsize)[::-1] if fortran else None
+    return Stored(Element(dtype, dtype.itemsize), tuple(map(int, shape)), offset, nbytes, strides)
+
+
+def _parse(start: bytes, path: str) -> tuple[Ints, bool, Dtype, int]:
+    version = tuple(start[len(MAGIC) : len(MAGIC) + 2])
+    if version not in ((1, 0), (2, 0), (3, 0)):
+        raise bad_file(path, f"it is cut off, or has the unknown .npy version {version}")
+    first = version == (1, 0)
+    if (length := int.from_bytes(start[8 : 10 if first else 12], "little")) > MAX_HEADER_BYTES:
+        raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
+    if version == (3, 0) and not start[_BEFORE_HEADER:][:length].isascii():
+        raise bad_file(path, "its field names are not Latin-1; use numpy.load and to_device")
+    read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
+    file = io.BytesIO(start)
+    file.seek(8)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a file from Python 2
+            return (*read(file), file.tell())
+    except Exception as error:  # its parsers raise many kinds
+        raise bad_file(path, f"its header is cut off or damaged ({brief(str(error))})") from None
+
+
+def make_header(element: Element, shape: Ints) -> bytes:
+    try:
+        dtype = np.dtype(element.dtype)
+    except TypeError:
+        dtype = None
+    if dtype is None or dtype.isbuiltin == 2:  # from outside NumPy
+        raise InvalidTypeError(f"A .npy file would lose the type {element.dtype}; use safetensors.")
+    file = io.BytesIO()
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    try:
+        npy_format.write_array_header_1_0(file, fields)
+    except ValueError as error:
+        raise InvalidValueError(f"A .npy header cannot describe this dtype: {error}") from None
+    if file.tell() > MAX_HEADER_BYTES:
+        raise InvalidValueError(f"A .npy header may have up to {MAX_HEADER_BYTES:,} bytes.")
+    return file.getvalue()

@@ -1,0 +1,87 @@
+"""Which runs of a file's bytes a part of a stored array needs. Pure."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _layout
+from .stored import Ints, Stored, c_strides
+
+Key: TypeAlias = tuple[slice, ...]
+
+# Reading across a smaller gap is cheaper than another system call.
+_SMALL_GAP = 1024
+
+
+def strides_of(stored: Stored) -> Ints:
+    return stored.strides or c_strides(stored.shape, stored.element.itemsize)
+
+
+def select(stored: Stored, index: Any) -> Stored:
+    offset, shape, strides = _layout.index(stored.shape, strides_of(stored), index)
+    nbytes = math.prod(shape) * stored.element.itemsize
+    return Stored(stored.element, shape, stored.offset + offset, nbytes, strides)
+
+
+class Runs(NamedTuple):
+    """Runs of one length that cover an array, and how it lies in them once put together."""
+
+    first: int
+    length: int
+    outer: list[tuple[int, int]]  # extents and steps, outermost first
+    packed: Stored
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * math.prod(extent for extent, _ in self.outer)
+
+    def offsets(self) -> NDArray[np.int64]:
+        offsets = np.array(self.first, np.int64)
+        for extent, step in self.outer:
+            offsets = np.add.outer(offsets, np.arange(extent) * step)
+        return offsets.ravel()
+
+    def is_the_array(self) -> bool:
+        """Say whether, put together, they are just its elements in C order."""
+        packed = self.packed
+        return _layout.is_c_contiguous(packed.shape, strides_of(packed), packed.element.itemsize)
+
+
+def runs_of(stored: Stored) -> Runs:
+    """For an array that is not empty."""
+    shape, strides = stored.shape, strides_of(stored)
+    length = together = stored.element.itemsize
+    outer: list[tuple[int, int]] = []
+    packed = list(strides)
+    for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
+        extent, step = shape[axis], abs(strides[axis])
+        if extent == 1:
+            continue
+        if not outer and step - length < _SMALL_GAP:
+            length = together = length + (extent - 1) * step
+        else:
+            outer.insert(0, (extent, step))
+            packed[axis] = together if strides[axis] > 0 else -together
+            together *= extent
+    low, packed_low = (_layout.byte_span(shape, steps, 1)[0] for steps in (strides, tuple(packed)))
+    in_runs = Stored(stored.element, shape, -packed_low, together, tuple(packed))
+    return Runs(stored.offset + low, length, outer, in_runs)
+
+
+def split(stored: Stored, most: int, key: Key | None = None) -> Iterator[tuple[Key, Runs]]:
+    """Yield the slices and runs of parts that need at most that many bytes, or one element."""
+    key = tuple(slice(0, extent) for extent in stored.shape) if key is None else key
+    runs = runs_of(select(stored, key))
+    long_axes = [axis for axis, part in enumerate(key) if part.stop - part.start > 1]
+    if runs.nbytes <= most or not long_axes:
+        yield key, runs
+        return
+    axis = max(long_axes, key=lambda axis: abs(strides_of(stored)[axis]))
+    start, stop = key[axis].start, key[axis].stop
+    step = max(1, min((stop - start) * most // runs.nbytes, stop - start - 1))
+    for begin in range(start, stop, step):
+        part = slice(begin, min(begin + step, stop))
+        yield from split(stored, most, (*key[:axis], part, *key[axis + 1 :]))

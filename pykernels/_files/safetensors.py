@@ -1,0 +1,157 @@
+"""The header of a .safetensors file: its length in 8 bytes, then JSON. The data follows."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+from .._cffi import lib
+from .._errors import InvalidTypeError, InvalidValueError
+from .errors import bad_file, brief
+from .stored import Element, Ints, Stored
+
+MAX_HEADER_BYTES = 100_000_000
+_METADATA = "__metadata__"
+_PACKED = "float4_e2m1fn_x2"  # its arrays count pairs along the last axis
+
+# The bits of an element, and the dtype's name if it has one.
+_TYPES: dict[str, tuple[int, str | None]] = {
+    **{f"U{bits}": (bits, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": (bits, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": (bits, f"float{bits}") for bits in (16, 32, 64)},
+    "BOOL": (8, "bool"),
+    "BF16": (16, "bfloat16"),
+    "C64": (64, "complex64"),
+    "F8_E4M3": (8, "float8_e4m3fn"),
+    "F8_E5M2": (8, "float8_e5m2"),
+    "F8_E8M0": (8, "float8_e8m0fnu"),
+    "F8_E4M3FNUZ": (8, "float8_e4m3fnuz"),
+    "F8_E5M2FNUZ": (8, "float8_e5m2fnuz"),
+    "F4": (4, _PACKED),
+    "F6_E2M3": (6, None),
+    "F6_E3M2": (6, None),
+}
+_CODES = {name: code for code, (_, name) in _TYPES.items() if name}
+
+
+def read_header(fd: int, path: str, size: int) -> dict[str, Stored]:
+    """Return the arrays in the order of their data."""
+    length = int.from_bytes(os.pread(fd, 8, 0), "little")
+    if length > MAX_HEADER_BYTES:
+        raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
+    start = 8 + length
+    if start > size:
+        raise bad_file(path, f"it is cut off within its header, after {size:,} bytes")
+    try:
+        arrays = _parse(json.loads(os.pread(fd, length, 8).decode()), start)
+    except _Malformed as error:
+        raise bad_file(path, str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise bad_file(path, f"its header is not JSON ({str(error)[:100]})") from None
+    end = start
+    for name, stored in arrays.items():
+        if stored.offset != end:
+            fault = "overlaps another" if stored.offset < end else "comes after a hole"
+            raise bad_file(path, f"the tensor {brief(name)} {fault}")
+        end += stored.nbytes
+    if end > size:
+        raise bad_file(path, f"it is cut off: it has {size:,} bytes, and its header needs {end:,}")
+    if end < size:
+        raise bad_file(path, f"it has {size - end:,} bytes after its last tensor")
+    return arrays
+
+
+class _Malformed(Exception):
+    pass
+
+
+def _parse(header: Any, start: int) -> dict[str, Stored]:
+    if type(header) is not dict:
+        raise _Malformed("its header is not a JSON object")
+    if not _is_metadata(header.pop(_METADATA, None)):
+        raise _Malformed("its metadata is not a map of strings")
+    # A checkpoint has thousands of tensors, in a few forms.
+    forms: dict[str, tuple[Element, Ints, int]] = {}
+    latest: Any = None
+    rows = []
+    for name, entry in header.items():
+        try:
+            given, (begin, end) = (entry["dtype"], entry["shape"]), entry["data_offsets"]
+            if given != latest:
+                key = repr(latest := given)
+                element, shape, nbytes = forms.get(key) or forms.setdefault(key, _form(*given))
+            if not (type(begin) is type(end) is int and begin >= 0 and end - begin == nbytes):
+                raise _Malformed(
+                    f"needs {nbytes:,} bytes, unlike its offsets {brief([begin, end])}"
+                )
+        except _Malformed as error:
+            raise _Malformed(f"the tensor {brief(name)} {error}") from None
+        except (TypeError, ValueError, KeyError):
+            raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets") from None
+        rows.append((begin, end, name, element, shape))
+    rows.sort(key=itemgetter(0, 1))
+    return {
+        name: _new(Stored, (element, shape, start + begin, end - begin, None))
+        for begin, end, name, element, shape in rows
+    }
+
+
+_new = tuple.__new__
+
+
+def _form(code: Any, extents: Any) -> tuple[Element, Ints, int]:
+    if type(code) is not str or code not in _TYPES:
+        raise _Malformed(f"has the unknown dtype {brief(code)}")
+    if type(extents) is not list or not all(type(n) is int and n >= 0 for n in extents):
+        raise _Malformed(f"has the shape {brief(extents)}")
+    if len(extents) > lib.PK_MAX_DIMS:
+        raise _Malformed(f"has {len(extents)} dimensions; the most is {lib.PK_MAX_DIMS}")
+    (bits, name), shape = _TYPES[code], tuple(extents)
+    if math.prod(max(extent, 1) for extent in shape) * bits >= 2**63:
+        raise _Malformed(f"has the shape {brief(extents)}, whose size overflows")
+    nbytes, spare = divmod(math.prod(shape) * bits, 8)
+    if spare:
+        raise _Malformed("does not fill whole bytes")
+    if name is None or (name == _PACKED and shape[-1] % 2):
+        return Element("uint8", 1, f"packs its {code} elements as no array can"), shape, nbytes
+    if name == _PACKED:
+        shape = (*shape[:-1], shape[-1] // 2)
+    return Element(name, max(bits // 8, 1)), shape, nbytes
+
+
+def _is_metadata(metadata: object) -> bool:
+    if not isinstance(metadata, Mapping):
+        return metadata is None
+    return all(isinstance(text, str) for pair in metadata.items() for text in pair)
+
+
+def make_header(
+    arrays: Mapping[str, tuple[Element, Ints]], metadata: Mapping[str, str] | None
+) -> tuple[bytes, dict[str, int]]:
+    """Return the header, and each array's offset. The widest come first, so all are aligned."""
+    if not _is_metadata(metadata):
+        raise InvalidTypeError("`metadata` must map strings to strings.")
+    header: dict[str, object] = {} if metadata is None else {_METADATA: dict(metadata)}
+    offsets, end = {}, 0
+    for name, (element, shape) in sorted(arrays.items(), key=lambda item: -item[1][0].itemsize):
+        if not isinstance(name, str) or name == _METADATA:
+            raise InvalidValueError(f"A tensor's name is any string but {_METADATA}, not {name!r}.")
+        if element.dtype not in _CODES or (element.dtype == _PACKED and not shape):
+            raise InvalidTypeError(
+                f"safetensors has no type for {name!r}, a {element.dtype} array."
+            )
+        offsets[name], end = end, end + math.prod(shape) * element.itemsize
+        extents = (*shape[:-1], 2 * shape[-1]) if element.dtype == _PACKED else shape
+        code = _CODES[str(element.dtype)]
+        header[name] = {"dtype": code, "shape": extents, "data_offsets": (offsets[name], end)}
+    try:
+        text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise InvalidValueError(f"A name or the metadata is not valid Unicode: {error}.") from None
+    text += b" " * (-len(text) % 8)
+    if len(text) > MAX_HEADER_BYTES:
+        raise InvalidValueError(f"A header may have up to {MAX_HEADER_BYTES:,} bytes.")
+    start = 8 + len(text)
+    return len(text).to_bytes(8, "little") + text, {n: start + at for n, at in offsets.items()}

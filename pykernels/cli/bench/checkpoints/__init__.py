@@ -1,0 +1,1 @@
+"""Loading and saving checkpoints, beside the loaders that are installed."""

@@ -1,0 +1,177 @@
+"""Checkpoints to tensors, and back."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from .. import _copy, _tensors
+from .._errors import DeviceError, InvalidTypeError, InvalidValueError
+from .._files import loading, saving
+from .._files.buffers import view_of
+from .._files.checkpoint import as_path
+from .._files.errors import Path
+from .._files.library import Place
+from .._files.pieces import strides_of
+from .._files.stored import Element, Stored
+from .._foreign import as_buffer
+from .._runtime import backend
+from ._batches import check_floating
+from ._memory import allocating
+from ._moves import resolve
+
+
+def load(
+    path: Path,
+    device: Any = "cpu",
+    *,
+    select: Any = None,
+    dtype: torch.dtype | None = None,
+    out: Any = None,
+    progress: bool = False,
+) -> Any:
+    """As pykernels.load, giving ordinary tensors on `device`, ready for its current stream.
+
+    `out` may also be a module, whose state is filled where it is. A name that is tied to one in the
+    checkpoint need not be there itself.
+    """
+    check_floating(dtype)
+    tensors = _Tensors(resolve(device))
+    given = out.state_dict(keep_vars=True) if isinstance(out, torch.nn.Module) else out
+    if isinstance(out, torch.nn.Module):
+        _require_own_state(out, given)
+    with torch.no_grad():
+        result = loading.load(path, tensors, select, dtype, given, progress)
+    if out is None:
+        return result
+    for tensor in given.values() if isinstance(given, Mapping) else [given]:
+        if not tensor.is_inference():  # so that autograd notices, as after any write
+            torch.autograd.graph.increment_version(tensor)
+    return out
+
+
+def _require_own_state(module: torch.nn.Module, state: Mapping[str, Any]) -> None:
+    own = {*map(id, module.parameters()), *map(id, module.buffers())}
+    if made := [name for name, value in state.items() if id(value) not in own]:
+        raise InvalidValueError(
+            f"The module makes up {made[0]!r} for its state_dict, so filling that would not reach "
+            "it. Use load_state_dict."
+        )
+
+
+def save(
+    state: Any, path: Path, *, metadata: Mapping[str, str] | None = None, progress: bool = False
+) -> None:
+    """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor."""
+    state = state.state_dict() if isinstance(state, torch.nn.Module) else state
+    with torch.no_grad():
+        saving.save(as_path(path), state, _Tensors(torch.device("cpu")), metadata, progress)
+
+
+def _dtype_of(element: Element) -> torch.dtype:
+    name = element.dtype if isinstance(element.dtype, str) else element.dtype.name
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise InvalidTypeError(f"torch {torch.__version__} has no dtype for {element.dtype}.")
+    return dtype
+
+
+def _is_swapped(element: Element) -> bool:
+    return not isinstance(element.dtype, str) and not element.dtype.isnative
+
+
+class _Tensors:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._gpus: set[int] = set()
+
+    def _meet(self, device: torch.device) -> int | None:
+        if device.type == "cpu":
+            return None
+        if device.type != "cuda":
+            raise InvalidValueError(f"Files go to and from the CPU and CUDA, not {device}.")
+        if backend() == "cpu":
+            raise DeviceError("CUDA tensors are out of reach, as pykernels has the cpu backend.")
+        self._gpus.add(device.index)
+        return int(device.index)
+
+    def stream(self) -> int:
+        streams = [torch.cuda.current_stream(gpu) for gpu in self._gpus]
+        for stream in streams[1:]:
+            stream.synchronize()
+        return int(streams[0].cuda_stream) if streams else 0
+
+    def dtype_for(self, element: Element) -> torch.dtype:
+        return _dtype_of(element)
+
+    def is_stored_as(self, element: Element, dtype: Any) -> bool:
+        return bool(_dtype_of(element) == dtype) and not _is_swapped(element)
+
+    def allocate(
+        self, arrays: Sequence[Stored], dtypes: Sequence[Any]
+    ) -> tuple[list[Any], list[int]]:
+        self._meet(self._device)
+
+        def make() -> list[Any]:
+            # empty_like has far fewer arguments to parse than empty.
+            models: dict[object, Any] = {}
+            new = []
+            for stored, dtype in zip(arrays, dtypes, strict=True):
+                if (model := models.get(form := (stored.shape, dtype))) is None:
+                    new.append(torch.empty(stored.shape, dtype=dtype, device=self._device))
+                    models[form] = new[-1]
+                else:
+                    new.append(torch.empty_like(model))
+            return new
+
+        tensors = allocating(make, self._device)
+        return tensors, list(map(torch.Tensor.data_ptr, tensors))
+
+    def describe(self, array: Any, *, written: bool) -> Place:
+        if not isinstance(array, torch.Tensor):
+            raise InvalidTypeError(f"A {type(array).__name__} is not a tensor.")
+        _tensors.check_memory(array)
+        tensor = array.detach()
+        if written:
+            _tensors.check_in_place(tensor)
+        element = Element(str(tensor.dtype).removeprefix("torch."), tensor.itemsize)
+        plain = tensor.is_contiguous() and not _tensors.is_lazy(tensor)
+        pointer, shape = tensor.data_ptr(), tuple(tensor.shape)
+        identity = pointer, shape, tensor.stride(), tensor.dtype
+        device = self._meet(tensor.device)
+        return Place(tensor, shape, element, device, pointer if plain else None, identity)
+
+    def check_cast(self, element: Element, array: Any) -> None:
+        if (dtype := _dtype_of(element)) != array.dtype and not torch.can_cast(dtype, array.dtype):
+            raise InvalidTypeError(f"A cast from {dtype} to {array.dtype} would lose its kind.")
+
+    def scratch(self, nbytes: int, device: int | None) -> tuple[Any, int]:
+        place = torch.device("cpu") if device is None else torch.device("cuda", device)
+        tensor = allocating(partial(torch.empty, nbytes, dtype=torch.uint8, device=place), place)
+        return tensor, tensor.data_ptr()
+
+    def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
+        backward = any(step < 0 for step in strides_of(stored))
+        if not (backward or _is_swapped(stored.element)):
+            target.copy_(_view(scratch, stored))
+            return
+        # torch has neither negative strides nor another byte order, so our own copy comes first.
+        plain = torch.empty(stored.shape, dtype=_dtype_of(stored.element), device=scratch.device)
+        dtype = plain.dtype
+        if not _is_swapped(stored.element):  # as plain bytes, which need no ml_dtypes
+            dtype = f"V{plain.itemsize}"
+            stored = stored._replace(element=Element(dtype, plain.itemsize))
+        into = as_buffer(plain.view(-1).view(torch.uint8))._view(0, stored.shape, None, dtype)
+        _copy.copy(into, view_of(as_buffer(scratch), stored))
+        target.copy_(plain)
+
+    def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
+        _view(scratch, stored).copy_(source)
+
+
+def _view(scratch: Any, stored: Stored) -> Any:
+    size = stored.element.itemsize
+    elements = scratch[: len(scratch) // size * size].view(_dtype_of(stored.element))
+    strides = [step // size for step in strides_of(stored)]
+    return elements.as_strided(stored.shape, strides, stored.offset // size)

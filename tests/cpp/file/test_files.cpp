@@ -1,0 +1,213 @@
+// pk_read and pk_write.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+#include "base/file.h"
+#include "file/file_system.h"
+#include "sweep/sweep.h"
+
+namespace pk::test {
+namespace {
+
+// One in memory is on tmpfs, which is written through a mapping.
+File new_file(bool in_memory, const Bytes& contents = {}) {
+  File file(in_memory ? memfd_create("test", MFD_ALLOW_SEALING)
+                      : open("/tmp", O_TMPFILE | O_RDWR, 0600));
+  CHECK_EQ(write(file.get(), contents.data(), contents.size()), contents.size());
+  return file;
+}
+
+Bytes contents_of(const File& file) {
+  Bytes bytes(lseek(file.get(), 0, SEEK_END));
+  CHECK_EQ(pread(file.get(), bytes.data(), bytes.size(), 0), bytes.size());
+  return bytes;
+}
+
+void check_fails(int cause, pk_status status) {
+  const int found = errno;
+  CHECK_EQ(status, PK_ERROR_FILE);
+  CHECK_EQ(found, cause);
+}
+
+TEST(any_memory_goes_to_a_file_and_back) {
+  in_fresh_process({kFourThreads}, [] {
+    for (const Memory memory : kEveryMemory) {
+      for (const size_t bytes : {size_t{1}, kSmall, kLarge, 21 * kMiB + 3}) {
+        const Note note(name_of(memory), ", ", bytes);
+        const Bytes before = random_bytes(4099);
+        const File file = new_file(bytes % 2 == 1 && memory != Memory::pinned, before);
+        const Buffer source(memory, bytes);
+        const Buffer target(memory, bytes + 2);
+        CHECK_OK(pk_write(file.get(), before.size(), source.data(), bytes, nullptr));
+        CHECK_EQ(lseek(file.get(), 0, SEEK_CUR), before.size());
+        Bytes expected = before;
+        expected.insert(expected.end(), source.initial().begin(), source.initial().end());
+        CHECK_BYTES(contents_of(file), expected);
+        CHECK_OK(pk_read(target.data() + 1, file.get(), before.size(), bytes, nullptr));
+        expected = target.initial();
+        std::ranges::copy(source.initial(), expected.begin() + 1);
+        CHECK_BYTES(target.read(), expected);
+      }
+    }
+  });
+}
+
+TEST(a_batch_mixes_memories_sizes_and_orders) {
+  constexpr size_t kRoom = 6 * kMiB;
+  const Bytes contents = random_bytes(2 * kRoom);
+  const File file = new_file(false, contents);
+  const File copy = new_file(true);
+  const std::array<Buffer, 2> buffers{{{Memory::device, kRoom}, {Memory::heap, kRoom}}};
+  std::array<Bytes, 2> expected{buffers[0].initial(), buffers[1].initial()};
+  Bytes written;
+  std::vector<pk_file_range> ranges;
+  for (size_t which = 0; which < 2; ++which) {
+    for (size_t i = 0, at = 0; i < 900; at += ranges.back().bytes + i++ % 3 * 5) {
+      const size_t bytes = i == 500 ? kLarge : i * 7 % 4000;
+      const size_t offset = (1 - which) * kRoom + at;
+      ranges.push_back({buffers[which].data() + at, offset, bytes});
+      std::memcpy(expected[which].data() + at, contents.data() + offset, bytes);
+      written.resize(std::max(written.size(), offset + bytes));
+      std::memcpy(written.data() + offset, contents.data() + offset, bytes);
+    }
+  }
+  CHECK_OK(pk_read_many(file.get(), ranges.data(), ranges.size(), nullptr));
+  for (size_t which = 0; which < 2; ++which) CHECK_BYTES(buffers[which].read(), expected[which]);
+  CHECK_OK(pk_write_many(copy.get(), ranges.data(), ranges.size(), nullptr));
+  CHECK_BYTES(contents_of(copy), written);
+}
+
+TEST(both_follow_the_stream_and_the_blocks_pending_work) {
+  need_sim();
+  const OwnStream home;
+  const ForeignStream other;
+  uint8_t* block = allocate(PK_DEVICE, kLarge, home);
+  for (const pk_stream writer : {pk_stream{home}, pk_stream{other}}) {
+    const File file = new_file(false);
+    const Bytes filled = queue_fill(block, kLarge, writer);
+    CHECK_OK(pk_write(file.get(), 0, block, kLarge, other));
+    CHECK_BYTES(contents_of(file), filled);
+    queue_fill(block, kLarge, writer);
+    CHECK_OK(pk_read(block, file.get(), 0, kLarge, other));
+    pk_sim_drain();
+    CHECK_BYTES(peek(block, kLarge), filled);
+  }
+  CHECK_OK(pk_free(block, home));
+}
+
+TEST(both_follow_background_copies_and_refuse_a_capture) {
+  need_sim();
+  const OwnStream stream;
+  const Buffer source(Memory::device, kLarge);
+  const Buffer target(Memory::heap, kLarge);
+  const File file = new_file(false);
+  const auto count = static_cast<int64_t>(kLarge);
+  const pk_view to = byte_view(target.data(), count);
+  const pk_view from = byte_view(source.data(), count);
+  CHECK_OK(pk_copy_async(&to, &from, stream, nullptr));
+  CHECK_OK(pk_write(file.get(), 0, target.data(), kLarge, nullptr));
+  CHECK_BYTES(contents_of(file), source.initial());
+  capture(stream, [&] {
+    CHECK_STATUS(PK_ERROR_CAPTURING, pk_read(source.data(), file.get(), 0, kSmall, stream));
+  });
+}
+
+TEST(bad_arguments_change_nothing) {
+  const Bytes contents = random_bytes(kSmall);
+  const File file = new_file(false, contents);
+  const Buffer block(Memory::device, kSmall);
+  uint8_t* data = block.data();
+  CHECK_OK(pk_read(nullptr, -1, 0, 0, nullptr));
+  CHECK_INVALID(pk_read(nullptr, file.get(), 0, 1, nullptr));
+  CHECK_INVALID(pk_read_many(file.get(), nullptr, 1, nullptr));
+  CHECK_INVALID(pk_write(file.get(), 0, data + 1, kSmall, nullptr));
+  CHECK_INVALID(pk_write(file.get(), UINT64_MAX, data, 1, nullptr));
+  const pk_file_range in_memory[] = {{data, 0, 10}, {data + 9, 20, 10}};
+  CHECK_INVALID(pk_read_many(file.get(), in_memory, 2, nullptr));
+  const pk_file_range in_file[] = {{data, 0, 10}, {data + 20, 9, 10}};
+  CHECK_INVALID(pk_write_many(file.get(), in_file, 2, nullptr));
+  const pk_file_range past_the_block[] = {{data, 0, kSmall}, {data + kSmall, kSmall, 1}};
+  CHECK_INVALID(pk_write_many(file.get(), past_the_block, 2, nullptr));
+  check_fails(ENODATA, pk_read(data, file.get(), 1, kSmall, nullptr));
+  check_fails(EBADF, pk_read(data, -1, 0, 1, nullptr));
+  check_fails(EISDIR, pk_read(data, File(open("/", O_RDONLY)).get(), 0, 1, nullptr));
+  fcntl(file.get(), F_SETFL, O_APPEND);
+  CHECK_INVALID(pk_write(file.get(), 0, data, 1, nullptr));
+  CHECK_BYTES(block.read(), block.initial());
+  CHECK_BYTES(contents_of(file), contents);
+}
+
+TEST(a_full_disk_or_a_size_limit_is_an_error_and_no_signal) {
+  in_fresh_process({kFourThreads}, [] {
+    for (const Memory memory : {Memory::heap, Memory::device}) {
+      const Buffer source(memory, 4 * kLarge);
+      const File full(open("/dev/full", O_WRONLY));
+      check_fails(ENOSPC, pk_write(full.get(), 0, source.data(), 4 * kLarge, nullptr));
+      rlimit limit{kLarge, RLIM_INFINITY};
+      setrlimit(RLIMIT_FSIZE, &limit);
+      for (const bool in_memory : {false, true}) {
+        check_fails(EFBIG,
+                    pk_write(new_file(in_memory).get(), 0, source.data(), 4 * kLarge, nullptr));
+      }
+    }
+  });
+}
+
+TEST(a_file_that_shrinks_meanwhile_gives_an_error_or_the_right_bytes) {
+  in_fresh_process({kFourThreads}, [] {
+    constexpr size_t kBytes = 16 * kMiB;
+    const Bytes contents = random_bytes(kBytes);
+    for (int round = 0; round < 12; ++round) {
+      const Buffer buffer(round % 2 == 0 ? Memory::heap : Memory::device, kBytes);
+      const File file = new_file(true, contents);
+      run_threads(2, [&](int thread) {
+        if (thread == 1) {
+          usleep(300 * round);
+          CHECK_EQ(ftruncate(file.get(), kMiB), 0);
+        } else if (round % 4 >= 2) {
+          CHECK_OK(pk_write(file.get(), 0, buffer.data(), kBytes, nullptr));
+        } else if (const pk_status status =
+                       pk_read(buffer.data(), file.get(), 0, kBytes, nullptr)) {
+          check_fails(ENODATA, status);
+        } else {
+          CHECK_BYTES(buffer.read(), contents);
+        }
+      });
+    }
+  });
+}
+
+TEST(network_file_systems_get_large_calls_and_fuse_gets_them_in_order) {
+  constexpr uint32_t kExt4 = 0xEF53, kNfs = 0x6969, kFuse = 0x65735546;
+  for (const bool writes : {false, true}) {
+    CHECK_EQ(choose_access(kNfs, writes).piece_bytes, kSlotBytes);
+    CHECK(choose_access(kFuse, writes).one_thread && !choose_access(kFuse, writes).mapped);
+    CHECK(!choose_access(kExt4, writes).one_thread && !choose_access(kExt4, writes).mapped);
+  }
+}
+
+SWEEP(files_are_read_and_written) {
+  for (const Memory memory : {Memory::heap, Memory::device}) {
+    sweep([&] {
+      const File file = new_file(true);
+      const Buffer source(memory, kLarge);
+      const Buffer target(memory, kLarge);
+      const pk_file_range from{source.data(), 0, kSmall};
+      const pk_file_range to{target.data(), 0, kSmall};
+      TRY(pk_write_many, file.get(), &from, 1, nullptr);
+      TRY(pk_write, file.get(), kSmall, source.data() + kSmall, kLarge - kSmall, nullptr);
+      TRY(pk_read_many, file.get(), &to, 1, nullptr);
+      TRY(pk_read, target.data() + kSmall, file.get(), kSmall, kLarge - kSmall, nullptr);
+      CHECK_BYTES(target.read(), source.initial());
+    });
+  }
+}
+
+}  // namespace
+}  // namespace pk::test
