@@ -12,7 +12,7 @@ from ._blocks import BlockInfo, live_blocks
 from ._cffi import ffi, lib
 from ._devices import DeviceLike
 from ._enums import SPACE_NAMES
-from ._errors import InvalidTypeError, InvalidValueError
+from ._errors import DeviceError, InvalidTypeError, InvalidValueError, OutOfMemoryError
 from ._runtime import check, new_struct
 from ._sizes import Size, parse_count, parse_size
 from ._typing import Space
@@ -169,7 +169,7 @@ class Pool(_native.Pool):
     def memory_info(self) -> tuple[int, int]:
         """Return the (free, total) bytes of what the pool has reserved."""
         stats = self.stats()
-        return stats.reserved - stats.used, stats.reserved
+        return max(stats.reserved - stats.used, 0), stats.reserved
 
     def blocks(self) -> list[BlockInfo]:
         """Return the live blocks, by address."""
@@ -179,6 +179,39 @@ class Pool(_native.Pool):
         """Give idle memory back, after the work that uses it. Not for use in a graph capture."""
         _torch_cache.take_back(self)
         check(_native.interruptibly(lib.pk_pool_trim, self._handle))
+
+    @property
+    def suspended(self) -> bool:
+        """Whether it is between `suspend` and `resume`."""
+        out = ffi.new("int*")
+        check(lib.pk_pool_is_suspended(self._handle, out))
+        return bool(out[0])
+
+    def suspend(self, keep: bool = True) -> int:
+        """Give all the pool's device memory back, keep its addresses, and return how many bytes.
+
+        With `keep`, the live blocks' contents go to host memory; without, they resume as zeros. It
+        waits for the whole device. If it fails, nothing has changed. Until `resume`, our own calls
+        on the pool's memory raise, and other libraries' fault.
+        """
+        _require_no_capture()
+        _torch_cache.take_back(self)
+        released = ffi.new("uint64_t*")
+        check(_native.interruptibly(lib.pk_pool_suspend, self._handle, bool(keep), released))
+        return int(released[0])
+
+    def resume(self) -> None:
+        """Put memory back at the same addresses. If that fails, the pool stays suspended."""
+        if not self.suspended:
+            return
+        _require_no_capture()
+        _torch_cache.take_back(self)
+        try:
+            check(_native.interruptibly(lib.pk_pool_resume, self._handle))
+        except OutOfMemoryError:
+            if not _torch_cache.make_room(0):
+                raise
+            check(_native.interruptibly(lib.pk_pool_resume, self._handle))
 
     def allow_peer(self, device: DeviceLike) -> None:
         """Let kernels on `device` use the pool's present and future blocks."""
@@ -210,6 +243,7 @@ class Pool(_native.Pool):
             facts.append("closed")
         else:
             stats = self.stats()
+            facts += ["suspended"] * self.suspended
             facts.append(f"used={stats.used} reserved={stats.reserved} limit={self.limit}")
         return f"<pykernels.Pool {', '.join(facts)}>"
 
@@ -243,6 +277,11 @@ def set_default_pool(pool: Pool) -> None:
     handle = pool._handle
     check(lib.pk_set_default_pool(handle))
     _defaults[_address(handle)] = pool
+
+
+def _require_no_capture() -> None:
+    if _torch_cache.is_capturing():
+        raise DeviceError("A pool cannot be suspended or resumed while torch captures a graph.")
 
 
 def _address(handle: Any) -> int:

@@ -19,6 +19,11 @@ def _cuda() -> Any:
     return cuda if cuda is not None and not installed and cuda.is_initialized() else None
 
 
+def is_capturing() -> bool:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 def _held(cuda: Any, device: int) -> tuple[int, int]:
     """Return the bytes in use and idle."""
     try:

@@ -77,6 +77,7 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
     if (!block) return follow_foreign(span, stream);
     if (block.space() == PK_PAGEABLE) return;
     block.require_not_lost();
+    block.require_awake();
     if (stream == PK_STREAM_ANY) return block.pending(nullptr).wait();
     const StreamRef follower = find_stream(stream, block.device());
     block.pending(follower.get()).precede(*follower);
@@ -86,7 +87,9 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
 PK_EXPORT pk_status pk_hold(const void* pointer, pk_block** out) {
   return guarded([&] {
     required(out, "out") = nullptr;
-    *out = reinterpret_cast<pk_block*>(required_block(pointer).detach());
+    Hold block = required_block(pointer);
+    block.require_awake();
+    *out = reinterpret_cast<pk_block*>(block.detach());
   });
 }
 

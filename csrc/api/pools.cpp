@@ -3,6 +3,7 @@
 #include "api/boundary.h"
 #include "pool/defaults.h"
 #include "stream/streams.h"
+#include "suspend/suspension.h"
 
 using namespace pk;
 
@@ -86,6 +87,22 @@ PK_EXPORT pk_status pk_pool_trim(pk_pool* pool) {
     sweep_pools();
     release_spare_events();
   });
+}
+
+PK_EXPORT pk_status pk_pool_suspend(pk_pool* pool, int keep, uint64_t* released) {
+  return guarded([&] {
+    if (released != nullptr) *released = 0;
+    const size_t bytes = suspend_pool(*open_pool(pool), keep != 0);
+    if (released != nullptr) *released = bytes;
+  });
+}
+
+PK_EXPORT pk_status pk_pool_resume(pk_pool* pool) {
+  return guarded([&] { resume_pool(*open_pool(pool)); });
+}
+
+PK_EXPORT pk_status pk_pool_is_suspended(pk_pool* pool, int* out) {
+  return guarded([&] { required(out, "out") = is_suspended(*open_pool(pool)); });
 }
 
 PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {

@@ -104,6 +104,12 @@ void decommit_host(void* pointer, size_t bytes) noexcept {
   mprotect(pointer, bytes, PROT_NONE);
 }
 
+void discard_host(void* pointer, size_t bytes) noexcept {
+  const uintptr_t first = round_up(address_of(pointer), page_bytes());
+  const uintptr_t end = round_down(address_of(pointer) + bytes, page_bytes());
+  if (first < end) madvise(pointer_to(first), end - first, MADV_DONTNEED);
+}
+
 void unmap_host(void* pointer, size_t bytes) noexcept { munmap(pointer, bytes); }
 
 void populate(const void* pointer, size_t bytes, Access access) noexcept {

@@ -27,6 +27,9 @@ std::byte* reserve_host(size_t bytes);
 void commit_host(void* pointer, size_t bytes);
 void decommit_host(void* pointer, size_t bytes) noexcept;
 
+// Gives back the whole pages within usable memory, which read as zeros from then on.
+void discard_host(void* pointer, size_t bytes) noexcept;
+
 enum class Access : uint8_t { read, write };
 
 // Backs the range with pages and leaves its contents alone. A hint: old kernels ignore it.

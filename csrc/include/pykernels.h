@@ -41,8 +41,10 @@ enum {
   PK_ERROR_NO_DEVICE = 100,
   PK_ERROR_INVALID_DEVICE = 101,
   PK_ERROR_FILE = 304,      /* the system refused; pk_read and pk_write then set errno */
+  PK_ERROR_SUSPENDED = 401, /* see pk_pool_suspend */
   PK_ERROR_NOT_READY = 600, /* an answer, not a failure: it leaves pk_last_error alone */
   PK_ERROR_CONTEXT_LOST = 709,
+  PK_ERROR_NOT_SUPPORTED = 801,
   PK_ERROR_CAPTURING = 900, /* refused, because a graph is being captured; the capture is intact */
   PK_ERROR_INTERRUPTED = 909, /* see pk_set_interrupt_check */
   PK_ERROR_UNKNOWN = 999
@@ -205,6 +207,22 @@ pk_status pk_pool_allow_peer(pk_pool* pool, int device);
 /* Gives idle memory back, first waiting for the work that holds freed blocks; growth starts afresh.
  * Not for use during a graph capture. */
 pk_status pk_pool_trim(pk_pool* pool);
+
+/* Gives all of a caching device pool's memory back, and keeps its addresses. With `keep`, the live
+ * blocks' bytes first go to ordinary host memory. `released` may be NULL. It waits for all work on
+ * the devices, so it is not for use during a graph capture. If it fails, nothing has changed. Other
+ * kinds of pool give PK_ERROR_NOT_SUPPORTED.
+ *
+ * Until the pool is resumed, allocations, copies, pk_follow and pk_hold on it give
+ * PK_ERROR_SUSPENDED, its `reserved` is 0, and any other access to its blocks faults. They can be
+ * freed, and the pool can be trimmed or destroyed. */
+pk_status pk_pool_suspend(pk_pool* pool, int keep, uint64_t* released);
+
+/* Puts memory behind the live blocks again, with their bytes or, if those were not kept, zeros. It
+ * is there for any stream on return. If this fails the pool stays suspended and whole, and it can
+ * be tried again. Like pk_pool_suspend, it does nothing a second time. */
+pk_status pk_pool_resume(pk_pool* pool);
+pk_status pk_pool_is_suspended(pk_pool* pool, int* out);
 
 /* Summed over the pool's devices. A block is live until it is freed and nothing holds it. The
  * pool's own (free, total) is (reserved - used, reserved). */

@@ -37,6 +37,7 @@ void* Backing::grow(size_t bytes, const PoolRequest* request, bool with_slack) {
   const Guard growing(lock_);
   open_zones();
   std::unique_lock guard(books_.lock());
+  books_.require_awake();
   const size_t size = request != nullptr ? books_.rounded(bytes) : bytes;
   if (request != nullptr) {
     if (Lane* own = books_.own_lane(*request)) books_.heap().absorb_neighbours(*own);

@@ -18,6 +18,21 @@ struct Release {
   const PoolRequest* request = nullptr;  // memory that it could use as it is stays
 };
 
+// A backing whose memory can go while its addresses stay. All three are for a pool that is
+// suspended, and so cannot grow.
+class Evictable {
+ public:
+  // Waits until the pages are mapped in one place each.
+  virtual void settle() = 0;
+  // After that, gives all the pages back. Returns their bytes.
+  virtual size_t evict() noexcept = 0;
+  // Maps new ones where any are still needed, open to the same peers; all or nothing.
+  virtual void repopulate() = 0;
+
+ protected:
+  ~Evictable() = default;
+};
+
 class Backing {
  public:
   virtual ~Backing() = default;
@@ -35,6 +50,7 @@ class Backing {
 
   // Gives back memory of the clean lane, and the zones that are finished.
   virtual void release(const Release& release) = 0;
+  virtual Evictable* evictable() = 0;  // nullptr if it is not
   virtual bool admits_peers() const = 0;
   // Opens present and future memory to another device, if it admits peers.
   virtual void admit_peer(int device) = 0;

@@ -125,7 +125,8 @@ void* Books::take(const PoolRequest& request, size_t candidates) {
   const size_t size = rounded(request.bytes);
   const SizeClass size_class = size_class_of(size);
   const PoolZone* zone = serving_[size_class];
-  if (zone == nullptr || setup_.direct() || (over_limit() && used_ + size > tuning_.limit)) {
+  if (zone == nullptr || suspended_ || setup_.direct() ||
+      (over_limit() && used_ + size > tuning_.limit)) {
     return nullptr;
   }
   // Looking up a stream has shown that its context is alive.

@@ -94,6 +94,19 @@ class Books {
   void add_reserved(size_t bytes, size_t driver_allocations, size_t pages_moved = 0);
   void remove_reserved(size_t bytes);
 
+  // ---- With the lock: suspension ----
+
+  // From the start of a suspension to the end of the resume, there are no new blocks or accesses.
+  bool suspended() const { return suspended_; }
+  void set_suspended(bool suspended) { suspended_ = suspended; }
+  void require_awake() const;
+  // Whether the pages that `reserved` counts are away.
+  void set_evicted(bool evicted);
+  // An access is a copy of ours that is under way. Those of a parent process do not count.
+  uint32_t begin_access();
+  void end_access(uint32_t ticket) noexcept;
+  bool has_accesses() const;
+
   // ---- With the lock: the heap and its zones ----
 
   bool gone() const { return !heap_; }  // the pool is closed, and has nothing left
@@ -131,10 +144,14 @@ class Books {
   size_t recent_peak_ = 0;  // since the last trim or reset
   uint64_t allocations_ = 0;
   uint64_t total_used_ = 0;
+  uint32_t accesses_ = 0;
+  uint32_t access_ticket_ = 0;
 
   alignas(kCacheLine) std::unique_ptr<Heap> heap_;
   std::array<PoolZone*, 2> serving_{};  // by kSmall and kLarge
   Zones zones_;
+  bool suspended_ = false;
+  bool evicted_ = false;
   PoolTuning tuning_;
   size_t next_collect_bytes_ = 0;
   size_t next_collect_blocks_ = 0;

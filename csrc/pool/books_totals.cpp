@@ -1,6 +1,7 @@
 // The part of the books that is about the whole pool: its tuning, its counters and its zones.
 #include <algorithm>
 
+#include "base/error.h"
 #include "pool/books.h"
 
 namespace pk {
@@ -26,7 +27,7 @@ void Books::reset_peaks() {
   const Guard guard(lock_);
   before_reset_ = std::max(before_reset_, std::exchange(recent_peak_, used_));
   earlier_peak_ = 0;
-  peak_reserved_ = reserved_;
+  peak_reserved_ = evicted_ ? 0 : reserved_;
 }
 
 size_t Books::room() const {
@@ -46,6 +47,39 @@ void Books::add_reserved(size_t bytes, size_t driver_allocations, size_t pages_m
 void Books::remove_reserved(size_t bytes) {
   PK_ASSERT(lock_.held() && reserved_ >= used_ + bytes);
   reserved_ -= bytes;
+}
+
+void Books::require_awake() const {
+  PK_ASSERT(lock_.held());
+  if (suspended_) [[unlikely]] {
+    fail(PK_ERROR_SUSPENDED,
+         "The pool is suspended, and has no memory on the device; resume it first.");
+  }
+}
+
+void Books::set_evicted(bool evicted) {
+  PK_ASSERT(lock_.held());
+  evicted_ = evicted;
+  if (evicted) return;
+  total_reserved_ += reserved_;
+  peak_reserved_ = std::max(peak_reserved_, reserved_);
+}
+
+uint32_t Books::begin_access() {
+  require_awake();
+  const uint32_t ticket = fork_generation() + 1;
+  accesses_ = std::exchange(access_ticket_, ticket) == ticket ? accesses_ + 1 : 1;
+  return ticket;
+}
+
+void Books::end_access(uint32_t ticket) noexcept {
+  PK_ASSERT(lock_.held());
+  if (ticket == access_ticket_) --accesses_;
+}
+
+bool Books::has_accesses() const {
+  PK_ASSERT(lock_.held());
+  return accesses_ != 0 && access_ticket_ == fork_generation() + 1;
 }
 
 PoolZone& Books::add_zone(std::unique_ptr<PoolZone> zone) {
@@ -86,7 +120,7 @@ void Books::add_stats(pk_pool_stats& stats) {
   const Guard guard(lock_);
   stats.used += used_;
   stats.requested += requested_;
-  stats.reserved += reserved_;
+  stats.reserved += evicted_ ? 0 : reserved_;
   stats.peak_used += std::max(earlier_peak_, recent_peak_);
   stats.peak_reserved += peak_reserved_;
   stats.live_blocks += live_;

@@ -6,7 +6,7 @@
 
 namespace pk {
 
-Hold::Hold(const void* pointer) {
+Hold::Hold(const void* pointer, Purpose purpose) {
   Books* books = owner_of(pointer);
   if (books == nullptr) return;
   const Guard guard(books->lock());
@@ -16,8 +16,28 @@ Hold::Hold(const void* pointer) {
          "%p is in no live block of its pool: it has already been freed, or is past a block's end.",
          pointer);
   }
+  if (purpose == Purpose::access) access_ = books->begin_access();
   ++block->holds;
   block_ = block;
+}
+
+std::vector<Hold> Hold::all_in(Books& books) {
+  std::vector<Hold> all;  // before the guard, which must go first if this throws
+  const Guard guard(books.lock());
+  for (const auto& zone : books.zones()) {
+    if (!zone->context->alive()) continue;
+    zone->for_each_range([&](Range* range) {
+      if (range->state != Range::State::live) return;
+      all.emplace_back().block_ = static_cast<Block*>(range);
+      ++all.back().block_->holds;
+    });
+  }
+  return all;
+}
+
+void Hold::require_awake() const {
+  const Guard guard(books().lock());
+  books().require_awake();
 }
 
 Hold Hold::for_free(Books& books, const void* pointer) {
@@ -28,9 +48,10 @@ Hold Hold::for_free(Books& books, const void* pointer) {
   return hold;
 }
 
-void Hold::drop(Block* block) noexcept {
+void Hold::drop(Block* block, uint32_t access) noexcept {
   Books& books = zone_of(*block).books;
   const Guard guard(books.lock());
+  if (access != 0) books.end_access(access);
   books.drop_hold(block);
 }
 

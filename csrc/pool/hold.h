@@ -1,6 +1,7 @@
 #pragma once
 
 #include <utility>
+#include <vector>
 
 #include "pool/books.h"
 
@@ -10,18 +11,24 @@ namespace pk {
 class Hold {
  public:
   Hold() = default;
+  // A copy's hold is an access, which a suspension waits for and then refuses.
+  enum class Purpose : bool { keep, access };
   // The block around `pointer`, or none if the memory is not a pool's. Throws if it is a pool's but
   // in no live block.
-  explicit Hold(const void* pointer);
-  Hold(Hold&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
+  explicit Hold(const void* pointer, Purpose purpose = Purpose::keep);
+  Hold(Hold&& other) noexcept
+      : block_(std::exchange(other.block_, nullptr)), access_(std::exchange(other.access_, 0)) {}
   Hold& operator=(Hold&& other) noexcept {
     std::swap(block_, other.block_);
+    std::swap(access_, other.access_);
     return *this;
   }
   ~Hold() {
-    if (block_ != nullptr) drop(block_);
+    if (block_ != nullptr) drop(block_, access_);
   }
 
+  // Every live block that has not been lost with its context, by zone and address.
+  static std::vector<Hold> all_in(Books& books);
   // The block that starts at `pointer`, which has not been freed.
   static Hold for_free(Books& books, const void* pointer);
 
@@ -42,6 +49,8 @@ class Hold {
     }
   }
 
+  void require_awake() const;
+
   bool freed() const;
   bool is_slice() const;  // of a workspace
   // Whether it stands for foreign memory, of which it may be only a part.
@@ -54,7 +63,7 @@ class Hold {
     return hold;
   }
   Block* detach() { return std::exchange(block_, nullptr); }
-  static void drop(Block* block) noexcept;
+  static void drop(Block* block, uint32_t access = 0) noexcept;
   // Holds the block once more, for as long as the graph that `stream` is capturing.
   void give_to_graph(Stream& stream) const;
   void set_locked(bool locked) const;
@@ -79,6 +88,7 @@ class Hold {
   bool try_free(const StreamRef& stream) const;
 
   Block* block_ = nullptr;
+  uint32_t access_ = 0;  // its ticket, if it is one
 };
 
 // Throws if there is none.

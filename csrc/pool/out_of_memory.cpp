@@ -61,6 +61,7 @@ std::string describe_holders(Books& books, std::span<Books* const> rivals, bool 
   books.list(blocks);
   pk_pool_stats others{};
   for (Books* rival : rivals) {
+    if (const Guard guard(rival->lock()); rival->suspended()) continue;
     rival->add_stats(others);
     if (machine_refused) rival->list(blocks);
   }

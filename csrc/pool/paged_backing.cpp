@@ -51,13 +51,18 @@ struct Move {
   Epoch epoch = 0;
 };
 
-class PagedBacking final : public Backing {
+class PagedBacking final : public Backing, public Evictable {
  public:
   explicit PagedBacking(Books& books) : Backing(books) {}
 
   void release(const Release& release) override;
   bool admits_peers() const override { return true; }
   void admit_peer(int device) override;
+
+  Evictable* evictable() override { return this; }
+  void settle() override;
+  size_t evict() noexcept override;
+  void repopulate() override;
 
  private:
   size_t page_bytes(SizeClass size_class) const override {
@@ -289,6 +294,41 @@ void PagedBacking::release(const Release& release) {
   for (const auto& zone : books_.take_finished_zones()) {
     for (const auto& [origin, extent] : zone->extents) paged(*zone).unreserve(origin, extent.size);
   }
+}
+
+void PagedBacking::settle() {
+  for (bool settled = false; !settled;) {
+    wait_for_vacated();
+    const Guard growing(lock());
+    settled = true;
+    for (const auto& zone : books_.zones()) {
+      unmap_vacated(paged(*zone));
+      settled &= paged(*zone).vacated.empty();
+    }
+  }
+}
+
+size_t PagedBacking::evict() noexcept {
+  const Guard growing(lock());
+  size_t bytes = 0;
+  for (const auto& zone : books_.zones()) bytes += paged(*zone).evict();
+  const Guard guard(books_.lock());
+  books_.set_evicted(true);
+  return bytes;
+}
+
+void PagedBacking::repopulate() {
+  const Guard growing(lock());
+  try {
+    for (const auto& zone : books_.zones()) {
+      if (zone->context->alive()) paged(*zone).repopulate(peers_);
+    }
+  } catch (...) {
+    for (const auto& zone : books_.zones()) paged(*zone).evict();
+    throw;
+  }
+  const Guard guard(books_.lock());
+  books_.set_evicted(false);
 }
 
 void PagedBacking::admit_peer(int device) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/error.h"
 #include "pool/addresses.h"
 #include "pool/registry.h"
 
@@ -56,15 +57,60 @@ void PagedZone::map(const Range& fill, const RangeQueue<>& donors, uint64_t peer
 
 void PagedZone::release(const Range& range) noexcept {
   PK_ASSERT(range.state == Range::State::busy && vacated.empty());
-  pages.unmap(range.base(), range.size);
+  if (!evicted_) pages.unmap(range.base(), range.size);
   for (uintptr_t at = range.address; at < range.end(); at += page_bytes) {
     PK_ASSERT(mapped_.contains(at));
-    pages.release(mapped_.extract(at).mapped());
+    const PageHandle page = mapped_.extract(at).mapped();
+    if (!evicted_) pages.release(page);
   }
 }
 
 void PagedZone::open_to(uint64_t peers) {
+  if (evicted_) return;
   for (const auto& [address, page] : mapped_) pages.open(pointer_to(address), page_bytes, peers);
+}
+
+template <class Visit>
+void PagedZone::for_each_run(Visit visit) const {
+  const auto joins = [&](uintptr_t address) {
+    return mapped_.contains(address) && mapped_.contains(address - page_bytes) &&
+           !extents.contains(address);
+  };
+  for (const auto& [start, page] : mapped_) {
+    if (joins(start)) continue;
+    uintptr_t end = start + page_bytes;
+    while (joins(end)) end += page_bytes;
+    visit(pointer_to(start), end - start);
+  }
+}
+
+size_t PagedZone::evict() noexcept {
+  PK_ASSERT(vacated.empty());
+  if (std::exchange(evicted_, true)) return 0;
+  for_each_run([&](std::byte* start, size_t bytes) { pages.unmap(start, bytes); });
+  for (const auto& [address, page] : mapped_) pages.release(page);
+  return mapped_bytes();
+}
+
+void PagedZone::repopulate(uint64_t peers) {
+  // Trying would take what little is free from others meanwhile.
+  if (mapped_bytes() > pages.available()) {
+    fail(PK_ERROR_OUT_OF_MEMORY, "There is not that much memory free.");
+  }
+  auto made = mapped_.begin();
+  auto placed = made;
+  try {
+    for (; made != mapped_.end(); ++made) made->second = pages.create(page_bytes);
+    for (; placed != made; ++placed)
+      pages.map(pointer_to(placed->first), page_bytes, placed->second);
+    for_each_run([&](std::byte* start, size_t bytes) { pages.open(start, bytes, peers); });
+  } catch (...) {
+    for (auto page = mapped_.begin(); page != placed; ++page)
+      pages.unmap(pointer_to(page->first), page_bytes);
+    for (auto page = mapped_.begin(); page != made; ++page) pages.release(page->second);
+    throw;
+  }
+  evicted_ = false;
 }
 
 void PagedZone::unreserve(uintptr_t origin, size_t bytes) {

@@ -23,6 +23,10 @@ class PagedZone final : public PoolZone {
   // Unmaps the range and gives its pages back.
   void release(const Range& range) noexcept;
   void open_to(uint64_t peers);
+  // Gives every page back, and remembers where they were. Returns their bytes.
+  size_t evict() noexcept;
+  // Maps a new one in each such place; all or nothing.
+  void repopulate(uint64_t peers);
   // Gives back an extent in which nothing is mapped.
   void unreserve(uintptr_t origin, size_t bytes);
 
@@ -31,9 +35,13 @@ class PagedZone final : public PoolZone {
 
  private:
   void claim(const Range& fill);
+  // Of pages side by side in one extent.
+  template <class Visit>
+  void for_each_run(Visit visit) const;
 
   std::unordered_map<uintptr_t, PageHandle> mapped_;  // by each page's newest address
   std::unordered_map<uintptr_t, size_t> claimed_;     // how much of each extent the registry knows
+  bool evicted_ = false;                              // the handles in `mapped_` are stale
 };
 
 }  // namespace pk

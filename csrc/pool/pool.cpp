@@ -81,12 +81,20 @@ void Pool::tidy(bool may_block) noexcept {
 
 void Pool::trim() {
   release({.pending = Pending::wait});
+  if (const Guard growing(backing_->lock()); backup_) backup_->keep_only(Hold::all_in(books_));
   const Guard guard(books_.lock());
   books_.restart_recent_peak();
 }
 
-bool Pool::close() {
+std::unique_ptr<Backup> Pool::exchange_backup(std::unique_ptr<Backup> backup) {
   const Guard growing(backing_->lock());
+  return closed() ? std::move(backup) : std::exchange(backup_, std::move(backup));
+}
+
+bool Pool::close() {
+  std::unique_ptr<Backup> freed_without_the_locks;
+  const Guard growing(backing_->lock());
+  freed_without_the_locks = std::move(backup_);
   const Guard guard(books_.lock());
   return books_.close();
 }

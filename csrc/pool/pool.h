@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "pool/backing.h"
+#include "pool/backup.h"
 #include "pool/books.h"
 #include "pool/reclaimer.h"
 
@@ -40,10 +41,15 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool close();
   bool gone();
 
+  // While it is suspended, the pool keeps this up to date with its frees, and drops it at its
+  // close. Returns the one that it had.
+  std::unique_ptr<Backup> exchange_backup(std::unique_ptr<Backup> backup);
+
  private:
   Books books_;
   std::unique_ptr<Backing> backing_;
   Reclaimer reclaimer_{books_};
+  std::unique_ptr<Backup> backup_;  // under the backing's lock
 };
 
 using PoolRef = std::shared_ptr<Pool>;

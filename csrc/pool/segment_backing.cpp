@@ -32,10 +32,10 @@ class SegmentBacking final : public Backing {
         source_(books.setup().shared ? *books.setup().shared : immortal<PrivateSegments>()) {}
 
   void release(const Release& release) override;
+  Evictable* evictable() override { return nullptr; }
   bool admits_peers() const override { return false; }
   void admit_peer(int /*device*/) override {
-    constexpr pk_status kNotSupported = 801;
-    fail(kNotSupported,
+    fail(PK_ERROR_NOT_SUPPORTED,
          "This pool's blocks are the driver's own allocations; cudaDeviceEnablePeerAccess opens "
          "them.");
   }

@@ -34,6 +34,10 @@ def use_pool(pool: Pool) -> Iterator[None]:
     if pool.space != "device":
         raise InvalidValueError(f"CUDA tensors need a pool of device memory, not {pool!r}.")
     handle = pool._handle  # keeps it open
+    if pool.suspended:
+        raise DeviceError(
+            "The pool is suspended, and has no memory on the device; resume it first."
+        )
     if not torch.cuda.is_available():
         yield
         return
@@ -54,7 +58,9 @@ def use_pool(pool: Pool) -> Iterator[None]:
             yield
         except torch.OutOfMemoryError as error:
             reason = ffi.string(lib.pk_last_error()).decode(errors="replace")
-            if reason.startswith("Out of memory") and reason not in str(error):
+            if reason.startswith(("Out of memory", "The pool is suspended")) and reason not in str(
+                error
+            ):
                 error.add_note(f"pykernels: {reason}")
             raise
 

@@ -25,7 +25,7 @@ Hold find_block(const void* start, size_t bytes, const void* anchor, const char*
   if (bytes > kMaxBytes || address_of(start) + bytes < bytes) {
     fail(PK_ERROR_INVALID_VALUE, "The %s cannot have %zu bytes at %p.", role, bytes, start);
   }
-  Hold block(anchor);
+  Hold block(anchor, Hold::Purpose::access);
   if (!block) return block;
   const uintptr_t base = block->address;
   if (block.setup().dry()) {

@@ -8,6 +8,7 @@ from pykernels.cli.bench import (
     from_python,
     host_memory,
     python_alloc,
+    suspension,
     traces,
     training,
 )
@@ -70,6 +71,13 @@ SECTIONS = (
         "files",
         "loading and saving a checkpoint, against other loaders",
         load_and_save,
+        quick=False,
+    ),
+    Section(
+        "suspend",
+        "giving a pool's memory back, and restoring it",
+        suspension.suspend_and_resume,
+        needs_gpu=True,
         quick=False,
     ),
     Section(

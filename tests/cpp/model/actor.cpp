@@ -26,6 +26,7 @@ Mix Actor::random_mix(World& world, const Scale& scale, Random& random) {
   maybe(&Actor::wait_for_stream, 2);
   maybe(&Actor::trim, 1);
   maybe(&Actor::change_limit, 3);
+  mix.suspends = random.one_in(2);
 
   std::vector<Source> all = {{Origin::flat, PK_DEVICE}, {Origin::flat, PK_PINNED}};
   for (const pk_space space : kEverySpace) {
@@ -65,8 +66,11 @@ Actor::~Actor() {
 void Actor::run() {
   const int steps = mix_.scale.steps;
   for (int step = 0; step < steps; ++step) {
+    if (mix_.suspends && random_.one_in(100)) suspend_and_resume();
+    const auto awake = world_.stay_awake();
     live_.empty() ? start(any_stream()) : (this->*random_.pick(mix_.actions))();
   }
+  const auto awake = world_.stay_awake();
   world_.totals.add(Totals::steps, static_cast<uint64_t>(steps));
   if (in_scope_) close_scope();
   while (!live_.empty()) {
@@ -93,6 +97,15 @@ void Actor::wait_for_stream() { CHECK_OK(pk_stream_synchronize(random_.pick(mix_
 void Actor::trim() {
   CHECK_OK(pk_pool_trim(random_.one_in(4) ? pool_of(random_.pick(kEverySpace))
                                           : random_.pick(world_.pools).handle));
+}
+
+void Actor::suspend_and_resume() {
+  const ModelPool& pool = random_.pick(world_.pools);
+  if (pool.options.space != PK_DEVICE || !pool.moves_pages()) return;
+  const std::lock_guard first_in_line(world_.turnstile);
+  const std::lock_guard alone(world_.awake);
+  CHECK_OK(pk_pool_suspend(pool.handle, 1, nullptr));
+  CHECK_OK(pk_pool_resume(pool.handle));
 }
 
 // Each pool's limit is one thread's to change, so that thread knows it.

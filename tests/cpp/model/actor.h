@@ -30,6 +30,7 @@ struct Mix {
   std::vector<Source> sources;
   std::vector<pk_stream> streams;
   Scale scale;
+  bool suspends = false;
 };
 
 class Actor {
@@ -75,6 +76,7 @@ class Actor {
   void trim();
   void change_limit();
   void inspect_pool();
+  void suspend_and_resume();  // between steps
 
   // ---- Life ----
   void* allocate_within_limit(ModelPool& pool, const Block& block);

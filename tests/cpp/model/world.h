@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 
 #include "backend/backend.h"
 #include "random.h"
@@ -99,6 +100,15 @@ class World {
   std::vector<pk_stream> streams;
   std::deque<Buffer> noise;  // by device; blocks get their first contents from it, and none writes
   std::deque<ModelPool> pools;
+
+  // A step shares this, and a suspension has it alone: the model has no refusals. Queued work and
+  // background copies go on. The turnstile keeps new steps from starving it.
+  std::shared_mutex awake;
+  std::mutex turnstile;
+  std::shared_lock<std::shared_mutex> stay_awake() {
+    const std::lock_guard passing(turnstile);
+    return std::shared_lock(awake);
+  }
 
   std::mutex mutex;
   std::vector<Block> passed_on;  // blocks between owners

@@ -156,6 +156,20 @@ def check_a_long_capture_reuses_its_temporaries_and_gives_them_back():
     assert eventually(lambda: stats().used <= before + MIB)
 
 
+def check_tensors_and_a_graph_outlast_a_suspension():
+    source, graph = torch.rand(MIB, device="cuda"), torch.cuda.CUDAGraph()
+    expected = (source.cpu() + 1) * 2
+    with torch.cuda.graph(graph):
+        result = (source + 1) * 2
+    pk.default_pool().suspend()
+    with pytest.raises(RuntimeError, match="suspended"):
+        empty(1)
+    assert torch.cuda.memory_reserved() == 0
+    pk.default_pool().resume()
+    graph.replay()
+    assert torch.equal(result.cpu(), expected)
+
+
 def check_graphs_share_a_pool():
     source = torch.ones(4 * MIB, device="cuda")
     warm_up(lambda: source * 2 + 1)

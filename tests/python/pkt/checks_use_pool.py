@@ -121,6 +121,25 @@ def check_a_graph_replays():
     assert (result == 8).all()
 
 
+def check_tensors_and_a_graph_outlast_a_suspension_that_saves_no_idle_segment():
+    pool, graph = pk.Pool(), torch.cuda.CUDAGraph()
+    with pkt.use_pool(pool):
+        source, dropped = torch.rand(8 * MIB, device="cuda"), empty(64 * MIB)
+        empty(512 * MIB)
+    expected = source.cpu() * 2
+    with torch.cuda.graph(graph):
+        result = source * 2
+        with pytest.raises(pk.Error, match="captures"):
+            pool.suspend()
+    assert (pool.suspend() >= 96 * MIB, pool.stats().used) == (True, 96 * MIB)
+    with pytest.raises(pk.Error, match="suspended"), pkt.use_pool(pool):
+        pass
+    del dropped
+    pool.resume()
+    graph.replay()
+    assert (torch.equal(result.cpu(), expected), pool.stats().used) == (True, 32 * MIB)
+
+
 def check_our_statistics_have_torchs_keys():
     assert set(torch.cuda.memory_stats_as_nested_dict()) <= set(_torch_stats.statistics(0))
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ SLOW_ROUNDS = 3
 TMPFS = "/dev/shm"
 
 
-def _write(path: str, shapes: list[tuple[int, ...]]) -> int:
+def _write(path: str, shapes: Sequence[tuple[int, ...]]) -> int:
     sizes = [int(np.prod(shape)) for shape in shapes]
     noise = np.empty(sum(sizes), np.float16)
     native.fill_random(noise.ctypes.data, noise.nbytes)
@@ -58,7 +58,7 @@ def load_and_save(session: Session) -> Iterator[Table]:
     session.release_memory()
     scale = min(1, session.plan.region_bytes / 2**31)
     width = int(WIDTH * scale**0.5) // 8 * 8
-    layer: list[tuple[int, ...]] = [(width,)] * 2 + [(width, width)] * 4 + [(3 * width, width)] * 3
+    layer = [(width,)] * 2 + [(width, width)] * 4 + [(3 * width, width)] * 3
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pykernels-"))
         if shutil.disk_usage(folder).free < 12e9 * scale:

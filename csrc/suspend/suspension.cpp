@@ -1,0 +1,192 @@
+#include "suspend/suspension.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "copy/order/background.h"
+#include "stream/streams.h"
+#include "suspend/contents.h"
+
+namespace pk {
+namespace {
+
+template <class Ready>
+void nap_until(Ready ready) {
+  while (!ready()) {
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+// The right to change these pools' states. It is no lock, since its owner waits for the device.
+class Turn {
+ public:
+  explicit Turn(const PoolGroup& group) : members_(group.members) {
+    nap_until([&] { return try_to_take(); });
+  }
+  ~Turn() {
+    auto& turns = immortal<Turns>();
+    const Guard guard(turns.lock);
+    std::erase(turns.taken, this);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+ private:
+  struct Turns {
+    Lock lock;
+    std::vector<const Turn*> taken;
+  };
+
+  bool try_to_take() {
+    auto& turns = immortal<Turns>();
+    const Guard guard(turns.lock);
+    for (const Turn* other : turns.taken) {
+      const auto& theirs = other->members_;
+      if (std::ranges::find_first_of(members_, theirs) == members_.end()) continue;
+      if (other->generation_ != generation_) {
+        fail(PK_ERROR_FORKED, "The pool was being suspended or resumed at the fork.");
+      }
+      if (other->thread_ != thread_) return false;
+      fail(PK_ERROR_SUSPENDED, "This thread is suspending or resuming the pool already.");
+    }
+    turns.taken.push_back(this);
+    return true;
+  }
+
+  const std::vector<PoolRef> members_;
+  const std::thread::id thread_ = std::this_thread::get_id();
+  const uint32_t generation_ = fork_generation();
+};
+
+// One device's share of a change.
+struct Member {
+  Pool& pool;
+  std::vector<Hold> blocks;  // so that a free and a trim take no page from under the copy
+  std::unique_ptr<Backup> backup;
+
+  Evictable& pages() const { return *pool.backing().evictable(); }
+};
+
+bool is_suspended(Pool& pool) {
+  const Guard guard(pool.books().lock());
+  return pool.books().suspended();
+}
+
+void set_suspended(Pool& pool, bool suspended) {
+  const Guard growing(pool.backing().lock());
+  const Guard guard(pool.books().lock());
+  pool.books().set_suspended(suspended);
+}
+
+std::vector<Member> members_that_are(const PoolGroup& group, bool suspended) {
+  std::vector<Member> members;
+  for (const PoolRef& pool : group.members) {
+    if (is_suspended(*pool) == suspended) members.push_back({*pool, {}, {}});
+  }
+  return members;
+}
+
+void require_suspendable(Pool& pool) {
+  const char* why = nullptr;
+  if (pool.space() != PK_DEVICE) {
+    why = "it holds no device memory";
+  } else if (pool.setup().direct()) {
+    why = "it is direct, so its addresses are the driver's";
+  } else if (pool.backing().evictable() == nullptr) {
+    why = "its device has no virtual memory management";
+  }
+  if (why != nullptr) fail(PK_ERROR_NOT_SUPPORTED, "This pool cannot be suspended: %s.", why);
+  find_stream(nullptr, pool.device())->require_no_capture("suspend a pool");
+}
+
+void wait_for_users(const std::vector<Member>& members) {
+  for (const Member& member : members) {
+    nap_until([&] {
+      const Guard guard(member.pool.books().lock());
+      return !member.pool.books().has_accesses();
+    });
+  }
+  // Other devices may be its peers.
+  for (Context* context : contexts_in_use()) synchronize_context(*context);
+}
+
+}  // namespace
+
+size_t suspend_pool(const PoolGroup& group, bool keep) {
+  const Turn turn(group);
+  std::vector<Member> members = members_that_are(group, false);
+  if (members.empty()) return 0;
+  for (const Member& member : members) {
+    require_suspendable(member.pool);
+    await_background_of_device(member.pool.device());  // they may yet need blocks to work in
+  }
+  try {
+    for (const Member& member : members) set_suspended(member.pool, true);
+    wait_for_users(members);
+    for (Member& member : members) {
+      member.pool.reclaimer().wait(true);
+      member.pages().settle();
+      if (!keep) continue;
+      member.blocks = Hold::all_in(member.pool.books());
+      member.backup = std::make_unique<Backup>(member.blocks);
+    }
+    for (const Member& member : members) {
+      if (keep) save_contents(member.blocks, *member.backup);
+    }
+  } catch (...) {
+    for (const Member& member : members) set_suspended(member.pool, false);
+    throw;
+  }
+  size_t released = 0;
+  for (Member& member : members) {
+    released += member.pages().evict();
+    member.pool.exchange_backup(std::move(member.backup));
+  }
+  return released;
+}
+
+void resume_pool(const PoolGroup& group) {
+  const Turn turn(group);
+  std::vector<Member> members = members_that_are(group, true);
+  try {
+    for (Member& member : members) {
+      find_stream(nullptr, member.pool.device())->require_no_capture("resume a pool");
+      member.pool.release({.pending = Pending::wait});  // no page comes back for a freed block
+      member.blocks = Hold::all_in(member.pool.books());
+      member.backup = member.pool.exchange_backup(nullptr);
+      member.pages().repopulate();
+    }
+    for (const Member& member : members) {
+      member.backup ? restore_contents(member.blocks, *member.backup)
+                    : zero_contents(member.blocks);
+    }
+  } catch (...) {
+    size_t needed = 0;
+    for (Member& member : members) {
+      member.pages().evict();
+      if (member.backup) member.pool.exchange_backup(std::move(member.backup));
+      const Guard guard(member.pool.books().lock());
+      needed += member.pool.books().reserved();
+    }
+    try {
+      throw;
+    } catch (const Error& error) {
+      if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
+      fail(error.code(),
+           "Out of memory: resuming the pool needs %s on device %d. It stays suspended and whole; "
+           "free some memory, or empty other libraries' caches, and try again. %s",
+           describe_bytes(needed).c_str(), members.front().pool.device(), error.what());
+    }
+  }
+  for (const Member& member : members) set_suspended(member.pool, false);
+}
+
+bool is_suspended(const PoolGroup& group) {
+  return std::ranges::any_of(group.members,
+                             [](const PoolRef& pool) { return is_suspended(*pool); });
+}
+
+}  // namespace pk
