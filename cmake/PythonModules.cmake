@@ -23,7 +23,7 @@ add_custom_command(
   VERBATIM)
 pykernels_add_extension(_cffi "${PROJECT_BINARY_DIR}/_cffi.c")
 # Under the stable ABI, Python.h leaves out these two, which cffi counts on.
-target_compile_options(_cffi PRIVATE "SHELL:-include string.h" "SHELL:-include alloca.h")
+target_compile_options(_cffi PRIVATE -D_GNU_SOURCE=1 "SHELL:-include string.h" "SHELL:-include alloca.h")
 
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 pykernels_add_extension(_native ${native_sources})
