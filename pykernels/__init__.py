@@ -4,7 +4,7 @@
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
 from . import footprints, integrations
-from ._batches import copy_many
+from ._batches import copy_many, copy_many_async
 from ._blocks import BlockInfo, unlock
 from ._buffer import MemoryBuffer
 from ._cffi import ffi, lib
@@ -14,11 +14,11 @@ from ._enums import MathDomain, MemorySpace
 from ._errors import Error, OutOfMemoryError
 from ._files.calls import load, save
 from ._foreign import as_buffer
-from ._gather import gather
 from ._leaks import LeakError, leak_check
 from ._native import empty
 from ._pool import Pool, PoolStats, default_pool, set_default_pool
 from ._prefetch import prefetch
+from ._rows import gather, gather_async, scatter, scatter_async
 from ._runtime import backend, library_path
 from ._sharing import SharedHandle
 from ._stream import Stream, synchronize, warm_up
@@ -45,6 +45,7 @@ __all__ = [
     "copy",
     "copy_async",
     "copy_many",
+    "copy_many_async",
     "default_pool",
     "empty",
     "empty_like",
@@ -52,6 +53,7 @@ __all__ = [
     "footprints",
     "full",
     "gather",
+    "gather_async",
     "integrations",
     "leak_check",
     "lib",
@@ -59,6 +61,8 @@ __all__ = [
     "load",
     "prefetch",
     "save",
+    "scatter",
+    "scatter_async",
     "set_default_pool",
     "synchronize",
     "to_device",

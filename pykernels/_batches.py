@@ -12,6 +12,7 @@ from ._records import has_holes
 from ._sizes import check_length
 from ._stream_like import StreamLike
 from ._tensors import is_tensor
+from ._transfers import Transfer
 
 
 def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None) -> None:
@@ -20,9 +21,31 @@ def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamL
     A destination may share no byte with a source, or with another destination.
     """
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
-    has_tensors = targets and sources and (is_tensor(targets[0]) or is_tensor(sources[0]))
-    if has_tensors and _native.copy_tensors(targets, sources, stream, False) is not NotImplemented:
-        return
+    if not _has_tensors(targets, sources) or (
+        _native.copy_tensors(targets, sources, stream, False) is NotImplemented
+    ):
+        _prepare_each(targets, sources, stream)
+        _native.copy_many(targets, sources, stream)
+
+
+def copy_many_async(
+    dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None
+) -> Transfer:
+    """Start a copy_many as copy_async starts a copy. One transfer stands for the whole batch."""
+    targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
+    if _has_tensors(targets, sources):
+        state = _native.copy_tensors_async(targets, sources, stream, False)
+        if isinstance(state, _native.Transfer):
+            return Transfer(state)
+    _prepare_each(targets, sources, stream)
+    return Transfer(_native.copy_many_async(targets, sources, stream))
+
+
+def _has_tensors(targets: list[object], sources: list[object]) -> bool:
+    return bool(targets and sources and (is_tensor(targets[0]) or is_tensor(sources[0])))
+
+
+def _prepare_each(targets: list[object], sources: list[object], stream: StreamLike) -> None:
     for i in _native.special_pairs(targets, sources, _needs_no_check):
         target, source = prepare(targets[i], sources[i], stream, "same_kind")
         if has_holes(target.dtype):
@@ -30,7 +53,6 @@ def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamL
             targets += more_targets
             sources += more_sources
         targets[i], sources[i] = target, source
-    _native.copy_many(targets, sources, stream)
 
 
 def _as_list(arrays: Iterable[object], name: str) -> list[object]:

@@ -56,15 +56,19 @@ def write(dst: End, src: End, stream: StreamLike) -> None:
 
 def field_pairs(dst: End, src: End) -> tuple[list[End], list[End]]:
     """Return views of both ends that cover their fields and none of their holes."""
-    # The library's own message would give the shapes of the views.
-    extra = max(src.ndim - dst.ndim, 0)
-    extents = zip(reversed(src.shape), reversed((1,) * extra + dst.shape), strict=False)
+    check_broadcast(src.shape, dst.shape)
+    return field_views(dst), field_views(src)
+
+
+def check_broadcast(source: tuple[int, ...], target: tuple[int, ...]) -> None:
+    """For copies of fields, where the library's own message would give the shapes of the views."""
+    extra = max(len(source) - len(target), 0)
+    extents = zip(reversed(source), reversed((1,) * extra + target), strict=False)
     if any(given not in (1, wanted) for given, wanted in extents):
-        raise InvalidValueError(f"The shape {src.shape} does not broadcast to {dst.shape}.")
-    return _field_views(dst), _field_views(src)
+        raise InvalidValueError(f"The shape {source} does not broadcast to {target}.")
 
 
-def _field_views(records: End) -> list[End]:
+def field_views(records: End) -> list[End]:
     whole = as_buffer(records)
     return [
         whole._view(

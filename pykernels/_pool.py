@@ -220,7 +220,8 @@ class Pool(_native.Pool):
     def close(self) -> None:
         """End the pool, without waiting. Its buffers stay valid, and it goes with the last one.
 
-        A pool that is or was a default one stays open, and only gives back its idle memory.
+        A pool that is or was a default one stays open, and only gives back its idle memory. Any
+        other, if it is suspended, drops its buffers' contents: they can then only be freed.
         """
         _torch_cache.take_back(self)
         if self in _defaults.copy().values():

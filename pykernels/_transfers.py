@@ -12,7 +12,7 @@ from ._stream_like import StreamLike
 
 @final
 class Transfer:
-    """The end of a copy_async.
+    """The end of a copy_async, or of one of the other calls named `async`.
 
     Dropping it neither waits nor cancels. The copy is finished at exit at the latest, and an error
     that no wait has raised becomes a RuntimeWarning.

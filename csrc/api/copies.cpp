@@ -32,6 +32,22 @@ pk_status copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, pk_s
   });
 }
 
+pk_status gather(const pk_view* dst, const pk_view* src, const pk_view* rows, pk_stream stream,
+                 Timing timing, pk_transfer** out) {
+  return with_transfer(out, [&](Transfer* left) {
+    copy_rows(required(dst, "dst"), nullptr, required(src, "src"), &required(rows, "rows"), stream,
+              timing, left);
+  });
+}
+
+pk_status scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                  const pk_view* source_rows, pk_stream stream, Timing timing, pk_transfer** out) {
+  return with_transfer(out, [&](Transfer* left) {
+    copy_rows(required(dst, "dst"), &required(rows, "rows"), required(src, "src"), source_rows,
+              stream, timing, left);
+  });
+}
+
 }  // namespace
 
 PK_EXPORT pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream) {
@@ -56,9 +72,12 @@ PK_EXPORT pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_
 
 PK_EXPORT pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_view* rows,
                               pk_stream stream, pk_transfer** out) {
-  return with_transfer(out, [&](Transfer* left) {
-    gather_rows(required(dst, "dst"), required(src, "src"), required(rows, "rows"), stream, left);
-  });
+  return gather(dst, src, rows, stream, Timing::safe, out);
+}
+
+PK_EXPORT pk_status pk_scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                               const pk_view* source_rows, pk_stream stream, pk_transfer** out) {
+  return scatter(dst, src, rows, source_rows, stream, Timing::safe, out);
 }
 
 PK_EXPORT pk_status pk_copy_async(const pk_view* dst, const pk_view* src, pk_stream stream,
@@ -71,6 +90,17 @@ PK_EXPORT pk_status pk_copy_async(const pk_view* dst, const pk_view* src, pk_str
 PK_EXPORT pk_status pk_copy_many_async(const pk_view* dsts, const pk_view* srcs, size_t count,
                                        pk_stream stream, pk_transfer** out) {
   return copy_many(dsts, srcs, count, stream, Timing::async, out);
+}
+
+PK_EXPORT pk_status pk_gather_async(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                                    pk_stream stream, pk_transfer** out) {
+  return gather(dst, src, rows, stream, Timing::async, out);
+}
+
+PK_EXPORT pk_status pk_scatter_async(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                                     const pk_view* source_rows, pk_stream stream,
+                                     pk_transfer** out) {
+  return scatter(dst, src, rows, source_rows, stream, Timing::async, out);
 }
 
 PK_EXPORT pk_status pk_transfer_query(pk_transfer* transfer) {

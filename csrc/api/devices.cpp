@@ -43,7 +43,7 @@ PK_EXPORT pk_status pk_warm_up(int device) {
     Context& context = find_context(device);
     if (backend().host_only()) return;
     context.has_kernels();
-    const SlotLease slots(context, Kernels::none);
+    const SlotLease slots(context, Direction::upload, Kernels::none);
   });
 }
 

@@ -113,6 +113,8 @@ class Context {
   virtual void describe(pk_device_info& info) = 0;
   // Whether this device can use memory on another.
   virtual bool can_reach(int peer) = 0;
+  // The host's NUMA node that is closest to it, or -1.
+  virtual int host_node() const { return -1; }
 
   virtual StreamHandle create_stream() = 0;                       // non-blocking
   virtual void destroy_stream(StreamHandle stream) noexcept = 0;  // its handle may be reissued

@@ -136,6 +136,15 @@ void populate_in_parallel(std::span<const Span> spans, Access access) {
   };
   size_t bytes = 0;
   for (const Span& span : spans) bytes += span.bytes;
+  const char* px = getenv("PKX_POP");  // KNOB
+  const int pop = px ? atoi(px) : 0;
+  if (pop >= 2)
+    for (const Span& s : spans) {
+      const uintptr_t a = round_up(address_of(s.begin), kHugePage),
+                      b = round_down(address_of(s.begin) + s.bytes, kHugePage);
+      if (a < b) madvise(pointer_to(a), b - a, MADV_HUGEPAGE);
+    }
+  if (pop == 1 || pop == 2) return in_steps(kHugePage, kHugePage);
   if (bytes >= threads * kHugePage) return in_steps(kHugePage, kHugePage);
   // Too few huge pages to go round. One touch gets each if the kernel gives them; if not, all the
   // threads can share the small ones.

@@ -13,6 +13,8 @@ inline constexpr std::chrono::milliseconds kInterruptPeriod{20};
 
 pk_interrupt_check exchange_interrupt_check(pk_interrupt_check check);
 bool interruptible();
+// Whether the library was called by the thread's check, in the middle of another call.
+bool in_interrupt_check();
 // Throws PK_ERROR_INTERRUPTED if the thread's check says so. The check may call the library, so the
 // caller holds no lock, and no stream that only this thread's cache keeps.
 void check_interrupt();

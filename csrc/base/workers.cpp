@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <csignal>
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/cgroups.h"
 #include "base/cpus.h"
 #include "base/lock.h"
+#include "base/numa.h"
 #include "base/settings.h"
 #include "base/wait.h"
 
@@ -26,32 +29,68 @@ constexpr int kWakeFanOut = 3;
 // Bridges the gap between back-to-back copies, and is about what a wake-up costs.
 constexpr std::chrono::microseconds kLinger{100};
 
+}  // namespace
+
 class Workers {
  public:
-  void post(std::shared_ptr<Job> job, size_t helpers) {
-    const cpu_set_t cpus = allowed_cpus();
+  void post(std::shared_ptr<Job> job, size_t helpers, int node) {
+    const cpu_set_t cpus = cpus_near(node, allowed_cpus(), helpers + 1);
+    const size_t ceiling = std::max(thread_count(), helpers + 1);
     {
       const Guard guard(lock_);
       forget_parent();
-      postings_.push_back({std::move(job), helpers, cpus});
-      while (workers_ < helpers && start_worker()) ++workers_;
+      postings_.push_back({std::move(job), helpers, ceiling, cpus});
+      const size_t needed = deal();
+      while (workers_ < needed && start_worker()) ++workers_;
     }
     doorbell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
   }
 
   void rouse() { doorbell_.ring(kWakeFanOut); }
 
-  void withdraw(const Job* job) {
-    const Guard guard(lock_);
-    std::erase_if(postings_, [&](const Posting& posting) { return posting.job.get() == job; });
+  // With no `helpers`, the job is withdrawn.
+  void change(const Job* job, std::optional<size_t> helpers) noexcept {
+    std::unique_lock guard(lock_);
+    const auto posting = std::ranges::find(postings_, job, [](auto& one) { return one.job.get(); });
+    if (posting == postings_.end()) return;  // since a fork
+    if (helpers) {
+      posting->wanted = *helpers;
+    } else {
+      postings_.erase(posting);
+    }
+    const size_t needed = deal();
+    while (workers_ < needed && start_worker()) ++workers_;
+    const bool vacancies = std::ranges::any_of(postings_, &Posting::vacancies);
+    guard.unlock();
+    if (vacancies) doorbell_.ring(1);
   }
 
  private:
   struct Posting {
     std::shared_ptr<Job> job;
     size_t wanted = 0;
+    size_t ceiling = 0;  // on the threads of all jobs together, as its owner sees it
     cpu_set_t cpus{};
+
+    size_t vacancies() const { return job->share_ - std::min<size_t>(job->share_, job->joined_); }
   };
+
+  // Shares out the threads that the owners leave: evenly, as far as each job has use for them.
+  // Returns how many that takes.
+  size_t deal() {
+    std::ranges::sort(postings_, {}, &Posting::wanted);
+    size_t ceiling = 0;
+    for (const Posting& posting : postings_) ceiling = std::max(ceiling, posting.ceiling);
+    size_t jobs = postings_.size();
+    const size_t spare = ceiling - std::min(ceiling, jobs);
+    size_t dealt = 0;
+    for (const Posting& posting : postings_) {
+      const size_t share = std::min(posting.wanted, (spare - dealt) / jobs--);
+      posting.job->share_ = share;
+      dealt += share;
+    }
+    return dealt;
+  }
 
   void forget_parent() {
     if (generation_ == fork_generation()) return;
@@ -65,12 +104,13 @@ class Workers {
                         this);
   }
 
-  // Joins the job that lacks the most helpers.
-  Posting take() {
+  // Joins the job that lacks the most helpers. `vacancies` gets how many all jobs then lack.
+  Posting take(size_t& vacancies) {
     const Guard guard(lock_);
-    const auto neediest = std::ranges::max_element(postings_, {}, &Posting::wanted);
-    if (neediest == postings_.end() || neediest->wanted == 0) return {};
-    --neediest->wanted;
+    const auto neediest = std::ranges::max_element(postings_, {}, &Posting::vacancies);
+    if (neediest == postings_.end() || neediest->vacancies() == 0) return {};
+    ++neediest->job->joined_;
+    for (const Posting& posting : postings_) vacancies += posting.vacancies();
     return *neediest;
   }
 
@@ -79,14 +119,13 @@ class Workers {
     cpu_set_t cpus{};
     for (;;) {
       const uint32_t seen = doorbell_.rung();
-      const Posting posting = take();
+      size_t vacancies = 0;
+      const Posting posting = take(vacancies);
       if (!posting.job) {
         doorbell_.wait(seen, kLinger);
         continue;
       }
-      if (posting.wanted > 0) {
-        doorbell_.wake(static_cast<int>(std::min<size_t>(posting.wanted, kWakeFanOut)));
-      }
+      if (vacancies > 0) doorbell_.wake(static_cast<int>(std::min<size_t>(vacancies, kWakeFanOut)));
       if (!CPU_EQUAL(&cpus, &posting.cpus)) {
         cpus = posting.cpus;
         sched_setaffinity(0, sizeof cpus, &cpus);
@@ -102,14 +141,22 @@ class Workers {
   uint32_t generation_ = fork_generation();
 };
 
+namespace {
+
 class Loop final : public Job {
  public:
   Loop(size_t count, const std::function<void(size_t)>& task) : count_(count), task_(task) {}
 
+  bool run_one() noexcept {
+    const size_t index = next_++;
+    if (index >= count_) return false;
+    task_(index);
+    ++finished_;
+    return true;
+  }
+
   void help() noexcept override {
-    for (size_t index = next_++; index < count_; index = next_++) {
-      task_(index);
-      ++finished_;
+    while (!dismissed() && run_one()) {
     }
   }
 
@@ -144,14 +191,25 @@ bool start_thread(void* (*main)(void*), void* argument) {
   return started;
 }
 
-Offer::Offer(std::shared_ptr<Job> job, size_t helpers) {
+bool Job::dismissed() noexcept {
+  for (size_t joined = joined_.load(std::memory_order_relaxed); joined > share();) {
+    if (joined_.compare_exchange_weak(joined, joined - 1)) return true;
+  }
+  return false;
+}
+
+Offer::Offer(std::shared_ptr<Job> job, size_t helpers, int node) {
   if (helpers == 0) return;
   job_ = job.get();
-  immortal<Workers>().post(std::move(job), helpers);
+  immortal<Workers>().post(std::move(job), helpers, node);
 }
 
 Offer::~Offer() {
-  if (job_ != nullptr) immortal<Workers>().withdraw(job_);
+  if (job_ != nullptr) immortal<Workers>().change(job_, std::nullopt);
+}
+
+void Offer::resize(size_t helpers) const noexcept {
+  if (job_ != nullptr) immortal<Workers>().change(job_, helpers);
 }
 
 void rouse_workers() { immortal<Workers>().rouse(); }
@@ -185,7 +243,8 @@ void parallel_for(size_t count, size_t threads, const std::function<void(size_t)
   }
   const auto loop = std::make_shared<Loop>(count, task);
   const Offer offer(loop, std::min(count, threads) - 1);
-  loop->help();
+  while (loop->run_one()) {
+  }
   wait_until([&] { return loop->finished(); });
 }
 

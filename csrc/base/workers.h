@@ -2,6 +2,7 @@
 // asynchronous signals, and sleep when idle.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -17,18 +18,36 @@ bool start_thread(void* (*main)(void*), void* argument);
 class Job {
  public:
   virtual ~Job() = default;
-  // Runs on a worker until nothing is left to claim. A worker may arrive late, after the owner
-  // has finished and gone, so this touches the owner's memory only under a claim.
+  // Runs on a worker until nothing is left to claim, or until it is dismissed. A worker may arrive
+  // late, after the owner has finished and gone, so this touches the owner's memory only under a
+  // claim.
   virtual void help() noexcept = 0;
+
+  // How many workers it may have now.
+  size_t share() const { return share_.load(std::memory_order_relaxed); }
+
+ protected:
+  // Whether the job has too many workers, and no longer counts the calling one.
+  bool dismissed() noexcept;
+
+ private:
+  friend class Workers;
+
+  alignas(kCacheLine) std::atomic<size_t> share_{0};
+  std::atomic<size_t> joined_{0};
 };
 
-// Offers a job to up to `helpers` workers while it lives. Neither end waits for a worker.
+// Offers a job to up to `helpers` workers while it lives. Neither end waits for a worker. They run
+// on the CPUs of `node`, a NUMA node, if it has enough.
 class Offer {
  public:
-  Offer(std::shared_ptr<Job> job, size_t helpers);
+  Offer(std::shared_ptr<Job> job, size_t helpers, int node = -1);
   ~Offer();
   Offer(const Offer&) = delete;
   Offer& operator=(const Offer&) = delete;
+
+  // Asks for another number, up to the first.
+  void resize(size_t helpers) const noexcept;
 
  private:
   const Job* job_ = nullptr;

@@ -508,6 +508,11 @@ pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, p
 pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_view* rows, pk_stream stream,
                     pk_transfer** out);
 
+/* dst[rows[i]] = src[source_rows[i]], with indices as in pk_gather. If `source_rows` is NULL, `src`
+ * is broadcast to one row for each index. Of a row that is named twice, the last wins. */
+pk_status pk_scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                     const pk_view* source_rows, pk_stream stream, pk_transfer** out);
+
 /* These start after the work now in `stream`, and return without waiting for it. Leave both ends
  * alone, and keep foreign memory valid, until the transfer is complete; freeing one of our blocks
  * meanwhile is safe. The views themselves may go at once. `out` gets NULL if the copy is already
@@ -526,6 +531,13 @@ pk_status pk_copy_async(const pk_view* dst, const pk_view* src, pk_stream stream
                         pk_transfer** out);
 pk_status pk_copy_many_async(const pk_view* dsts, const pk_view* srcs, size_t count,
                              pk_stream stream, pk_transfer** out);
+
+/* The same for rows by index. The indices are read and checked before these return, so they may go
+ * at once. For indices that are not in pageable memory, that means a wait for `stream`. */
+pk_status pk_gather_async(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                          pk_stream stream, pk_transfer** out);
+pk_status pk_scatter_async(const pk_view* dst, const pk_view* src, const pk_view* rows,
+                           const pk_view* source_rows, pk_stream stream, pk_transfer** out);
 
 /* PK_SUCCESS once the copy is complete, PK_ERROR_NOT_READY before, or the copy's error. */
 pk_status pk_transfer_query(pk_transfer* transfer);

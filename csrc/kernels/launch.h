@@ -21,7 +21,7 @@ inline constexpr uint32_t kBlockThreads = 256;
   X(transpose_8, Tiles, Transpose<uint64_t>) \
   X(convert, Conversion, Convert)            \
   X(fill, Filling, Fill)                     \
-  X(scatter, Segments, Scatter)
+  X(move_segments, Segments, MoveSegments)
 
 enum class Kernel : uint8_t {
 #define PK_NAME(name, Arguments, Work) name,
@@ -56,7 +56,9 @@ struct Axis {
 struct Walk {
   uint64_t dst;
   uint64_t src;
-  uint64_t rows;  // unless 0, the int64 source index for each index of the outermost axis
+  // Unless 0, that end's int64 row for each index of the outermost axis.
+  uint64_t dst_rows;
+  uint64_t src_rows;
   uint32_t count;
   int32_t ndim;          // at least 1
   Axis axes[kMostAxes];  // innermost first

@@ -36,6 +36,11 @@ struct Addresses {
 };
 
 template <class Memory>
+PK_HOST_DEVICE inline uint64_t row_of(uint64_t rows, uint64_t index, Memory& memory) {
+  return rows == 0 ? index : memory.template load<uint64_t>(rows + index * sizeof(uint64_t));
+}
+
+template <class Memory>
 PK_HOST_DEVICE inline Addresses locate(const Walk& walk, uint32_t item, Memory& memory) {
   Addresses at{walk.dst, walk.src};
   PK_NO_UNROLL
@@ -45,9 +50,8 @@ PK_HOST_DEVICE inline Addresses locate(const Walk& walk, uint32_t item, Memory& 
     item = outer;
   }
   const Axis& last = walk.axes[walk.ndim - 1];
-  if (walk.rows == 0) return at.along(last, item);
-  const auto row = memory.template load<uint64_t>(walk.rows + uint64_t{item} * sizeof(uint64_t));
-  return {at.along(last, item).dst, at.src + row * static_cast<uint64_t>(last.src_stride)};
+  return {at.dst + row_of(walk.dst_rows, item, memory) * static_cast<uint64_t>(last.dst_stride),
+          at.src + row_of(walk.src_rows, item, memory) * static_cast<uint64_t>(last.src_stride)};
 }
 
 template <class Word>
@@ -237,7 +241,7 @@ struct Fill {
   }
 };
 
-struct Scatter {
+struct MoveSegments {
   // Returns how many bytes were whole words.
   template <class Word, class Memory>
   PK_HOST_DEVICE static uint32_t move(Addresses at, uint32_t bytes, uint32_t thread,

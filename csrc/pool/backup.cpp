@@ -20,9 +20,9 @@ std::vector<Backup::Stretch> stretches_of(const std::vector<Hold>& blocks) {
   std::vector<Backup::Stretch> stretches;
   const Block* last = nullptr;
   for (const Hold& block : blocks) {
-    const bool joins = last != nullptr && last->zone == block->zone &&
-                       block->address - last->end() < kSmallGap &&
-                       !block->zone->extents.contains(block->address);
+    // Never from one huge page into the next, which may be another reservation's.
+    const bool joins = last != nullptr && block->address - last->end() < kSmallGap &&
+                       block->address / kHugePage == (last->end() - 1) / kHugePage;
     if (!joins) stretches.push_back({{block->base(), 0}, nullptr});
     stretches.back().on_device.bytes = block->end() - start_of(stretches.back());
     last = block.get();

@@ -165,15 +165,25 @@ PyObject* copy_tensors(Arguments arguments) {
   });
 }
 
-PyObject* gather(Arguments arguments) {
-  Ends ends(3, kept_by(Mode::ordered));
-  if (!ends.add(arguments[0], Role::destination) || !ends.add(arguments[1], Role::source) ||
-      !ends.add(arguments[2], Role::source)) {
+// The arguments are dst, its rows, src, its rows, and the stream. One end's rows may be None.
+template <Mode kMode>
+PyObject* copy_rows(Arguments arguments) {
+  Ends ends(4, kept_by(kMode));
+  if (!ends.add(arguments[0], Role::destination) || !ends.add(arguments[2], Role::source)) {
     return nullptr;
   }
+  for (PyObject* rows : {arguments[1], arguments[3]}) {
+    if (rows != Py_None && !ends.add(rows, Role::source)) return nullptr;
+  }
   const pk_view* views = ends.views();
-  return run(ends, arguments[3], Mode::ordered, [&](pk_stream stream, pk_transfer** out) {
-    return pk_gather(views, views + 1, views + 2, stream, out);
+  constexpr bool kAsync = kMode == Mode::async;
+  const bool gathers = arguments[1] == Py_None;
+  const pk_view* source_rows = gathers || arguments[3] == Py_None ? nullptr : views + 3;
+  return run(ends, arguments[4], kMode, [&](pk_stream stream, pk_transfer** out) {
+    if (gathers)
+      return (kAsync ? pk_gather_async : pk_gather)(views, views + 1, views + 2, stream, out);
+    return (kAsync ? pk_scatter_async : pk_scatter)(views, views + 1, views + 2, source_rows,
+                                                    stream, out);
   });
 }
 
@@ -258,7 +268,8 @@ PyMethodDef functions[] = {
     {"copy_many_async", as_method(enter<copy_many<Mode::async>, 3>), METH_FASTCALL, nullptr},
     {"copy_tensors", as_method(enter<copy_tensors<Mode::ordered>, 4>), METH_FASTCALL, nullptr},
     {"copy_tensors_async", as_method(enter<copy_tensors<Mode::async>, 4>), METH_FASTCALL, nullptr},
-    {"gather", as_method(enter<gather, 4>), METH_FASTCALL, nullptr},
+    {"copy_rows", as_method(enter<copy_rows<Mode::ordered>, 5>), METH_FASTCALL, nullptr},
+    {"copy_rows_async", as_method(enter<copy_rows<Mode::async>, 5>), METH_FASTCALL, nullptr},
     {"is_plain_pair", as_method(enter<is_plain_pair, 2>), METH_FASTCALL, nullptr},
     {"all_plain", as_method(enter<all_plain, 1>), METH_FASTCALL, nullptr},
     {"special_pairs", as_method(enter<special_pairs, 3>), METH_FASTCALL, nullptr},

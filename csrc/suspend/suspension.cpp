@@ -106,7 +106,13 @@ void wait_for_users(const std::vector<Member>& members) {
   for (const Member& member : members) {
     nap_until([&] {
       const Guard guard(member.pool.books().lock());
-      return !member.pool.books().has_accesses();
+      const bool in_use = member.pool.books().has_accesses();
+      if (in_use && in_interrupt_check()) {
+        fail(PK_ERROR_NOT_READY,
+             "The pool is in use, perhaps by the call that this signal handler interrupted. "
+             "Suspend it once the handler has returned.");
+      }
+      return !in_use;
     });
   }
   // Other devices may be its peers.
@@ -154,9 +160,13 @@ void resume_pool(const PoolGroup& group) {
   try {
     for (Member& member : members) {
       find_stream(nullptr, member.pool.device())->require_no_capture("resume a pool");
-      member.pool.release({.pending = Pending::wait});  // no page comes back for a freed block
+      // No page comes back for a freed block, unless the pool was given a size to keep.
+      member.pool.reclaimer().wait(true);
+      if (member.pool.setup().initial == 0) member.pool.release({.pending = Pending::wait});
       member.blocks = Hold::all_in(member.pool.books());
       member.backup = member.pool.exchange_backup(nullptr);
+      if (member.pool.closed())
+        fail(PK_ERROR_SUSPENDED, "The pool was closed before it was resumed.");
       member.pages().repopulate();
     }
     for (const Member& member : members) {

@@ -52,6 +52,8 @@ def open_checkpoint(path: str, wanted: Collection[str] | None, stack: ExitStack)
 def _find_in(folder: str) -> str:
     with system_errors(folder):
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    if set(both := ["model.safetensors", f"model{_INDEX}"]) <= set(names):
+        raise bad_file(folder, f"it holds {brief(both)}, and either may be out of date; name one")
     for suffix in _INDEX, ".safetensors", ".npy":
         found = [name for name in names if name.endswith(suffix)]
         if f"model{suffix}" in found:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import _copy, _tensors
+from .._cffi import ffi, lib
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
 from .._files import loading, saving
 from .._files.buffers import view_of
@@ -16,7 +17,7 @@ from .._files.library import Place
 from .._files.pieces import strides_of
 from .._files.stored import Element, Stored
 from .._foreign import as_buffer
-from .._runtime import backend
+from .._runtime import backend, check
 from ._batches import check_floating
 from ._memory import allocating
 from ._moves import resolve
@@ -152,6 +153,7 @@ class _Tensors:
         return tensor, tensor.data_ptr()
 
     def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
+        self._follow(target)
         backward = any(step < 0 for step in strides_of(stored))
         if not (backward or _is_swapped(stored.element)):
             target.copy_(_view(scratch, stored))
@@ -167,7 +169,14 @@ class _Tensors:
         target.copy_(plain)
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
+        self._follow(source)
         _view(scratch, stored).copy_(source)
+
+    def _follow(self, tensor: Any) -> None:
+        """Go before a kernel of torch's, which knows nothing of our copies or of suspension."""
+        storage = tensor.untyped_storage()
+        start, stream = (ffi.cast("void*", at) for at in (storage.data_ptr(), self.stream()))
+        check(lib.pk_follow(start, storage.nbytes(), stream))
 
 
 def _view(scratch: Any, stored: Stored) -> Any:

@@ -48,6 +48,7 @@ def use_pool(pool: Pool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         for device in pool._devices:
+            _make_blas_workspaces(device)
             earlier = _torch.choose_pool(device, int(ffi.cast("uintptr_t", handle)))
             stack.callback(_torch.choose_pool, device, earlier)
             if _torch_cache.installed:
@@ -63,6 +64,24 @@ def use_pool(pool: Pool) -> Iterator[None]:
             ):
                 error.add_note(f"pykernels: {reason}")
             raise
+
+
+def _make_blas_workspaces(device: int) -> None:
+    """torch makes them at a stream's first matmul, and all later ones there use them.
+
+    In a pool they would be suspended with it, under any other model that then runs.
+    """
+    with torch.cuda.device(device):
+        stream = torch.cuda.current_stream().cuda_stream
+        made = _local.__dict__.setdefault("streams", set())
+        if (device, stream) in made or torch.cuda.is_current_stream_capturing():
+            return
+        square = torch.zeros(8, 8, device=device)
+        torch.addmm(square[0], square @ square, square)  # with a bias it is cuBLASLt's
+        made.add((device, stream))
+
+
+_local = threading.local()
 
 
 @functools.cache

@@ -53,11 +53,16 @@ std::vector<Range> touches(const Walk& walk) {
   Range src{walk.src, walk.src + 1};
   for (int d = 0; d < walk.ndim; ++d) {
     const Axis& axis = walk.axes[d];
-    dst = widened(dst, axis.dst_stride, axis.extent);
-    if (walk.rows == 0 || d < walk.ndim - 1) src = widened(src, axis.src_stride, axis.extent);
+    const bool inner = d < walk.ndim - 1;
+    if (inner || walk.dst_rows == 0) dst = widened(dst, axis.dst_stride, axis.extent);
+    if (inner || walk.src_rows == 0) src = widened(src, axis.src_stride, axis.extent);
   }
-  if (walk.rows == 0) return {dst, src};
-  return {dst, src, {walk.rows, walk.rows + walk.axes[walk.ndim - 1].extent * sizeof(int64_t)}};
+  std::vector ranges{dst, src};
+  const size_t index_bytes = walk.axes[walk.ndim - 1].extent * sizeof(int64_t);
+  for (const uint64_t rows : {walk.dst_rows, walk.src_rows}) {
+    if (rows != 0) ranges.push_back({rows, rows + index_bytes});
+  }
+  return ranges;
 }
 
 std::vector<Range> touches(const Tiles& tiles) {

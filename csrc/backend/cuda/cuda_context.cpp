@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/host_memory.h"
 #include "base/lock.h"
+#include "base/numa.h"
 
 namespace pk {
 namespace {
@@ -24,6 +25,12 @@ CudaContext::CudaContext(int device)
 bool CudaContext::has(CUdevice_attribute attribute) const {
   int value = 0;
   return cu_.device_attribute(&value, attribute, device()) == CUDA_SUCCESS && value != 0;
+}
+
+int CudaContext::host_node() const {
+  int node = -1;
+  const CUresult result = cu_.device_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device());
+  return result == CUDA_SUCCESS ? node : -1;
 }
 
 bool CudaContext::ended() const {
@@ -102,7 +109,10 @@ void CudaContext::require_pinnable(size_t bytes) {
 void* CudaContext::allocate_registered(size_t bytes, Sharing sharing) {
   check_alive();
   require_pinnable(bytes);
-  return register_host(map_host(bytes, sharing), bytes, sharing == Sharing::shared);
+  std::byte* memory = map_host(bytes, sharing);
+  // Staging slots serve this device alone. A caller's pinned blocks may serve any.
+  if (sharing == Sharing::withheld) prefer_node(memory, bytes, host_node());
+  return register_host(memory, bytes, sharing == Sharing::shared);
 }
 
 void CudaContext::free_registered(void* pointer, size_t bytes) noexcept {

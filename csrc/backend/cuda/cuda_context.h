@@ -27,6 +27,7 @@ class CudaContext final : public Context {
   Pages* pages() override { return pages_.supported() ? &pages_ : nullptr; }
   void describe(pk_device_info& info) override;
   bool can_reach(int peer) override;
+  int host_node() const override;
 
   StreamHandle create_stream() override;
   void destroy_stream(StreamHandle stream) noexcept override;

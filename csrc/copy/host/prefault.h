@@ -19,8 +19,6 @@ class Prefault {
     if (fresh_) populate_in_parallel(begin, std::min(bytes, kLead + kHugePage), access);
   }
 
-  bool fresh() const { return fresh_; }
-
   void before_touching(const std::byte* begin, size_t bytes) const noexcept {
     if (!fresh_) return;
     for (uintptr_t page = round_up(address_of(begin), kHugePage) + kLead;

@@ -174,12 +174,12 @@ void copy_picked_rows(const Layout& box, Store store) {
   const size_t bytes_ahead = std::min(first.bytes, kRowBytesAhead);
   BoxCopy copy(row, store);
   const Dim& dim = box.dims[0];
+  const RowIndices& picks = box.src_indices;
   for (int64_t i = 0; i < dim.extent; ++i) {
-    const int64_t* pick = box.indices.rows + i;
-    if (box.indices.end - pick > kRowsAhead) {
-      prefetch(address_of(first.begin + pick[kRowsAhead] * dim.src_stride), bytes_ahead);
+    if (picks.end - picks.rows > i + kRowsAhead) {
+      prefetch(address_of(first.begin + picks[i + kRowsAhead] * dim.src_stride), bytes_ahead);
     }
-    copy.run(box.dst + i * dim.dst_stride, box.src + *pick * dim.src_stride);
+    copy.run(box.dst + box.dst_indices[i] * dim.dst_stride, box.src + picks[i] * dim.src_stride);
   }
 }
 
@@ -188,14 +188,14 @@ void copy_box(Layout& box, Store store) {
   const size_t item = box.to.bytes;
   if (store == Store::streaming && kAssembledBytes % item == 0 &&
       box.count() * item >= kStreamedRow && dst_is_dense(box) && !has_long_rows(box) &&
-      (box.indices || !transposes(box))) {
+      (box.src_indices || !transposes(box))) {
     return assemble(box.dst, box.count() * item,
                     [&](std::byte* block, size_t offset, size_t bytes) {
                       box.dst = pointer_to(address_of(block) - offset);
                       copy_range(box, offset / item, bytes / item);
                     });
   }
-  box.indices ? copy_picked_rows(box, store) : BoxCopy(box, store).run(box.dst, box.src);
+  box.indexed() ? copy_picked_rows(box, store) : BoxCopy(box, store).run(box.dst, box.src);
 }
 
 // The bytes that the cache moves for one end: a lone element costs a whole line.

@@ -49,7 +49,7 @@ bool is_dense(const Layout& layout, End end, Element element) {
 
 void make_one_run(Layout& layout, int64_t extent) {
   layout.ndim = 0;
-  layout.indices = {};
+  layout.dst_indices = layout.src_indices = {};
   layout.append(
       {extent, static_cast<int64_t>(layout.to.bytes), static_cast<int64_t>(layout.from.bytes)});
 }
@@ -115,10 +115,11 @@ void simplify(Layout& layout) {
 }
 
 bool dst_overlaps_itself(const Layout& layout) {
-  if (layout.indices) {
+  if (layout.dst_indices) return layout.dst_indices.overlapping;
+  if (layout.src_indices) {
     if (layout.dims[0].extent > 1 && layout.dims[0].dst_stride == 0) return true;
     Layout unpicked = layout;
-    unpicked.indices = {};
+    unpicked.src_indices = {};
     simplify(unpicked);
     return dst_overlaps_itself(unpicked);
   }
@@ -161,6 +162,7 @@ Layout gather_side(const Layout& layout, std::byte* packed, Element as) {
   Layout side = layout;
   side.dst = packed;
   side.to = as;
+  side.dst_indices = {};
   make_dense(side, &Dim::dst_stride, as);
   return side;
 }
@@ -169,7 +171,7 @@ Layout scatter_side(const Layout& layout, const std::byte* packed, Element as) {
   Layout side = layout;
   side.src = packed;
   side.from = as;
-  side.indices = {};
+  side.src_indices = {};
   make_dense(side, &Dim::src_stride, as);
   return side;
 }
@@ -193,30 +195,32 @@ Layout leading_box(const Layout& layout, size_t first, size_t count) {
     const Dim& dim = layout.dims[d];
     const int64_t index = position % dim.extent;
     position /= dim.extent;
-    box.dst += index * dim.dst_stride;
-    if (d > 0 || !layout.indices) {
-      box.src += index * dim.src_stride;
-    } else if (outer > 0) {
-      box.src += layout.indices.rows[index] * dim.src_stride;
-    } else {
-      box.indices = layout.indices;
-      box.indices.rows += index;
-      box.indices.on_device += index * sizeof(int64_t);
-    }
+    const auto offset = [&](const RowIndices& whole, RowIndices& part, int64_t stride) -> int64_t {
+      if (d > 0 || !whole) return index * stride;
+      if (outer > 0) return whole[index] * stride;
+      part = whole;
+      part.rows += index;
+      part.on_device += index * sizeof(int64_t);
+      return 0;
+    };
+    box.dst += offset(layout.dst_indices, box.dst_indices, dim.dst_stride);
+    box.src += offset(layout.src_indices, box.src_indices, dim.src_stride);
     if (d == outer) box.dims[0].extent = std::min(steps, dim.extent - index);
   }
   return box;
 }
 
-bool dst_is_dense(const Layout& layout) { return is_dense(layout, &Dim::dst_stride, layout.to); }
+bool dst_is_dense(const Layout& layout) {
+  return !layout.dst_indices && is_dense(layout, &Dim::dst_stride, layout.to);
+}
 
 bool src_is_dense(const Layout& layout) {
-  return !layout.indices && is_dense(layout, &Dim::src_stride, layout.from);
+  return !layout.src_indices && is_dense(layout, &Dim::src_stride, layout.from);
 }
 
 bool is_plain(const Layout& layout) {
   const auto bytes = static_cast<int64_t>(layout.to.bytes);
-  return layout.to == layout.from && layout.ndim == 1 && !layout.indices &&
+  return layout.to == layout.from && layout.ndim == 1 && !layout.indexed() &&
          layout.dims[0].dst_stride == bytes && layout.dims[0].src_stride == bytes;
 }
 

@@ -21,13 +21,16 @@ struct Dim {
   bool operator==(const Dim&) const = default;
 };
 
-// In a gather, index i of the first dimension reads the source at index `rows[i]`.
+// At an end that has these, index i of the first dimension stands for row `rows[i]`. A
+// destination's are all different.
 struct RowIndices {
   const int64_t* rows = nullptr;
-  const int64_t* end = nullptr;  // of the whole gather's, so that a part of it can look ahead
+  const int64_t* end = nullptr;  // of the whole copy's, so that a part of it can look ahead
   uintptr_t on_device = 0;       // a copy of `rows`, where kernels need one
+  bool overlapping = false;      // whether elements of a destination may share bytes
 
   explicit operator bool() const { return rows != nullptr; }
+  int64_t operator[](int64_t index) const { return rows != nullptr ? rows[index] : index; }
 };
 
 // The iteration order is C order over `dims`. Only the first `ndim` of them are ever initialized
@@ -36,7 +39,7 @@ struct Layout {
   std::byte* dst = nullptr;  // the first element of the iteration, at either end
   const std::byte* src = nullptr;
   Element to{}, from{};
-  RowIndices indices;
+  RowIndices dst_indices, src_indices;
   int ndim = 0;
   Dim dims[PK_MAX_DIMS];  // outermost first
 
@@ -50,7 +53,8 @@ struct Layout {
     src = other.src;
     to = other.to;
     from = other.from;
-    indices = other.indices;
+    dst_indices = other.dst_indices;
+    src_indices = other.src_indices;
     ndim = other.ndim;
     std::copy_n(other.dims, ndim, dims);
     return *this;
@@ -60,11 +64,12 @@ struct Layout {
   void append(Dim dim) { dims[ndim++] = dim; }
 
   size_t count() const;
+  bool indexed() const { return dst_indices || src_indices; }
   // Dimensions from this one on may be reversed, reordered and merged.
-  int first_free_dim() const { return indices ? 1 : 0; }
+  int first_free_dim() const { return indexed() ? 1 : 0; }
 
   // From the lowest byte of any element to the highest. Zero bytes if there are no elements.
-  // A gather's source has only the span that make_gather gives.
+  // An end with indices has only the span that pair_rows gives.
   Span dst_span() const;
   Span src_span() const;
 };

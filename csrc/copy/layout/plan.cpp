@@ -17,7 +17,7 @@ bool is_small(const Layout& layout) {
 }
 
 bool is_fill(const Layout& layout) {
-  return !layout.indices && layout.to.bytes <= kLargestValue &&
+  return !layout.indexed() && layout.to.bytes <= kLargestValue &&
          std::has_single_bit(layout.to.bytes) &&
          std::all_of(layout.dims, layout.dims + layout.ndim,
                      [](const Dim& dim) { return dim.src_stride == 0; });
@@ -25,7 +25,7 @@ bool is_fill(const Layout& layout) {
 
 // Whether the two innermost dimensions are one 2-D copy of the driver's, at its full speed.
 bool ends_in_wide_rows(const Layout& layout) {
-  if (layout.ndim < 2 || layout.indices || layout.to != layout.from) return false;
+  if (layout.ndim < 2 || layout.indexed() || layout.to != layout.from) return false;
   const auto item = static_cast<int64_t>(layout.to.bytes);
   const Dim& rows = layout.dims[layout.ndim - 2];
   const Dim& row = layout.dims[layout.ndim - 1];
@@ -126,7 +126,7 @@ Wire plan_wire(Layout layout, Direction direction, bool kernels) {
 }
 
 std::optional<Wire> plan_bounce(Layout layout, Direction direction) {
-  if (layout.indices) return std::nullopt;
+  if (layout.indexed()) return std::nullopt;
   const bool upload = direction == Direction::upload;
   split_items(layout);
   const Layout repeats = upload ? take_repeats(layout) : Layout();

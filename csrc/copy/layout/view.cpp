@@ -120,23 +120,49 @@ void check_broadcast(const pk_view& dst, const pk_view& src) {
   }
 }
 
-// `src` has the shape to broadcast, which in a gather is not that of `source`.
+// `dst` and `src` have the shapes to pair, which at an indexed end are not the array's own.
 Layout pair_up(const pk_view& dst, const CheckedView& target, const pk_view& src,
                const CheckedView& source) {
   Layout layout(static_cast<std::byte*>(dst.data), static_cast<const std::byte*>(src.data),
                 target.element(), source.element());
   check_convertible(layout.to, layout.from);
   check_broadcast(dst, src);
-  int64_t unconverted_bytes = 0;
-  if (__builtin_mul_overflow(target.count(), layout.from.bytes, &unconverted_bytes)) {
-    target.fail_too_large();
-  }
-
+  auto widest_bytes = static_cast<int64_t>(std::max(layout.to.bytes, layout.from.bytes));
+  bool overflow = false;
   for (int d = 0, s = src.ndim - dst.ndim; d < dst.ndim; ++d, ++s) {
     const bool repeats = s < 0 || src.shape[s] == 1;
     layout.append({dst.shape[d], target.stride(d), repeats ? 0 : source.stride(s)});
+    overflow |= __builtin_mul_overflow(widest_bytes, dst.shape[d], &widest_bytes);
   }
+  if (overflow && target.count() != 0) target.fail_too_large();
   return layout;
+}
+
+// `count` rows of an array, as a view that has only the right shape.
+struct PickedRows : pk_view {
+  PickedRows(const CheckedView& array, int64_t count) : pk_view(array.view()) {
+    std::copy_n(shape, ndim, extents);
+    extents[0] = count;
+    shape = extents;
+  }
+  int64_t extents[PK_MAX_DIMS];
+};
+
+// The stride of an only row may be anything.
+int64_t row_stride(const CheckedView& array) {
+  return array.view().shape[0] > 1 ? array.stride(0) : 0;
+}
+
+void check_row_shapes(const pk_view& dst, const pk_view& src, int64_t count, Indexed indexed) {
+  const bool gather = indexed == Indexed::src;
+  if (dst.ndim > 0 && (indexed == Indexed::dst || dst.ndim == src.ndim) &&
+      (!gather || dst.shape[0] == count)) {
+    return;
+  }
+  fail(PK_ERROR_INVALID_VALUE,
+       "Cannot %s %lld rows of a source of shape %s into a destination of shape %s.",
+       gather ? "gather" : "scatter", static_cast<long long>(count), describe_shape(src).c_str(),
+       describe_shape(dst).c_str());
 }
 
 }  // namespace
@@ -148,37 +174,36 @@ Layout make_layout(const pk_view& dst, const pk_view& src) {
   return layout;
 }
 
-Gather make_gather(const pk_view& dst, const pk_view& src, int64_t count) {
+RowPairing pair_rows(const pk_view& dst, const pk_view& src, int64_t count, Indexed indexed) {
   const CheckedView target(dst, "destination");
   const CheckedView source(src, "source");
-  if (src.ndim == 0 || dst.ndim != src.ndim || dst.shape[0] != count) {
-    fail(PK_ERROR_INVALID_VALUE,
-         "Cannot gather %lld rows of a source of shape %s into a destination of shape %s.",
-         static_cast<long long>(count), describe_shape(src).c_str(), describe_shape(dst).c_str());
-  }
-  int64_t shape[PK_MAX_DIMS];
-  std::copy_n(src.shape, src.ndim, shape);
-  shape[0] = count;
-  pk_view picked = source.view();
-  picked.shape = shape;
-  Gather gather{pair_up(dst, target, picked, source), {}, src.shape[0]};
-  gather.layout.dims[0].src_stride = src.shape[0] > 1 ? source.stride(0) : 0;
-  if (count == 1) gather.layout.dims[0].dst_stride = 0;  // it may have been anything
-  Layout whole = gather.layout;
-  whole.dims[0].extent = src.shape[0];
-  gather.source = whole.src_span();
-  return gather;
+  check_row_shapes(dst, src, count, indexed);
+  const PickedRows to(target, count);
+  const PickedRows from(source, count);
+  const bool picks_src = indexed != Indexed::dst;
+  Layout layout = pair_up(to, target, picks_src ? from : source.view(), source);
+  layout.dims[0].dst_stride = row_stride(target);
+  if (picks_src) layout.dims[0].src_stride = row_stride(source);
+
+  Layout whole = layout;
+  if (picks_src) whole.dims[0].extent = src.shape[0];
+  const Span read = whole.src_span();
+  whole.dims[0] = {dst.shape[0], row_stride(target), 0};
+  const Span written = whole.dst_span();
+  const size_t elements = whole.count();
+  simplify(whole);
+  return {layout, written, read, whole.count() != elements || dst_overlaps_itself(whole)};
 }
 
-int64_t count_indices(const pk_view& rows) {
-  const pk_dtype dtype = CheckedView(rows, "array of rows").element().dtype;
+int64_t count_indices(const pk_view& rows, const char* role) {
+  const pk_dtype dtype = CheckedView(rows, role).element().dtype;
   if (rows.ndim != 1 || !visit_dtype(dtype, []<class T>(T) { return std::is_integral_v<T>; })) {
-    fail(PK_ERROR_INVALID_VALUE, "The array of rows must have one dimension and an integer type.");
+    fail(PK_ERROR_INVALID_VALUE, "The %s must have one dimension and an integer type.", role);
   }
-  // A gather keeps eight bytes for each row, so this many take 512 GiB.
+  // Each is kept in eight bytes, so this many take 512 GiB.
   constexpr long long kMostRows = 1LL << 36;
   if (rows.shape[0] > kMostRows) {
-    fail(PK_ERROR_INVALID_VALUE, "A gather may have up to %lld rows, not %lld.", kMostRows,
+    fail(PK_ERROR_INVALID_VALUE, "A copy by index may have up to %lld rows, not %lld.", kMostRows,
          static_cast<long long>(rows.shape[0]));
   }
   return rows.shape[0];

@@ -12,16 +12,19 @@ namespace pk {
 // the size of either element fits an int64_t. Empty arrays may have null data.
 Layout make_layout(const pk_view& dst, const pk_view& src);
 
-struct Gather {
+// The ends of a copy whose rows go by index.
+enum class Indexed : uint8_t { dst, src, both };
+
+struct RowPairing {
   Layout layout;  // its indices are left to the caller, as is simplifying it then
-  Span source;
-  int64_t source_rows;
+  Span dst, src;  // of the whole arrays
+  bool dst_overlaps_itself;
 };
 
-// The same for `count` rows of `src`.
-Gather make_gather(const pk_view& dst, const pk_view& src, int64_t count);
+// As make_layout, for `count` rows of each indexed end.
+RowPairing pair_rows(const pk_view& dst, const pk_view& src, int64_t count, Indexed indexed);
 
 // The length of a view of row indices, which is checked.
-int64_t count_indices(const pk_view& rows);
+int64_t count_indices(const pk_view& rows, const char* role);
 
 }  // namespace pk

@@ -32,13 +32,30 @@ Batch::Batch(const pk_view* dsts, const pk_view* srcs, size_t count) {
   }
 }
 
+Batch::Batch(RowPairing pairing, IndexTable dst_rows, IndexTable src_rows)
+    : dst_rows_(std::move(dst_rows)),
+      src_rows_(std::move(src_rows)),
+      rows_overlap_(pairing.dst_overlaps_itself) {
+  Layout& layout = pairing.layout;
+  End dst = find_end(pairing.dst, layout.dst, "destination");
+  End src = find_end(pairing.src, layout.src, "source");
+  layout.dst_indices = dst_rows_.indices();
+  layout.src_indices = src_rows_.indices();
+  if (layout.dst_indices) layout.dims[0].extent = std::ssize(dst_rows_.values());
+  simplify(layout);
+  add(layout, std::move(dst), std::move(src), 0);
+}
+
 void Batch::add(const pk_view& dst, const pk_view& src, size_t position) {
-  Layout layout = make_layout(dst, src);
+  const Layout layout = make_layout(dst, src);
   if (layout.count() == 0) return;
+  End target = find_end(layout.dst_span(), dst.data, "destination");
+  add(layout, std::move(target), find_end(layout.src_span(), src.data, "source"), position);
+}
+
+void Batch::add(const Layout& layout, End dst, End src, size_t position) {
   const bool plain = is_plain(layout);
-  pairs_.push_back({find_end(layout.dst_span(), dst.data, "destination"),
-                    find_end(layout.src_span(), src.data, "source"), position,
-                    plain ? kPlain : shapes_.size()});
+  pairs_.push_back({std::move(dst), std::move(src), position, plain ? kPlain : shapes_.size()});
   bytes_ = std::min(kMaxBytes, bytes_ + layout.count() * layout.to.bytes);
   if (plain) return;
   shapes_.push_back({layout.dst, layout.src, layout.to, layout.from, dims_.size(), layout.ndim});
@@ -107,6 +124,9 @@ Layout Batch::layout(const Pair& pair) const {
   const Shape& shape = shapes_[pair.shape];
   Layout layout(shape.dst, shape.src, shape.to, shape.from);
   for (const Dim& dim : std::span(dims_).subspan(shape.first_dim, shape.ndim)) layout.append(dim);
+  layout.dst_indices = dst_rows_.indices();
+  layout.dst_indices.overlapping = rows_overlap_;
+  layout.src_indices = src_rows_.indices();
   return layout;
 }
 

@@ -5,7 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "copy/layout/indices.h"
 #include "copy/layout/layout.h"
+#include "copy/layout/view.h"
 #include "copy/order/end.h"
 
 namespace pk {
@@ -29,6 +31,8 @@ class Batch {
 
   // Throws for any bad view. Empty pairs are left out.
   Batch(const pk_view* dsts, const pk_view* srcs, size_t count);
+  // One pair whose rows go by index. It is not empty, and a table may be.
+  Batch(RowPairing pairing, IndexTable dst_rows, IndexTable src_rows);
 
   // Throws if a destination shares a byte with any other end.
   void require_no_overlap() const;
@@ -55,11 +59,14 @@ class Batch {
   };
 
   void add(const pk_view& dst, const pk_view& src, size_t position);
+  void add(const Layout& layout, End dst, End src, size_t position);
   End find_end(Span span, const void* anchor, const char* role);
 
   std::vector<Pair> pairs_;
   std::vector<Shape> shapes_;
   std::vector<Dim> dims_;
+  IndexTable dst_rows_, src_rows_;
+  bool rows_overlap_ = false;
   size_t bytes_ = 0;
   uintptr_t host_granule_ = UINTPTR_MAX;
   // From the latest foreign end on a device to the end of its allocation.

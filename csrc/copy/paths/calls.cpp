@@ -48,34 +48,35 @@ std::vector<Fence> earlier_work(const Batch& batch, const Order& order, pk_strea
   return fences;
 }
 
-// Returns where they were.
-Span read_indices(const pk_view& rows, int64_t* indices, pk_stream stream) {
-  const pk_view view{sizeof(pk_view), indices, rows.shape, nullptr, 1, PK_INT64, 0, 0};
+// The checked indices of `role`, an array of `limit` rows. `read` gets where they were.
+IndexTable read_indices(const pk_view& rows, int64_t limit, const char* role, pk_stream stream,
+                        Span& read) {
+  IndexTable table(static_cast<size_t>(rows.shape[0]));
+  const pk_view view{
+      sizeof(pk_view), table.values().data(), rows.shape, nullptr, 1, PK_INT64, 0, 0};
   const Layout layout = make_layout(view, rows);
   const End src = find_end(layout.src_span(), rows, "array of rows");
-  if (src.space != PK_PAGEABLE) {
+  read = src.span();
+  if (src.space == PK_PAGEABLE) {
+    await_background({}, read);
+    copy_range(layout, 0, layout.count());
+  } else {
     const End dst(layout.dst_span());
     copy_between(layout, dst, src, Order(stream, dst, src), nullptr);
-    return src.span();
   }
-  await_background({}, src.span());
-  copy_range(layout, 0, layout.count());
-  return src.span();
+  table.check(limit, rows.dtype != PK_UINT64, role);
+  return table;
 }
 
-// Also makes them count from the start.
-void check_indices(std::span<int64_t> indices, int64_t limit, bool is_signed) {
-  const int64_t lowest = is_signed ? -limit : 0;
-  for (int64_t& index : indices) {
-    if (index < lowest || index >= limit) [[unlikely]] {
-      const std::string text =
-          is_signed ? std::to_string(index) : std::to_string(static_cast<uint64_t>(index));
-      fail(PK_ERROR_INVALID_VALUE,
-           "Index %s, at position %td, is out of bounds for a source of %lld rows.", text.c_str(),
-           &index - indices.data(), static_cast<long long>(limit));
-    }
-    if (index < 0) index += limit;
+int64_t count_rows(const pk_view* dst_rows, const pk_view* src_rows) {
+  const int64_t count = count_indices(dst_rows != nullptr ? *dst_rows : *src_rows, "array of rows");
+  if (dst_rows == nullptr || src_rows == nullptr) return count;
+  const int64_t sources = count_indices(*src_rows, "array of source rows");
+  if (sources != count) {
+    fail(PK_ERROR_INVALID_VALUE, "There are %lld rows but %lld source rows.",
+         static_cast<long long>(count), static_cast<long long>(sources));
   }
+  return count;
 }
 
 }  // namespace
@@ -111,24 +112,27 @@ void copy_pairs(Batch batch, pk_stream stream, Timing timing, Transfer* left) {
   if (left != nullptr) left->background = std::move(copy);
 }
 
-void gather_rows(const pk_view& dst, const pk_view& src, const pk_view& rows, pk_stream stream,
-                 Transfer* left) {
-  const int64_t count = count_indices(rows);
-  Gather gather = make_gather(dst, src, count);
+void copy_rows(const pk_view& dst, const pk_view* dst_rows, const pk_view& src,
+               const pk_view* src_rows, pk_stream stream, Timing timing, Transfer* left) {
+  const int64_t count = count_rows(dst_rows, src_rows);
+  const Indexed indexed =
+      dst_rows == nullptr ? Indexed::src : (src_rows == nullptr ? Indexed::dst : Indexed::both);
+  const RowPairing pairing = pair_rows(dst, src, count, indexed);
   if (count == 0) return;
-  if (static_cast<size_t>(count) > kMaxBytes) throw std::bad_alloc();
-  const auto indices = std::make_unique_for_overwrite<int64_t[]>(count);
-  const Span read = read_indices(rows, indices.get(), stream);
-  check_indices({indices.get(), static_cast<size_t>(count)}, gather.source_rows,
-                rows.dtype != PK_UINT64);
-  Layout& layout = gather.layout;
-  if (layout.count() == 0) return;
-  layout.indices = {indices.get(), indices.get() + count, 0};
-  simplify(layout);
-  const End target = find_end(layout.dst_span(), dst, "destination");
-  const End source = find_end(gather.source, src, "source");
-  once_if(overlap(read.begin, read.bytes, target.pointer, target.bytes),
-          [&] { copy_between(layout, target, source, Order(stream, target, source), left); });
+  std::array<Span, 2> read{};
+  IndexTable to;
+  IndexTable from;
+  if (dst_rows != nullptr)
+    to = read_indices(*dst_rows, dst.shape[0], "destination", stream, read[0]);
+  if (src_rows != nullptr) from = read_indices(*src_rows, src.shape[0], "source", stream, read[1]);
+  if (pairing.layout.count() == 0) return;
+  if (dst_rows != nullptr) to.keep_last(dst.shape[0], from);
+  const bool overwrites_indices = std::ranges::any_of(read, [&](Span span) {
+    return overlap(span.begin, span.bytes, pairing.dst.begin, pairing.dst.bytes);
+  });
+  once_if(overwrites_indices, [&] {
+    copy_pairs(Batch(pairing, std::move(to), std::move(from)), stream, timing, left);
+  });
 }
 
 }  // namespace pk

@@ -18,7 +18,8 @@ enum class Timing : uint8_t { safe, async };
 // `left` may be null.
 void copy_view(const pk_view& dst, const pk_view& src, pk_stream stream, Transfer* left);
 void copy_pairs(Batch batch, pk_stream stream, Timing timing, Transfer* left);
-void gather_rows(const pk_view& dst, const pk_view& src, const pk_view& rows, pk_stream stream,
-                 Transfer* left);
+// dst[dst_rows] = src[src_rows], where one of the two may be null.
+void copy_rows(const pk_view& dst, const pk_view* dst_rows, const pk_view& src,
+               const pk_view* src_rows, pk_stream stream, Timing timing, Transfer* left);
 
 }  // namespace pk

@@ -42,8 +42,6 @@ class Download final : public Payload {
   Download(Context& context, std::byte* dst, const std::byte* src, size_t bytes)
       : context_(context), dst_(dst), src_(src), prefault_(dst, bytes, Access::write) {}
 
-  bool faults() const { return prefault_.fresh(); }
-
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store /*store*/) noexcept override {
     prefault_.before_touching(dst_ + offset, bytes);
     store_bytes(dst_ + offset, slot, bytes, Store::streaming);
@@ -68,7 +66,6 @@ void copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
     stage(context, Direction::upload, payload, bytes, threads);
   } else {
     Download payload(context, dst.pointer, src.pointer, bytes);
-    if (!payload.faults()) threads = std::min(threads, kDownloadThreads);
     stage(context, Direction::download, payload, bytes, threads);
   }
 }

@@ -62,7 +62,8 @@ kernels::Walk walk_of(const Layout& box) {
   kernels::Walk walk{};
   walk.dst = address_of(box.dst);
   walk.src = address_of(box.src);
-  walk.rows = box.indices ? box.indices.on_device : 0;
+  walk.dst_rows = box.dst_indices.on_device;
+  walk.src_rows = box.src_indices.on_device;
   walk.count = static_cast<uint32_t>(box.count());
   for (int d = box.ndim - 1; d >= 0; --d) walk.axes[walk.ndim++] = axis_of(box.dims[d]);
   return walk;
@@ -85,7 +86,7 @@ Kernel for_word(Kernel for_bytes, size_t word) {
 
 // False if the two ends lie along the same dimension, or one is too short there.
 bool launch_tiles(Context& context, Layout box, StreamHandle stream) {
-  if (box.indices || box.to.bytes > sizeof(uint64_t)) return false;
+  if (box.indexed() || box.to.bytes > sizeof(uint64_t)) return false;
   const auto step = [](const Dim& dim) {
     return dim.src_stride != 0 ? std::abs(dim.src_stride) : INT64_MAX;
   };
@@ -146,8 +147,9 @@ void queue_planes(Context& context, const Layout& layout, int d, std::byte* dst,
         stream);
   }
   for (int64_t i = 0; i < dim.extent; ++i) {
-    queue_planes(context, layout, d + 1, dst + i * dim.dst_stride,
-                 src + (picked ? layout.indices.rows[i] : i) * dim.src_stride, stream);
+    queue_planes(context, layout, d + 1,
+                 dst + (picked ? layout.dst_indices[i] : i) * dim.dst_stride,
+                 src + (picked ? layout.src_indices[i] : i) * dim.src_stride, stream);
   }
 }
 
@@ -210,7 +212,8 @@ void SegmentQueue::add(void* dst, const void* src, size_t bytes) {
 
 void SegmentQueue::flush() {
   if (segments_.count == 0) return;
-  context_.launch({Kernel::scatter, segments_.count * segments_.blocks_each, &segments_}, stream_);
+  context_.launch({Kernel::move_segments, segments_.count * segments_.blocks_each, &segments_},
+                  stream_);
   segments_.count = segments_.blocks_each = 0;
 }
 

@@ -50,9 +50,6 @@ class WirePayload final : public Payload {
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     queue_device_side(context_, wire_, slot, offset, bytes);
   }
-  bool only_stores() const {
-    return !upload() && is_plain(wire_.host) && !(prefault_ && prefault_->fresh());
-  }
   Kernels kernels() const override {
     return wire_.kernel ? kernels_for(wire_.bytes() * wire_.repeats.count()) : Kernels::none;
   }
@@ -76,7 +73,6 @@ void stage_layout(Context& context, const Layout& layout, Direction direction) {
   size_t threads = dst_overlaps_itself(layout) ? 1 : threads_for(wire.host);
   threads = std::min(threads, divide_up(wire.bytes(), kPieceBytes));
   WirePayload payload(context, wire);
-  if (payload.only_stores()) threads = std::min(threads, kDownloadThreads);
   stage(context, direction, payload, wire.bytes(), threads);
 }
 

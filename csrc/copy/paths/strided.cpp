@@ -1,6 +1,7 @@
 #include "copy/paths/strided.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -50,8 +51,8 @@ class LayoutCopy {
   }
 
   bool overlaps() const {
-    return layout_.indices ? overlap(dst_.pointer, dst_.bytes, src_.pointer, src_.bytes)
-                           : ends_overlap(layout_);
+    return layout_.indexed() ? overlap(dst_.pointer, dst_.bytes, src_.pointer, src_.bytes)
+                             : ends_overlap(layout_);
   }
 
   // False, with nothing queued, if this route turns out to be closed.
@@ -86,27 +87,39 @@ class LayoutCopy {
     return false;
   }
 
-  // Gives the source's device a copy of a gather's indices.
-  void send_indices(Stream& stream) {
-    if (!layout_.indices || !src_.on_device()) return;
+  // Gives the stream's device a copy of one end's indices.
+  void send_indices(RowIndices& indices, Stream& stream) {
+    if (!indices) return;
     const size_t bytes = static_cast<size_t>(layout_.dims[0].extent) * sizeof(int64_t);
     std::optional<Scratch> pinned;
     try {
       pinned.emplace(PK_PINNED, bytes, stream);
-      std::memcpy(pinned->data(), layout_.indices.rows, bytes);
+      std::memcpy(pinned->data(), indices.rows, bytes);
     } catch (const Error& error) {
       if (!is_refusal(error.code())) throw;
-      stream.require_no_capture("gather on a machine that pins no memory");
+      stream.require_no_capture("copy rows by index on a machine that pins no memory");
     }
-    indices_.emplace(PK_DEVICE, bytes, stream);
-    const void* rows = pinned ? static_cast<const void*>(pinned->data()) : layout_.indices.rows;
-    stream.context().copy_async(indices_->data(), rows, bytes, stream.handle());
+    const Scratch& sent = (sent_[0] ? sent_[1] : sent_[0]).emplace(PK_DEVICE, bytes, stream);
+    const void* rows = pinned ? static_cast<const void*>(pinned->data()) : indices.rows;
+    stream.context().copy_async(sent.data(), rows, bytes, stream.handle());
     if (!pinned) stream.context().synchronize_stream(stream.handle());
-    layout_.indices.on_device = address_of(indices_->data());
+    indices.on_device = address_of(sent.data());
+  }
+
+  // For kernels in private streams, which follow nothing.
+  void send_indices_now(RowIndices& indices, const End& end) {
+    if (!indices || !end.on_device()) return;
+    const bool own = order_.context().device() == end.device;
+    const StreamRef stream = own ? order_.shared_stream() : find_stream(nullptr, end.device);
+    order_.queue([&] {
+      send_indices(indices, *stream);
+      stream->context().synchronize_stream(stream->handle());
+    });
   }
 
   void queue_by_kernel() {
-    send_indices(*order_.stream());
+    send_indices(layout_.dst_indices, *order_.stream());
+    send_indices(layout_.src_indices, *order_.stream());
     Context& context = order_.context();
     if (!overlaps()) return queue_kernels(context, layout_, order_.handle());
     const Scratch packed(PK_DEVICE, layout_.count() * narrower().bytes, *order_.stream());
@@ -117,14 +130,8 @@ class LayoutCopy {
   void through_host(Route route) {
     if (layout_.count() * narrower().bytes >= kAlwaysThreaded) rouse_workers();
     order_.wait_for_stream();
-    if (layout_.indices && src_.on_device()) {
-      const bool own = order_.context().device() == src_.device;
-      const StreamRef stream = own ? order_.shared_stream() : find_stream(nullptr, src_.device);
-      order_.queue([&] {
-        send_indices(*stream);
-        stream->context().synchronize_stream(stream->handle());
-      });
-    }
+    send_indices_now(layout_.dst_indices, dst_);
+    send_indices_now(layout_.src_indices, src_);
     if (route == Route::staged) return stage_layout(order_.context(), layout_, direction());
     const bool at_once = overlaps();
     if (route == Route::host && !at_once) return copy_on_host(layout_);
@@ -150,11 +157,11 @@ class LayoutCopy {
   const End& src_;
   const Order& order_;
   bool queued_;
-  std::optional<Scratch> indices_;
+  std::array<std::optional<Scratch>, 2> sent_;  // indices
 };
 
 bool changes_nothing(const Layout& layout) {
-  return layout.dst == layout.src && layout.to == layout.from && !layout.indices &&
+  return layout.dst == layout.src && layout.to == layout.from && !layout.indexed() &&
          std::all_of(layout.dims, layout.dims + layout.ndim,
                      [](const Dim& dim) { return dim.dst_stride == dim.src_stride; });
 }

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/host_memory.h"
@@ -22,10 +21,10 @@ constinit std::atomic<bool> pinning_refused{false};
 
 }  // namespace
 
-// The slots are pinned through one context, usable from all, and lost with that one. Where nothing
-// can be pinned they are ordinary memory, which the driver stages in turn.
+// A set of slots is lost with its context. Where nothing can be pinned they are ordinary memory,
+// which the driver stages in turn.
 struct SlotLease::StagingBuffer {
-  explicit StagingBuffer(Context& pinner) : context(pinner) {
+  explicit StagingBuffer(Context& pinner) : context(pinner), host_node(pinner.host_node()) {
     std::iota(idle.begin(), idle.end(), 0);
     try {
       memory = static_cast<std::byte*>(pinner.allocate_staging(kAllSlotBytes));
@@ -34,11 +33,10 @@ struct SlotLease::StagingBuffer {
       memory = map_host(kAllSlotBytes, Sharing::withheld);
       pinned = false;
     }
-    pinning_refused = !pinned;
   }
   ~StagingBuffer() {
     pinned ? context.free_pinned(memory, kAllSlotBytes) : unmap_host(memory, kAllSlotBytes);
-    for (const auto& [owner, slots] : on_devices) owner->free_device(slots, kAllSlotBytes);
+    if (device_memory != nullptr) context.free_device(device_memory, kAllSlotBytes);
   }
   StagingBuffer(const StagingBuffer&) = delete;
   StagingBuffer& operator=(const StagingBuffer&) = delete;
@@ -56,78 +54,111 @@ struct SlotLease::StagingBuffer {
     return std::count(idle.begin(), idle.begin() + idle_count, slot) != 0;
   }
 
+  // nullptr if the device is full.
+  std::byte* on_device() {
+    const std::lock_guard guard(allocating);
+    try {
+      if (device_memory == nullptr) device_memory = context.allocate_device(kAllSlotBytes);
+    } catch (const Error& error) {
+      if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
+    }
+    return static_cast<std::byte*>(device_memory);
+  }
+
+  std::atomic<size_t>& users(Direction direction) {
+    return direction == Direction::upload ? uploads : downloads;
+  }
+
   Context& context;
+  const int host_node;
   std::byte* memory = nullptr;
   bool pinned = true;
-  std::vector<std::pair<Context*, std::byte*>> on_devices;  // guarded by the StagingBuffers
+  std::mutex allocating;
+  void* device_memory = nullptr;
+  std::atomic<size_t> uploads{0};
+  std::atomic<size_t> downloads{0};
   Lock lock;
   Doorbell returned;
   std::array<int, kSlotCount> idle{};  // longest idle first
   std::array<size_t, kSlotCount> used{};
   size_t idle_count = kSlotCount;
-  size_t leases = 0;
 };
 
 namespace {
 
-// Never used in a forked child, so a plain mutex will do.
+// One device's sets. Never used in a forked child, so a plain mutex will do.
 class StagingBuffers {
  public:
-  // One that is lost goes with its last lease, since copies on other devices may still use it.
-  std::shared_ptr<SlotLease::StagingBuffer> buffer(Context& context) {
-    std::shared_ptr<SlotLease::StagingBuffer> freed_without_the_lock;
-    const std::lock_guard guard(mutex_);
-    if (buffer_ && !buffer_->context.alive()) freed_without_the_lock = std::move(buffer_);
-    if (!buffer_) buffer_ = std::make_shared<SlotLease::StagingBuffer>(context);
-    return buffer_;
-  }
+  using Ref = std::shared_ptr<SlotLease::StagingBuffer>;
 
-  // nullptr if the device is full.
-  std::byte* on_device(SlotLease::StagingBuffer& buffer, Context& context) {
+  Ref join(Context& context, Direction direction) {
+    std::array<Ref, 2> freed_without_the_lock;
     const std::lock_guard guard(mutex_);
-    for (const auto& [owner, memory] : buffer.on_devices) {
-      if (owner == &context) return memory;
+    if (first_ && !first_->context.alive()) {
+      freed_without_the_lock = {std::move(first_), std::move(second_)};
+      tried_second_ = false;
     }
-    buffer.on_devices.reserve(buffer.on_devices.size() + 1);
-    try {
-      auto* memory = static_cast<std::byte*>(context.allocate_device(kAllSlotBytes));
-      return buffer.on_devices.emplace_back(&context, memory).second;
-    } catch (const Error& error) {
-      if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
-      return nullptr;
+    if (!first_) {
+      first_ = std::make_shared<SlotLease::StagingBuffer>(context);
+      pinning_refused = !first_->pinned;
     }
+    const Direction other =
+        direction == Direction::upload ? Direction::download : Direction::upload;
+    const bool meets = first_->users(other) != 0;
+    if (meets && first_->pinned && !std::exchange(tried_second_, true)) add_second(context);
+    const Ref& chosen = meets && second_ && second_->users(other) == 0 ? second_ : first_;
+    ++chosen->users(direction);
+    return chosen;
   }
 
  private:
+  // Without it, both directions share the first.
+  void add_second(Context& context) {
+    try {
+      second_ = std::make_shared<SlotLease::StagingBuffer>(context);
+      if (!second_->pinned) second_.reset();
+    } catch (const Error& error) {
+      if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
+    }
+  }
+
   std::mutex mutex_;
-  std::shared_ptr<SlotLease::StagingBuffer> buffer_;
+  Ref first_, second_;
+  bool tried_second_ = false;
 };
+
+using EveryDevice = std::array<StagingBuffers, kMaxDevices>;
 
 }  // namespace
 
 bool slots_are_pinned() { return !pinning_refused; }
 
-SlotLease::SlotLease(Context& context, Kernels kernels)
-    : buffer_(immortal<StagingBuffers>().buffer(context)), stream_(context) {
+SlotLease::Membership::Membership(Context& context, Direction direction)
+    : direction_(direction),
+      buffer_(immortal<EveryDevice>()[context.device()].join(context, direction)) {}
+
+SlotLease::Membership::~Membership() { --buffer_->users(direction_); }
+
+SlotLease::SlotLease(Context& context, Direction direction, Kernels kernels)
+    : buffer_(context, direction), stream_(context) {
   const bool unmapped =
       kernels != Kernels::none && (!buffer_->pinned || !context.maps(buffer_->memory));
   if (kernels == Kernels::heavy || unmapped) {
-    on_device_ = immortal<StagingBuffers>().on_device(*buffer_, context);
+    on_device_ = buffer_->on_device();
     if (on_device_ == nullptr && unmapped) {
       fail(PK_ERROR_OUT_OF_MEMORY, "Device %d has no room for the %s that this copy works in.",
            context.device(), describe_bytes(kAllSlotBytes).c_str());
     }
     second_stream_.emplace(context);
   }
-  const Guard guard(buffer_->lock);
-  ++buffer_->leases;
+  if (!second_stream_ && knob("PKX_STREAMS", 1) == 2) second_stream_.emplace(context);
 }
 
 SlotLease::~SlotLease() {
   while (held_ != 0) give(std::countr_zero(held_));
-  const Guard guard(buffer_->lock);
-  --buffer_->leases;
 }
+
+int SlotLease::host_node() const { return buffer_->host_node; }
 
 int SlotLease::take(size_t bytes) {
   PK_ASSERT(bytes > 0 && bytes <= kSlotBytes);
@@ -135,7 +166,8 @@ int SlotLease::take(size_t bytes) {
     const uint32_t seen = buffer_->returned.rung();
     {
       const Guard guard(buffer_->lock);
-      const size_t share = std::max<size_t>(1, kSlotCount / buffer_->leases);
+      const size_t share =
+          std::max<size_t>(1, kSlotCount / (buffer_->uploads + buffer_->downloads));
       if (buffer_->idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
         const int slot = buffer_->idle.front();
         PK_ASSERT(!holds(slot));

@@ -1,4 +1,5 @@
-// The memory that staged copies share.
+// The memory that staged copies share. Each device has a set of slots, and gets a second when an
+// upload and a download first meet there.
 #pragma once
 
 #include <array>
@@ -8,9 +9,14 @@
 
 #include "backend/backend.h"
 #include "base/bytes.h"
+#include "copy/layout/route.h"
 #include "stream/private_stream.h"
 
 namespace pk {
+inline long knob(const char* n, long d) {
+  const char* v = getenv(n);
+  return v && *v ? atol(v) : d;
+}  // KNOB
 
 // Downloading 1 GiB on an H200: 28 GB/s through 6 slots of 2 MiB, 45 through 12, and 53 through 8
 // of 4 MiB. The device is slow to reach lines that are still in a core's own cache.
@@ -39,7 +45,7 @@ class SlotLease {
  public:
   // For heavy kernels, slots have device memory, and take turns on two streams: the link then goes
   // on during a kernel.
-  SlotLease(Context& context, Kernels kernels);
+  SlotLease(Context& context, Direction direction, Kernels kernels);
   ~SlotLease();
   SlotLease(const SlotLease&) = delete;
   SlotLease& operator=(const SlotLease&) = delete;
@@ -54,12 +60,29 @@ class SlotLease {
   // After a failure, no slot may go to another copy while a transfer can still touch it.
   void drain() noexcept;
 
+  int host_node() const;
+
   struct StagingBuffer;
 
  private:
+  // Counts the copy among the users of a set.
+  class Membership {
+   public:
+    Membership(Context& context, Direction direction);
+    ~Membership();
+    Membership(const Membership&) = delete;
+    Membership& operator=(const Membership&) = delete;
+
+    StagingBuffer* operator->() const { return buffer_.get(); }
+
+   private:
+    const Direction direction_;
+    const std::shared_ptr<StagingBuffer> buffer_;
+  };
+
   bool holds(int slot) const { return (held_ >> slot & 1U) != 0; }
 
-  const std::shared_ptr<StagingBuffer> buffer_;
+  const Membership buffer_;
   std::byte* on_device_ = nullptr;
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;

@@ -1,103 +1,57 @@
 #include "copy/staging/staging.h"
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <bit>
+#include <chrono>
 #include <deque>
+#include <thread>
 
 #include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
+#include "copy/staging/governor.h"
 #include "copy/staging/pacing.h"
+#include "copy/staging/pieces.h"
 #include "copy/staging/slots.h"
 #include "stream/fence.h"
 
 namespace pk {
 namespace {
 
-// Longer than a full slot takes on a PCIe 5 link, so workers nap only behind a slower one.
-constexpr std::chrono::microseconds kWorkerPatience{200};
+using Clock = std::chrono::steady_clock;
 
-// The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
-class Pieces final : public Job {
+// With fewer chunks than this on the link, the host is close to keeping it waiting.
+constexpr size_t kShortQueue = 4;
+
+// Collects a Window.
+class Meter {
  public:
-  struct alignas(kCacheLine) Chunk {
-    std::byte* memory = nullptr;
-    size_t offset = 0;
-    size_t bytes = 0;
-    bool rests = false;
-    std::atomic<size_t> unfinished{0};
-  };
-
-  explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
-
-  Chunk& chunk(int slot) { return chunks_[slot]; }
-
-  void publish(int slot) {
-    PK_ASSERT(chunks_[slot].unfinished == 0 && !closed_);
-    const size_t count = divide_up(chunks_[slot].bytes, piece_);
-    chunks_[slot].unfinished = count;
-    const size_t end = published_.load(std::memory_order_relaxed);
-    for (size_t piece = 0; piece < count; ++piece) {
-      queue_[(end + piece) % queue_.size()].store(
-          static_cast<uint16_t>(slot * kPiecesPerSlot + piece), std::memory_order_relaxed);
-    }
-    published_ = end + count;
-    news_.ring(static_cast<int>(count));
+  void queue_is(size_t chunks) {
+    shortest_ = std::min(shortest_, chunks);
+    if ((chunks == 0) == idle_) return;
+    idle_ = chunks == 0;
+    // The sum of ends less the sum of starts.
+    link_idle_ += idle_ ? start_ - Clock::now() : Clock::now() - start_;
   }
 
-  void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
-
-  void close() {
-    if (!closed_.exchange(true)) news_.ring();
-  }
-
-  bool run_one() noexcept {
-    for (size_t index = claimed_; index < published_;) {
-      // Read before the claim, since the entry may be reused right after it.
-      const uint16_t entry = queue_[index % queue_.size()].load(std::memory_order_relaxed);
-      if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
-      Chunk& chunk = chunks_[entry / kPiecesPerSlot];
-      const size_t at = entry % kPiecesPerSlot * piece_;
-      const size_t bytes = std::min(piece_, chunk.bytes - at);
-      const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
-      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
-      if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
-      --chunk.unfinished;
-      return true;
-    }
-    return false;
-  }
-
-  void help() noexcept override {
-    for (;;) {
-      const uint32_t seen = news_.rung();
-      const bool closed = closed_;
-      if (run_one()) continue;
-      if (closed) return;
-      news_.wait(seen, kWorkerPatience);
-    }
-  }
-
-  void finish() noexcept {
-    close();
-    help();
-    for (const Chunk& chunk : chunks_) wait_until([&] { return chunk.unfinished == 0; });
+  Window take(size_t threads, Clock::duration busy, size_t short_queue) {
+    const auto seconds = [](Clock::duration time) {
+      return std::chrono::duration<double>(time).count();
+    };
+    const Clock::duration passed = Clock::now() - start_;
+    const Window window{threads, seconds(passed), seconds(busy),
+                        seconds(idle_ ? link_idle_ + passed : link_idle_), shortest_ < short_queue};
+    start_ += passed;
+    link_idle_ = {};
+    shortest_ = SIZE_MAX;
+    return window;
   }
 
  private:
-  static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
-
-  Payload& payload_;
-  const size_t piece_;
-  std::array<Chunk, kSlotCount> chunks_;
-  std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
-  alignas(kCacheLine) std::atomic<size_t> claimed_{0};
-  alignas(kCacheLine) std::atomic<size_t> published_{0};
-  alignas(kCacheLine) Doorbell news_;
-  std::atomic<bool> closed_{false};
-  std::atomic<Store> store_{Store::streaming};
+  Clock::time_point start_ = Clock::now();
+  Clock::duration link_idle_{};
+  bool idle_ = true;
+  size_t shortest_ = SIZE_MAX;
 };
 
 // The caller's side. An upload's chunk visits the host and then the link; a download's, the
@@ -109,9 +63,10 @@ class Pipeline {
         direction_(direction),
         payload_(payload),
         total_(bytes),
+        ceiling_(threads),
         threads_(threads),
         pieces_(std::make_shared<Pieces>(payload)),
-        slots_(context, payload.kernels()) {}
+        slots_(context, direction, payload.kernels()) {}
 
   ~Pipeline() {
     pieces_->finish();
@@ -122,8 +77,14 @@ class Pipeline {
 
   size_t run() {
     start_chunk();
-    const Offer offer(pieces_, threads_ - 1);
-    while (finished_ < total_) wait_until([&] { return advance() || pieces_->run_one(); });
+    const Offer offer(pieces_, threads_ - 1, slots_.host_node());
+    const auto step = [&] { return advance() || pieces_->run_one(); };
+    for (size_t window_end = kWindowBytes; finished_ < total_;) {
+      if (!spin_until(step, kPatience)) give_way();
+      if (finished_ < window_end || started_ == total_) continue;
+      window_end = finished_ + kWindowBytes;
+      govern(offer);
+    }
     return total_;
   }
 
@@ -134,6 +95,23 @@ class Pipeline {
   };
 
   bool upload() const { return direction_ == Direction::upload; }
+
+  void govern(const Offer& offer) {
+    const Window window = meter_.take(pieces_->share() + 1, pieces_->take_busy(), k_short_);
+    const size_t threads =
+        k_fixed_ ? std::min<size_t>(k_fixed_, ceiling_) : threads_after(window, ceiling_);
+    if (k_trace_)
+      fprintf(stderr, "%zu:%.1f/%.0f%%%s ", window.threads, window.busy / window.seconds,
+              100 * window.link_idle / window.seconds, window.link_short ? "s" : "");  // KNOB
+    if (std::exchange(threads_, threads) != threads) offer.resize(threads - 1);
+  }
+
+  // After a spell with nothing to do. It sleeps only if the link has work to outlast the sleep.
+  void give_way() {
+    if (k_nap_ && backlog_ >= kShortQueue * kSlotBytes)
+      return std::this_thread::sleep_for(kPatience);
+    wait_until([&] { return advance() || pieces_->run_one(); });
+  }
 
   bool advance() {
     bool moved = false;
@@ -160,7 +138,7 @@ class Pipeline {
   // With nothing on the host, none would come behind it: the copy may have all the slots it can
   // get.
   bool still_resting(int slot) {
-    return pieces_->chunk(slot).rests && filled_.size() <= kRestingChunks && on_host_ != 0;
+    return pieces_->chunk(slot).rests && filled_.size() <= (size_t)k_rest_ && on_host_ != 0;
   }
 
   bool start_chunk() {
@@ -170,14 +148,15 @@ class Pipeline {
       return true;
     }
     const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
-    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_), least);
+    const size_t bytes = std::max(
+        std::min<size_t>(k_chunk_ * KiB, chunk_bytes(direction_, started_, total_)), least);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
     chunk.bytes = bytes;
-    chunk.rests = upload() && rests(started_, total_, threads_);
+    chunk.rests = upload() && rests(started_, total_, threads_ >= (size_t)k_restfrom_ ? 16 : 1);
     started_ += chunk.bytes;
     upload() ? to_host(slot) : to_link(slot);
     return true;
@@ -208,7 +187,17 @@ class Pipeline {
 
   void set_backlog(size_t bytes) {
     backlog_ = bytes;
-    if (upload()) pieces_->set_store(store_behind(on_link_.size(), bytes, can_demote()));
+    meter_.queue_is(on_link_.size());
+    if (!upload()) return;
+    Store store = on_link_.size() >= (size_t)k_demote_ ? Store::cached : Store::streaming;
+    if (!can_demote()) store = store_behind(on_link_.size(), bytes, false);
+    bool demotes = true;
+    if (k_evict_ && bytes >= std::max<size_t>(8 * MiB, threads_ * k_evict_ * KiB))
+      store = Store::cached, demotes = false;
+    if (k_store_ == 1) store = Store::streaming;
+    if (k_store_ >= 2) store = Store::cached, demotes = k_store_ == 2;
+    pieces_->demotes = demotes;
+    pieces_->set_store(store);
   }
 
   void retire(int slot) {
@@ -221,7 +210,14 @@ class Pipeline {
   Direction direction_;
   Payload& payload_;
   size_t total_;
+  size_t ceiling_;
   size_t threads_;
+  Meter meter_;
+  long k_short_ = knob("PKX_SHORT", kShortQueue), k_fixed_ = knob("PKX_FIXED", 0),
+       k_trace_ = knob("PKX_TRACE", 0), k_nap_ = knob("PKX_NAP", 1),
+       k_store_ = knob("PKX_STORE", 0), k_rest_ = knob("PKX_REST", 3),
+       k_restfrom_ = knob("PKX_RESTFROM", 12), k_chunk_ = knob("PKX_CHUNK", 4096),
+       k_evict_ = knob("PKX_EVICT", 0), k_demote_ = knob("PKX_DEMOTE", 3);  // KNOB
   size_t started_ = 0;
   size_t published_ = 0;
   size_t backlog_ = 0;  // queued on the link

@@ -18,10 +18,6 @@
 
 namespace pk {
 
-// For a download that only stores what is in a slot. It reads from the cache: 8 threads filled a
-// PCIe 5 link, and more only spin.
-inline constexpr size_t kDownloadThreads = 10;
-
 // What is being moved, seen as a run of bytes on the link.
 class Payload {
  public:
@@ -41,7 +37,8 @@ class Payload {
 };
 
 // Starts at once, in no order with any stream, and is complete on return. If it throws, nothing
-// touches the payload any more. Returns the bytes moved, which are all unless the payload stops.
+// touches the payload any more. It uses up to `threads`, and returns the bytes moved, which are all
+// unless the payload stops.
 size_t stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads);
 
 }  // namespace pk

@@ -96,12 +96,12 @@ def _columns(table: Table) -> dict[str, Callable[[Row], str]]:
     def versus(role: Role, form: Callable[[float], str]) -> Callable[[Row], str]:
         return lambda row: "" if (ratio := row.versus(role)) is None else form(ratio)
 
-    def cpu(role: Role) -> Callable[[Row], str]:
+    def cores(role: Role) -> Callable[[Row], str]:
         def cell(row: Row) -> str:
             figure = row.best(role)
-            if figure is None or figure.cpu_seconds is None:
+            if figure is None or figure.cpu_seconds is None or not figure.value:
                 return ""
-            return units.duration(figure.cpu_seconds) if figure.cpu_seconds else "0"
+            return f"{figure.cpu_seconds / figure.value:.1f}"
 
         return cell
 
@@ -112,6 +112,6 @@ def _columns(table: Table) -> dict[str, Callable[[Row], str]]:
         **{name.replace(" ", "\n", 1): value(name) for name in table.contenders()},
         f"vs\n{rival}": versus("baseline", lambda ratio: f"{ratio:.2f}x"),
         "of\nlimit": versus("limit", lambda ratio: f"{ratio:.0%}"),
-        "CPU\nours": cpu("ours"),
-        f"CPU\n{rival}": cpu("baseline"),
+        "cores\nours": cores("ours"),
+        f"cores\n{rival}": cores("baseline"),
     }

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pykernels.cli.bench import (
     alloc,
     copies,
+    cores,
     from_python,
     host_memory,
+    paging,
     python_alloc,
     suspension,
     traces,
@@ -49,6 +51,14 @@ SECTIONS = (
     Section("widths", "rows of every width, and tiny arrays", tables.widths, quick=False),
     Section("overlap", "an upload and a download at once", tables.overlap, quick=False),
     Section("memmap", "an upload of a mapped file", tables.memmap, quick=False),
+    Section("scatter", "rows by index at both ends, against torch", paging.swap_out, quick=False),
+    Section(
+        "cores",
+        "the default threads, against a count set by hand",
+        cores.default_and_by_hand,
+        needs_gpu=True,
+        quick=False,
+    ),
     Section(
         "traces", "memory and time on recorded workloads", traces.default_settings, quick=False
     ),

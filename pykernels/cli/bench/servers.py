@@ -38,7 +38,7 @@ class Server:
 
 @contextlib.contextmanager
 def started(
-    name: str, module: str, arguments: list[object], environment: Mapping[str, str]
+    name: str, module: str, arguments: Sequence[object], environment: Mapping[str, str]
 ) -> Iterator[Server]:
     """It returns at once, so that the imports of several overlap."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -71,7 +71,7 @@ def take_turns(team: Sequence[Server], rounds: int, *request: object) -> dict[st
 
 
 def together(team: Sequence[Server], *request: object) -> dict[str, Any]:
-    """For what is not timed, such as imports."""
+    """Each one's answer to a request that all work on at once."""
     for server in team:
         server.send(*request)
     return {server.name: server.receive() for server in team}

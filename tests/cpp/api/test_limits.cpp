@@ -35,7 +35,7 @@ TEST(a_gather_of_too_many_rows_is_refused_before_any_is_read) {
   int64_t count = kMost;
   pk_view rows = byte_view(&only_index, count);
   rows.strides = &repeat;
-  CHECK_EQ(count_indices(rows), kMost);
+  CHECK_EQ(count_indices(rows, "rows"), kMost);
   ++count;
   CHECK_INVALID(pk_gather(&rows, &rows, &rows, nullptr, nullptr));
   CHECK(last_error_mentions(show(kMost)));

@@ -82,7 +82,7 @@ void Array::scramble() const {
   CHECK_OK(pk_memcpy(block(), model.data(), model.size(), PK_STREAM_ANY));
 }
 
-void Array::expect_rows(const Array& src, const Extents& rows) const {
+void Array::expect_rows(const Array& src, const Extents& rows, const Extents& own_rows) const {
   Bytes snapshot;
   if (src.storage_ == storage_) snapshot = storage_->model;
   uint8_t* source = snapshot.empty() ? src.storage_->model.data() : snapshot.data();
@@ -97,10 +97,12 @@ void Array::expect_rows(const Array& src, const Extents& rows) const {
         return void(std::memcpy(to, from, form_.element.bytes));
       return cast_one(as_bytes(to), form_.element, as_bytes(from), src.form_.element);
     }
-    for (int64_t i = 0; i < form_.shape[dim]; ++i) {
+    const bool scatters = dim == 0 && !own_rows.empty();
+    for (int64_t i = 0; i < (scatters ? std::ssize(own_rows) : form_.shape[dim]); ++i) {
+      const int64_t place = scatters ? (own_rows[i] + form_.shape[0]) % form_.shape[0] : i;
       int64_t index = dim == 0 && !rows.empty() ? rows[static_cast<size_t>(i)] : i;
       if (index < 0) index += src.form_.shape[0];
-      self(self, dim + 1, to + i * strides_[dim], from + index * src_strides[dim]);
+      self(self, dim + 1, to + place * strides_[dim], from + index * src_strides[dim]);
     }
   };
   visit(visit, 0, storage_->model.data() + first_, source + src.first_);

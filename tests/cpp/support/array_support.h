@@ -51,9 +51,9 @@ class Array {
   // Sets the whole buffer to new random bytes.
   void scramble() const;
 
-  // These change only the model, as a copy or a gather from the model of `src` would.
+  // These change only the model, as a copy, a gather or a scatter from the model of `src` would.
   void expect(const Array& src) const { expect_rows(src, {}); }
-  void expect_rows(const Array& src, const Extents& rows) const;
+  void expect_rows(const Array& src, const Extents& rows, const Extents& own_rows = {}) const;
   void check(pk_stream stream = PK_STREAM_ANY) const;
 
  private:

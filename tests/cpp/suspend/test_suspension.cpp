@@ -98,6 +98,39 @@ TEST(meanwhile_it_refuses_use_and_allows_the_rest) {
   for (const Filled& block : blocks) block.check();
 }
 
+// The ends of reservations are among them.
+TEST(blocks_freed_meanwhile_shift_no_neighbour_at_the_end_of_a_page) {
+  const OwnPool pool;
+  std::vector<Filled> blocks;
+  for (size_t i = 0; i < 6000; ++i) blocks.emplace_back(pool, 512 + i % 3 * 512);
+  suspend(pool);
+  std::erase_if(blocks, [](const Filled& block) {
+    const bool first_of_page = reinterpret_cast<uintptr_t>(block.data) % kSmallPage < kKiB;
+    if (first_of_page) CHECK_OK(pk_free(block.data, nullptr));
+    return first_of_page;
+  });
+  CHECK_OK(pk_pool_trim(pool));
+  CHECK_OK(pk_pool_resume(pool));
+  for (const Filled& block : blocks) block.check();
+}
+
+TEST(a_signal_handler_does_not_wait_for_the_call_that_it_interrupted) {
+  need_sim();
+  const OwnPool pool;
+  const OwnStream stream;
+  const Filled block(pool, kSmall);
+  static pk_pool* interrupted = nullptr;
+  static pk_status in_handler = PK_SUCCESS;
+  interrupted = pool;
+  const Stall stall(stream);
+  pk_set_interrupt_check([] { return in_handler = pk_pool_suspend(interrupted, 1, nullptr), 1; });
+  uint8_t byte = 0;
+  const pk_status status = pk_memcpy(&byte, block.data, 1, stream);
+  pk_set_interrupt_check(nullptr);
+  CHECK(status == PK_ERROR_INTERRUPTED && in_handler == PK_ERROR_NOT_READY);
+  CHECK(!is_suspended(pool));
+}
+
 TEST(host_memory_goes_back_at_a_trim_a_resume_and_a_close) {
   if (kSanitized || on_sim()) SKIP("needs device memory that is not resident, and no shadow");
   constexpr size_t kBytes = 128 * kMiB;

@@ -156,6 +156,46 @@ SWEEP(gathers_in_every_direction) {
   });
 }
 
+SWEEP(scatters_and_the_async_forms_of_both) {
+  const OwnStream stream;
+  const Extents rows{4, 0, 4, 2, -1, 1};
+  const Extents sources = random_rows(6, 6);
+  for (const Memory from : {Memory::heap, Memory::pinned, Memory::device}) {
+    const Note note(name_of(from));
+    const Array dst(Memory::device, kForm);
+    const Array src(from, kTurned);
+    const Array to = indices(Memory::heap, rows);
+    const Array picks = indices(Memory::heap, sources);
+    const std::array views = {dst.view(), src.view(), to.view(), picks.view()};
+    const auto awaited = [&](pk_status status, const OwnTransfer& transfer) {
+      if (status != PK_SUCCESS || from != Memory::heap) return status;
+      return CALL(pk_transfer_wait, transfer, PK_STREAM_ANY);
+    };
+    sweep_copy(
+        {{dst}, {src}},
+        [&] { return CALL(pk_scatter, &views[0], &views[1], &views[2], nullptr, stream, nullptr); },
+        [&] { dst.expect_rows(src, {}, rows); });
+    sweep_copy(
+        {{dst}, {src}},
+        [&] {
+          OwnTransfer transfer;
+          return awaited(CALL(pk_scatter_async, &views[0], &views[1], &views[2], &views[3], stream,
+                              transfer.out()),
+                         transfer);
+        },
+        [&] { dst.expect_rows(src, sources, rows); });
+    sweep_copy(
+        {{dst}, {src}},
+        [&] {
+          OwnTransfer transfer;
+          return awaited(
+              CALL(pk_gather_async, &views[0], &views[1], &views[3], stream, transfer.out()),
+              transfer);
+        },
+        [&] { dst.expect_rows(src, sources); });
+  }
+}
+
 Pairs mixed_batch(Memory host) {
   Pairs pairs;
   for (const Memory to : {host, Memory::device}) {

@@ -74,3 +74,35 @@ def test_a_forked_child_may_resume_its_copy():
         finally:
             os._exit(2)
     assert (os.waitpid(child, 0)[1], pool.suspended) == (0, True)
+
+
+def test_a_pool_keeps_the_size_that_it_was_given():
+    with pk.Pool(initial=64 << 20, grow=False) as pool:
+        buffer, reserved = pk.to_device(DATA, pool=pool), pool.stats().reserved
+        pool.suspend()
+        pool.resume()
+        assert pool.stats().reserved == reserved
+        assert np.array_equal(buffer.to_numpy(), DATA)
+
+
+def test_a_buffer_of_a_pool_that_was_closed_meanwhile_says_so():
+    with pk.Pool() as pool:
+        buffer = pk.to_device(DATA, pool=pool)
+        pool.suspend()
+    with pytest.raises(pk.Error, match="closed while it was suspended"):
+        buffer.to_numpy()
+
+
+@pytest.mark.backend("cpu")
+def test_files_refuse_a_suspended_tensor_that_torch_would_cast_or_rearrange(tmp_path):
+    torch = pytest.importorskip("torch")
+    import pykernels.torch as pkt
+
+    pkt.save({"a": torch.ones(4, 8).half()}, path := tmp_path / "a.safetensors")
+    with pk.Pool() as pool:
+        tensor = torch.from_dlpack(pk.zeros((4, 8), "f4", pool=pool))
+        pool.suspend()
+        with pytest.raises(pk.Error, match="suspended"):
+            pkt.save({"a": tensor.t()}, path)
+        with pytest.raises(pk.Error, match="suspended"):
+            pkt.load(path, out={"a": tensor})

@@ -107,6 +107,7 @@ def test_a_bad_index(tmp_path, index, cause):
     [
         (["pytorch_model.bin"], "only the pickles"),
         (["a.safetensors", "b.safetensors"], "name one"),
+        (["model.safetensors", "model.safetensors.index.json"], "either may be out of date"),
         (["model-00001-of-00002.safetensors"], "index of these shards is missing"),
     ],
 )

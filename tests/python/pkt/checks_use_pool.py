@@ -140,6 +140,18 @@ def check_tensors_and_a_graph_outlast_a_suspension_that_saves_no_idle_segment():
     assert (torch.equal(result.cpu(), expected), pool.stats().used) == (True, 32 * MIB)
 
 
+def check_a_first_matmul_leaves_no_workspace_in_the_pool():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        with pkt.use_pool(pool := pk.Pool()):
+            asleep = torch.nn.Linear(512, 512, device="cuda", dtype=torch.half)
+            asleep(asleep.weight @ asleep.weight)
+        pool.trim()
+        assert pool.stats().used <= 2 * MIB
+        pool.suspend()
+        ones = torch.ones(16, 1 << 16, device="cuda")
+        assert torch.addmm(ones[0, :16], ones, ones.T).unique().tolist() == [(1 << 16) + 1]
+
+
 def check_our_statistics_have_torchs_keys():
     assert set(torch.cuda.memory_stats_as_nested_dict()) <= set(_torch_stats.statistics(0))
 

@@ -33,9 +33,14 @@ def after_a_good_pair(dst, src):
     assert first[0] == 1
 
 
-def gather_all(dst, src):
-    plain = dst if isinstance(dst, np.ndarray | pk.MemoryBuffer) else src
-    pk.gather(dst, src, range(len(plain)))
+def by_index(copy, *, both_ends=False):
+    def write(dst, src):
+        rows = range(len(dst if isinstance(dst, np.ndarray | pk.MemoryBuffer) else src))
+        transfer = copy(dst, src, rows, **({"source_rows": rows} if both_ends else {}))
+        if transfer:
+            transfer.wait()
+
+    return write
 
 
 WRITES = {
@@ -44,7 +49,11 @@ WRITES = {
     "copy_many": after_a_good_pair,
     "copy_many alone": lambda dst, src: pk.copy_many([dst], [src]),
     "copy_async": lambda dst, src: pk.copy_async(dst, src, stream=pk.Stream()).wait(),
-    "gather": gather_all,
+    "copy_many_async": lambda dst, src: pk.copy_many_async([dst], [src]).wait(),
+    "gather": by_index(pk.gather),
+    "gather_async": by_index(pk.gather_async),
+    "scatter": by_index(pk.scatter),
+    "scatter_async": by_index(pk.scatter_async, both_ends=True),
 }
 READS = {name: into_buffer(copy) for name, copy in WRITES.items()} | {
     "fill": into_buffer(pk.MemoryBuffer.fill),

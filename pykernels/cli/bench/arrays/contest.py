@@ -14,7 +14,7 @@ from pykernels.cli.bench.arrays.library import Library, NumPy, Ours, Way
 from pykernels.cli.bench.arrays.with_cupy import CuPy
 from pykernels.cli.bench.arrays.with_jax import Jax
 from pykernels.cli.bench.arrays.with_torch import Torch
-from pykernels.cli.bench.race import Contender, Sample, Withdrawn, knockout
+from pykernels.cli.bench.race import SETTLE_SECONDS, Contender, Sample, Withdrawn, knockout
 from pykernels.cli.bench.report import Figure, Row
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import one_line
@@ -145,11 +145,14 @@ class Contest:
             time.sleep(wait)
         self.finish()
         with _no_collection():
-            start = time.perf_counter()
+            cpu_start, start = time.process_time(), time.perf_counter()
             results = [call(*arguments) for arguments in calls]
             self.finish()
             seconds = time.perf_counter() - start
+        if seconds > SETTLE_SECONDS:  # shorter calls run back to back, and show no CPU time
+            time.sleep(SETTLE_SECONDS)
+        cpu_seconds = time.process_time() - cpu_start
         self._last, self._quiet_at = library, time.monotonic() + library.linger_seconds
         if what:
             entry.check(what, results)
-        return Sample(seconds / batch)
+        return Sample(seconds / batch, cpu_seconds / batch if seconds > SETTLE_SECONDS else None)

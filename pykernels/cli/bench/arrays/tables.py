@@ -141,7 +141,7 @@ def widths(session: Session) -> Iterator[Table]:
 
 
 def overlap(session: Session) -> Iterator[Table]:
-    contest, nbytes = Contest(session, ()), _result_bytes(session)
+    contest, nbytes = Contest(session, ()), 4 * _result_bytes(session)
     with pk.Stream() as up, pk.Stream() as down:
         build = partial(cases.both_directions, contest, (up, down))
         row = contest.row(f"{units.size(nbytes)} each way", build, nbytes)

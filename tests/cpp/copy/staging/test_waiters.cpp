@@ -1,6 +1,7 @@
 // Threads that wait in the library when the device dies, or when no thread can be started.
 #include <atomic>
 #include <deque>
+#include <optional>
 
 #include "copy/staging/slots.h"
 #include "support/array_support.h"
@@ -91,6 +92,31 @@ TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
     waiters.emplace_back([&] { return download(kEverySlot); });
     check_all_are_woken(waiters, [&] { return pk_sim_count(PK_SIM_STREAMS) == waiters.size(); });
     CHECK_OK(download(kEverySlot));
+  });
+}
+
+TEST(a_download_that_holds_every_slot_delays_no_upload_and_no_other_device) {
+  need_sim();
+  in_fresh_process({kFourThreads}, [] {
+    constexpr size_t kEverySlot = kSlotCount * kSlotBytes;
+    uint8_t* device = allocate(PK_DEVICE, kEverySlot);
+    Bytes host(kEverySlot);
+    // The first private stream gets the handle of this one.
+    pk_stream first = ForeignStream();
+    CHECK_OK(pk_memcpy(host.data(), device, kLarge, nullptr));
+    std::optional<Stall> stall(std::in_place, first);
+    const uint64_t copies = pk_sim_count(PK_SIM_COPIES);
+    run_threads(2, [&](int thread) {
+      if (thread == 0) return CHECK_OK(pk_memcpy(host.data(), device, kEverySlot, nullptr));
+      await([&] { return pk_sim_count(PK_SIM_COPIES) >= copies + kSlotCount; });
+      const Bytes data = random_bytes(kLarge);
+      uint8_t* beside = allocate(PK_DEVICE, kLarge);
+      CHECK_OK(pk_memcpy(beside, data.data(), kLarge, nullptr));
+      const Array other(Memory::device, {record(kLarge), {}}, 1);
+      check_copy(Array(Memory::heap, {record(kLarge), {}}), other);
+      stall.reset();
+      CHECK_BYTES(read_bytes(beside, kLarge), data);
+    });
   });
 }
 

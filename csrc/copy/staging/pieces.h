@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <chrono>
+
+#include "base/assert.h"
+#include "base/wait.h"
+#include "base/workers.h"
+#include "copy/staging/staging.h"
+
+namespace pk {
+
+// About what a wake-up costs. A thread that has nothing to do for longer sleeps.
+inline constexpr std::chrono::microseconds kPatience{50};
+
+// The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
+class Pieces final : public Job {
+ public:
+  struct alignas(kCacheLine) Chunk {
+    std::byte* memory = nullptr;
+    size_t offset = 0;
+    size_t bytes = 0;
+    bool rests = false;
+    std::atomic<size_t> unfinished{0};
+  };
+
+  explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
+
+  Chunk& chunk(int slot) { return chunks_[slot]; }
+
+  void publish(int slot) {
+    PK_ASSERT(chunks_[slot].unfinished == 0 && !closed_);
+    const size_t count = divide_up(chunks_[slot].bytes, piece_);
+    chunks_[slot].unfinished = count;
+    const size_t end = published_.load(std::memory_order_relaxed);
+    for (size_t piece = 0; piece < count; ++piece) {
+      queue_[(end + piece) % queue_.size()].store(
+          static_cast<uint16_t>(slot * kPiecesPerSlot + piece), std::memory_order_relaxed);
+    }
+    published_ = end + count;
+    news_.ring(static_cast<int>(count));
+  }
+
+  void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
+
+  std::atomic<bool> demotes{true};                               // KNOB
+  std::chrono::microseconds patience{knob("PKX_PATIENCE", 50)};  // KNOB
+  // The time that threads have spent on pieces since the last call.
+  std::chrono::steady_clock::duration take_busy() {
+    return std::chrono::steady_clock::duration(busy_.exchange(0, std::memory_order_relaxed));
+  }
+
+  void close() {
+    if (!closed_.exchange(true)) news_.ring();
+  }
+
+  bool run_one() noexcept {
+    for (size_t index = claimed_; index < published_;) {
+      // Read before the claim, since the entry may be reused right after it.
+      const uint16_t entry = queue_[index % queue_.size()].load(std::memory_order_relaxed);
+      if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
+      Chunk& chunk = chunks_[entry / kPiecesPerSlot];
+      const size_t at = entry % kPiecesPerSlot * piece_;
+      const size_t bytes = std::min(piece_, chunk.bytes - at);
+      const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
+      const auto start = std::chrono::steady_clock::now();
+      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
+      if (store == Store::cached && !chunk.rests && demotes) demote(chunk.memory + at, bytes);
+      busy_.fetch_add((std::chrono::steady_clock::now() - start).count(),
+                      std::memory_order_relaxed);
+      --chunk.unfinished;
+      return true;
+    }
+    return false;
+  }
+
+  void help() noexcept override {
+    while (!dismissed()) {
+      const uint32_t seen = news_.rung();
+      const bool closed = closed_;
+      if (run_one()) continue;
+      if (closed) return;
+      news_.wait(seen, patience);
+    }
+  }
+
+  void finish() noexcept {
+    close();
+    while (run_one()) {
+    }
+    for (const Chunk& chunk : chunks_) wait_until([&] { return chunk.unfinished == 0; });
+  }
+
+ private:
+  static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
+
+  Payload& payload_;
+  const size_t piece_;
+  std::array<Chunk, kSlotCount> chunks_;
+  std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
+  alignas(kCacheLine) std::atomic<size_t> claimed_{0};
+  std::atomic<std::chrono::steady_clock::rep> busy_{0};
+  alignas(kCacheLine) std::atomic<size_t> published_{0};
+  alignas(kCacheLine) Doorbell news_;
+  std::atomic<bool> closed_{false};
+  std::atomic<Store> store_{Store::streaming};
+};
+
+}  // namespace pk

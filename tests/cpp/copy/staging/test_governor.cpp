@@ -1,0 +1,84 @@
+// The choice of a thread count, on modelled hosts.
+#include "copy/staging/governor.h"
+#include "copy/staging/slots.h"
+#include "support/support.h"
+
+namespace pk::test {
+namespace {
+
+constexpr size_t kCeiling = 16;
+
+// Threads fill a queue of slots that the link empties. Rates are in GB/s.
+struct Host {
+  double thread_rate;
+  double link_rate;
+  double noise = 0;  // how far a thread's rate strays, as a share
+  size_t threads = kCeiling;
+  double queued = 0;
+
+  struct Result {
+    double threads;  // on average
+    double of_link;
+  };
+
+  Result run(int windows) {
+    constexpr double kQueue = kSlotCount * kSlotBytes;
+    double thread_seconds = 0;
+    double seconds = 0;
+    for (int i = 0; i < windows; ++i) {
+      const double rate = 1e9 * thread_rate * (1 + noise * std::sin(i * 2.4));
+      const double filling = rate * static_cast<double>(threads);
+      const double on_link = kWindowBytes / (1e9 * link_rate);
+      const double passed = std::max(on_link, (kWindowBytes - queued) / filling);
+      const double filled = std::min(filling * passed, kQueue + kWindowBytes - queued);
+      queued += filled - kWindowBytes;
+      thread_seconds += static_cast<double>(threads) * passed;
+      seconds += passed;
+      threads = threads_after(
+          {threads, passed, filled / rate, passed - on_link, queued < 4 * kSlotBytes}, kCeiling);
+    }
+    return {thread_seconds / seconds, windows * 1e-9 * kWindowBytes / seconds / link_rate};
+  }
+
+  // Checks the second half of a GiB.
+  void check_settles() {
+    const Note note(thread_rate, " GB/s a thread, ", link_rate, " on the link");
+    run(32);
+    const Result result = run(32);
+    const double needed = link_rate / thread_rate;
+    CHECK(result.threads <= std::min(1.1 * needed + 1, double{kCeiling}) + 1e-9);
+    CHECK(result.of_link >= 0.97 * std::min(1.0, kCeiling / needed));
+  }
+};
+
+TEST(hosts_slow_and_fast_fill_their_link_with_at_most_one_thread_to_spare) {
+  for (const double noise : {0.0, 0.2}) {
+    for (const double link : {3, 12, 26, 55, 110}) {
+      for (const double thread : {1.5, 4.0, 9.0, 30.0}) Host{thread, link, noise}.check_settles();
+    }
+  }
+}
+
+TEST(the_count_follows_other_processes_that_come_and_go) {
+  Host host{6, 55};
+  for (const double link : {55, 13, 55}) {
+    host.link_rate = link;
+    host.check_settles();
+  }
+  host.thread_rate = 4;
+  host.check_settles();
+}
+
+TEST(a_starved_link_gets_its_threads_in_one_step) {
+  CHECK_EQ(threads_after({2, 1, 2, 0.75, true}, kCeiling), 9);
+  CHECK_EQ(threads_after({2, 1, 2, 1, true}, kCeiling), kCeiling);
+}
+
+TEST(the_count_stays_between_one_and_the_ceiling) {
+  CHECK_EQ(threads_after({4, 1, 0, 0, false}, kCeiling), 1);
+  CHECK_EQ(threads_after({4, 1, 4, 0, true}, 4), 4);
+  CHECK_EQ(threads_after({1, 0, 0, 0, false}, 1), 1);
+}
+
+}  // namespace
+}  // namespace pk::test

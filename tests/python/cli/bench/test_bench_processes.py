@@ -1,0 +1,41 @@
+"""The sections whose contenders are processes or torch, at a small size on the host."""
+
+import pytest
+from toolchains import require_package
+
+import pykernels as pk
+from pykernels.cli.bench import cores, paging, plan
+from pykernels.cli.bench.checkpoints.tables import load_and_save
+from pykernels.cli.bench.session import Session
+from pykernels.cli.common.errors import WrongBytesError
+
+pytestmark = pytest.mark.backend("cpu")
+
+
+@pytest.fixture
+def session():
+    small = plan.Plan(8 * plan.MIB, (4 * plan.MIB,), min_rounds=1, row_seconds=0, batch_seconds=0)
+    return Session.open(0, small, lambda _: None)
+
+
+def test_cores_gives_each_team_a_time_and_a_cpu_time(session):
+    (table,) = cores.default_and_by_hand(session)
+    assert (table.contenders(), len(table.rows)) == (["pykernels", "set by hand"], 2)
+    assert all(f.value > 0 and f.cpu_seconds > 0 for row in table.rows for f in row.figures)
+
+
+def test_scatter_is_raced_against_torch_and_checked(session, monkeypatch):
+    require_package("torch")
+    (table,) = paging.swap_out(session)
+    assert table.contenders() == ["pykernels", "torch through pinned"]
+    monkeypatch.setattr(pk, "scatter", lambda *_, **__: None)
+    with pytest.raises(WrongBytesError):
+        list(paging.swap_out(session))
+
+
+def test_files_are_loaded_and_saved_beside_safetensors(session):
+    require_package("torch")
+    require_package("safetensors")
+    loads, saves, *_ = load_and_save(session)
+    assert loads.contenders() == saves.contenders() == ["pykernels", "safetensors"]
+    assert len(loads.rows) == 3
