@@ -167,6 +167,9 @@ def copy_tensors(
 def copy_tensors_async(
     dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, vetted: bool, /
 ) -> Any: ...
+def like_the_one_before(tensors: Sequence[object], /) -> list[bool]:
+    """Say of each tensor whether it has the dtype, shape and strides of the one before."""
+
 def survey_tensors(tensors: Sequence[object], no_grad: bool, /) -> tuple[list[int | None], bool]:
     """Return each one's device, and whether two may be the same object or begin at one address.
 

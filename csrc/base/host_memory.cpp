@@ -118,39 +118,21 @@ void populate(const void* pointer, size_t bytes, Access access) noexcept {
           access == Access::read ? kPopulateRead : kPopulateWrite);
 }
 
+// A huge page to a thread. Smaller shares queue for one page table, and took a third longer.
 void populate_in_parallel(std::span<const Span> spans, Access access) {
-  const size_t threads = thread_count();
-  const auto in_steps = [&](size_t step, size_t most) {
-    std::vector<size_t> firsts{0};  // each span's first step
-    for (const Span& span : spans) {
-      firsts.push_back(firsts.back() + divide_up(address_of(span.begin) % step + span.bytes, step));
-    }
-    parallel_for(firsts.back(), threads, [&](size_t index) {
-      const size_t which = std::ranges::upper_bound(firsts, index) - firsts.begin() - 1;
-      const uintptr_t begin = address_of(spans[which].begin);
-      const uintptr_t start = round_down(begin, step) + (index - firsts[which]) * step;
-      const uintptr_t from = std::max(begin, start);
-      const uintptr_t to = std::min(begin + spans[which].bytes, start + step);
-      populate(pointer_to(from), std::min<size_t>(to - from, most), access);
-    });
-  };
-  size_t bytes = 0;
-  for (const Span& span : spans) bytes += span.bytes;
-  const char* px = getenv("PKX_POP");  // KNOB
-  const int pop = px ? atoi(px) : 0;
-  if (pop >= 2)
-    for (const Span& s : spans) {
-      const uintptr_t a = round_up(address_of(s.begin), kHugePage),
-                      b = round_down(address_of(s.begin) + s.bytes, kHugePage);
-      if (a < b) madvise(pointer_to(a), b - a, MADV_HUGEPAGE);
-    }
-  if (pop == 1 || pop == 2) return in_steps(kHugePage, kHugePage);
-  if (bytes >= threads * kHugePage) return in_steps(kHugePage, kHugePage);
-  // Too few huge pages to go round. One touch gets each if the kernel gives them; if not, all the
-  // threads can share the small ones.
-  constexpr size_t kShare = 256 * KiB;
-  in_steps(kHugePage, 1);
-  in_steps(kShare, kShare);
+  std::vector<size_t> firsts{0};  // each span's first page
+  for (const Span& span : spans) {
+    firsts.push_back(firsts.back() +
+                     divide_up(address_of(span.begin) % kHugePage + span.bytes, kHugePage));
+  }
+  parallel_for(firsts.back(), thread_count(), [&](size_t index) {
+    const size_t which = std::ranges::upper_bound(firsts, index) - firsts.begin() - 1;
+    const uintptr_t begin = address_of(spans[which].begin);
+    const uintptr_t page = round_down(begin, kHugePage) + (index - firsts[which]) * kHugePage;
+    const uintptr_t from = std::max(begin, page);
+    populate(pointer_to(from), std::min(begin + spans[which].bytes, page + kHugePage) - from,
+             access);
+  });
 }
 
 void populate_shared(std::byte* memory, size_t bytes) {

@@ -49,8 +49,9 @@ void Reclaimer::poll(const Stream* except, bool may_fence, const std::function<b
   const auto deadline = std::chrono::steady_clock::now() + kBriefWait;
   for (int polls = 1;; ++polls) {
     const bool pending = reclaim(except, false);
+    // Even if there is enough. Or the next shortage would find nothing passed, and grow the pool.
+    if (pending && polls == 1 && may_fence) deferred_.fence_unknown_users(false);
     if (enough() || !pending) return;
-    if (polls == 1 && may_fence) deferred_.fence_unknown_users(false);
     if (polls >= kLeastPolls && std::chrono::steady_clock::now() > deadline) return;
   }
 }

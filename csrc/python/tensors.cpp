@@ -94,7 +94,33 @@ PyObject* survey_tensors(PyObject*, PyObject* const* arguments, Py_ssize_t given
   return PyErr_NoMemory();
 }
 
+bool same_form(const Tensor& a, const Tensor& b) {
+  return a.type.code == b.type.code && a.type.bits == b.type.bits && a.type.lanes == b.type.lanes &&
+         a.ndim == b.ndim && std::equal(a.shape, a.shape + a.ndim, b.shape) &&
+         std::equal(a.strides, a.strides + a.ndim, b.strides) &&
+         // Tensor leaves out the strides that such extents have in torch.
+         std::all_of(a.shape, a.shape + a.ndim, [](int64_t extent) { return extent > 1; });
+}
+
+PyObject* like_the_one_before(PyObject*, PyObject* given) {
+  const Ref tensors(PySequence_Tuple(given));
+  const Py_ssize_t count = tensors ? PyTuple_Size(tensors.get()) : 0;
+  Ref answers(tensors ? PyList_New(count) : nullptr);
+  TensorReader reader;
+  std::array<Tensor, 2> latest{};
+  bool earlier_was_read = false;
+  for (Py_ssize_t i = 0; answers && i < count; ++i) {
+    const bool read =
+        reader.read(PyTuple_GetItem(tensors.get(), i), TensorReader::Checks::none, latest[i % 2]);
+    const bool alike = read && earlier_was_read && same_form(latest[0], latest[1]);
+    PyList_SetItem(answers.get(), i, PyBool_FromLong(alike));
+    earlier_was_read = read;
+  }
+  return answers.release();
+}
+
 PyMethodDef functions[] = {{"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
+                           {"like_the_one_before", like_the_one_before, METH_O, nullptr},
                            {}};
 
 }  // namespace

@@ -39,7 +39,9 @@ class Buffers:
     ) -> None:
         """With `by_name`, arrays are described as safetensors has them: in the machine's order."""
         self._stream, self._handle, self._by_name = stream, _native.handle_of(stream), by_name
-        self._empty = partial(_native.empty, space=space, device=device, stream=stream, pool=pool)
+        options: dict[str, Any] = {"space": space, "device": device, "stream": stream, "pool": pool}
+        given = {name: value for name, value in options.items() if value is not None}
+        self._empty = partial(_native.empty, **given)
 
     def stream(self) -> int:
         return self._handle

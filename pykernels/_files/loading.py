@@ -1,5 +1,6 @@
 """The steps of a load: choose, check, allocate, and only then read."""
 
+import os
 import traceback
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -41,6 +42,7 @@ def _load(
     if names is not None and not all(isinstance(name, str) for name in names):
         names = None  # an index, or a mistake
     files = open_checkpoint(path, None if names is None else set(names), stack)
+    reads_all = select is None
     if is_npy := bool(files) and files[0].is_npy:
         select, given = {UNNAMED: select}, None if out is None else {UNNAMED: out}
     else:
@@ -59,6 +61,8 @@ def _load(
     )
     with transfer.progress_bar(progress, path, total) as advance:
         for file, in_file in zip(files, targets, strict=True):
+            if reads_all:  # doubles the kernel's read-ahead
+                os.posix_fadvise(file.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
             _Reader(file, library, advance).read(in_file)
     return result[UNNAMED] if is_npy else result
 
@@ -148,13 +152,11 @@ class _Reader:
         self._to_unpack: list[tuple[Any, Any, Stored]] = []
 
     def read(self, targets: list[_Target]) -> None:
-        whole = [
-            (pointer, stored.offset, stored.nbytes)
-            for stored, _, pointer in targets
-            if pointer is not None and stored.strides is None
-        ]
+        whole = [one for one in targets if one[2] is not None and one[0].strides is None]
         if whole:
-            self._ranges.add(*zip(*whole, strict=True))
+            arrays, _, pointers = zip(*whole, strict=True)
+            columns = pointers, [one.offset for one in arrays], [one.nbytes for one in arrays]
+            self._ranges.add(*(np.fromiter(column, np.int64, len(whole)) for column in columns))
         scratch = transfer.Scratch(self._library.scratch, self._drain)
         for stored, array, pointer in targets if len(whole) < len(targets) else ():
             if stored.nbytes == 0 or (pointer is not None and stored.strides is None):

@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
+from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -33,6 +35,10 @@ _TYPES: dict[str, tuple[int, str | None]] = {
     "F6_E2M3": (6, None),
     "F6_E3M2": (6, None),
 }
+_USUAL_ENTRY = re.compile(
+    r'"([^"\\\x00-\x1f]*+)":\{("dtype":"\w++","shape":\[[0-9,]*+\]),'
+    r'"data_offsets":\[([0-9]++),(0|[1-9][0-9]{0,18})\]\}'
+)
 _CODES = {name: code for code, (_, name) in _TYPES.items() if name}
 
 
@@ -45,17 +51,12 @@ def read_header(fd: int, path: str, size: int) -> dict[str, Stored]:
     if start > size:
         raise bad_file(path, f"it is cut off within its header, after {size:,} bytes")
     try:
-        arrays = _parse(json.loads(os.pread(fd, length, 8).decode()), start)
+        text = os.pread(fd, length, 8).decode()
+        arrays, end = _parse_usual(text, start) or _parse(json.loads(text), start)
     except _Malformed as error:
         raise bad_file(path, str(error)) from None
     except (ValueError, RecursionError) as error:
         raise bad_file(path, f"its header is not JSON ({str(error)[:100]})") from None
-    end = start
-    for name, stored in arrays.items():
-        if stored.offset != end:
-            fault = "overlaps another" if stored.offset < end else "comes after a hole"
-            raise bad_file(path, f"the tensor {brief(name)} {fault}")
-        end += stored.nbytes
     if end > size:
         raise bad_file(path, f"it is cut off: it has {size:,} bytes, and its header needs {end:,}")
     if end < size:
@@ -67,7 +68,38 @@ class _Malformed(Exception):
     pass
 
 
-def _parse(header: Any, start: int) -> dict[str, Stored]:
+def _parse_usual(text: str, start: int) -> tuple[dict[str, Stored], int] | None:
+    """Do as _parse does for a faultless header in the writers' own spelling, or return None.
+
+    It makes no Python call for each tensor, which halves the time to load many small ones.
+    """
+    parts = _USUAL_ENTRY.split(text)
+    (before, *commas), names, spellings, begins, ends = (parts[i::5] for i in range(5))
+    if not names or commas.pop().rstrip(" ") != "}" or set(commas) - {","}:
+        return None
+    try:
+        others = json.loads(f'{before}"":0}}')
+        forms = {one: _form(*json.loads(f"{{{one}}}").values()) for one in set(spellings)}
+    except (_Malformed, ValueError, RecursionError):
+        return None
+    if (
+        not _is_metadata(others.pop(_METADATA, None))
+        or others != {"": 0}
+        or re.search(r'""\s*:', before)
+    ):
+        return None
+    elements, shapes, sizes = zip(*map(forms.__getitem__, spellings), strict=True)
+    if begins != ["0", *ends[:-1]] or list(map(int, ends)) != list(accumulate(sizes)):
+        return None
+    fields = zip(elements, shapes, accumulate(sizes, initial=start), sizes, repeat(None))
+    arrays = dict(zip(names, map(_new, repeat(Stored), fields), strict=True))
+    return (
+        None if len(arrays) < len(names) or _METADATA in arrays else (arrays, start + int(ends[-1]))
+    )
+
+
+def _parse(header: Any, start: int) -> tuple[dict[str, Stored], int]:
+    """Return the arrays, and where the last one ends."""
     if type(header) is not dict:
         raise _Malformed("its header is not a JSON object")
     if not _is_metadata(header.pop(_METADATA, None)):
@@ -92,10 +124,13 @@ def _parse(header: Any, start: int) -> dict[str, Stored]:
             raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets") from None
         rows.append((begin, end, name, element, shape))
     rows.sort(key=itemgetter(0, 1))
-    return {
-        name: _new(Stored, (element, shape, start + begin, end - begin, None))
-        for begin, end, name, element, shape in rows
-    }
+    arrays, reached = {}, 0
+    for begin, end, name, element, shape in rows:
+        if begin != reached:
+            fault = "overlaps another" if begin < reached else "comes after a hole"
+            raise _Malformed(f"the tensor {brief(name)} {fault}")
+        arrays[name], reached = Stored(element, shape, start + begin, end - begin), end
+    return arrays, start + reached
 
 
 _new = tuple.__new__

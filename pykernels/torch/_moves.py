@@ -97,7 +97,14 @@ def empty_like_each(
     """These have the strides that Tensor.to gives."""
     like = partial(torch.empty_like, device=target)
     if dtypes is None:
-        return allocating(lambda: list(map(like, tensors)), target)
+
+        def make() -> list[torch.Tensor]:
+            # With no keyword to parse, empty_like takes a quarter less time.
+            new, again = tensors[0], torch.empty_like
+            pairs = zip(tensors, _native.like_the_one_before(tensors), strict=True)
+            return [new := again(new) if alike else like(tensor) for tensor, alike in pairs]
+
+        return allocating(make, target) if tensors else []
     pairs = list(zip(tensors, dtypes, strict=True))
     return allocating(lambda: [like(tensor, dtype=dtype) for tensor, dtype in pairs], target)
 
@@ -121,7 +128,7 @@ def move(
     for place, group in choose(tensors, places, dtypes, target).items():
         if non_blocking:
             group = [i for i in group if not tensors[i].is_pinned()]
-        sources = [tensors[i] for i in group]
+        sources = tensors if len(group) == len(tensors) else [tensors[i] for i in group]
         if not is_worth_it(sources):
             continue
         results = empty_like_each(sources, dtypes and [dtypes[i] for i in group], target)

@@ -4,34 +4,48 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <utility>
 
 #include "base/bytes.h"
 
 namespace pk {
 
-// The count is chosen again after each this many bytes: a few slots, so that their starts and ends
-// average out.
+// The count is chosen again each time that the link has moved this much.
 inline constexpr size_t kWindowBytes = 16 * MiB;
 
-// What a copy saw while it moved those bytes.
-struct Window {
-  size_t threads;    // that it had, the caller's among them
-  double seconds;    // that passed
-  double busy;       // seconds that they spent on its bytes, added up
-  double link_idle;  // seconds for which the link had nothing to move
-  bool link_short;   // whether its queue came close to that
+// With fewer chunks than this on the link, the host is close to keeping it waiting.
+inline constexpr size_t kShortQueue = 3;
+
+struct Progress {
+  size_t bytes;
+  double seconds;
 };
 
+// What a copy saw meanwhile.
+struct Window {
+  size_t threads;   // that it had, the caller's among them
+  Progress host;    // with the time of all threads added up
+  Progress link;    // without the time for which it had nothing to move
+  bool link_short;  // whether its queue came close to that
+};
+
+// No faster than PCIe 4, as when other processes share it. Main memory keeps up with such a link,
+// so an upload needs no help from the cache, and a wait between chunks is worth a sleep.
+inline bool is_slow(Progress link) { return static_cast<double>(link.bytes) < 28e9 * link.seconds; }
+
 inline size_t threads_after(const Window& window, size_t ceiling) {
-  constexpr double kMargin = 1.05;
-  // Had the link never waited, the same work would have had to fit in the time that it ran.
-  const double link_seconds = window.seconds - window.link_idle;
-  if (link_seconds * static_cast<double>(ceiling) <= window.busy) return ceiling;
-  const auto needed = static_cast<size_t>(std::ceil(kMargin * window.busy / link_seconds));
-  // The queue hides a lack of threads for a while, and keeps a surplus busy as they refill it.
-  const size_t threads =
-      window.link_short ? std::max(needed, window.threads + 1) : std::min(needed, window.threads);
-  return std::clamp<size_t>(threads, 1, ceiling);
+  // Threads also wait for work, and the caller drives the link.
+  constexpr double kMargin = 1.1;
+  constexpr double kDriving = 0.3;
+  const auto [host, link] = std::pair{window.host, window.link};
+  if (host.bytes == 0) return window.threads;
+  if (link.seconds <= 0) return ceiling;
+  const double link_rate = static_cast<double>(link.bytes) / link.seconds;
+  const double thread_rate = static_cast<double>(host.bytes) / host.seconds;
+  const double needed = std::ceil(kMargin * link_rate / thread_rate + kDriving);
+  const auto threads = static_cast<size_t>(std::min(needed, static_cast<double>(ceiling)));
+  // A short queue calls for more whatever the rates say: threads may be losing their cores.
+  return window.link_short ? std::min(std::max(window.threads + 1, threads), ceiling) : threads;
 }
 
 }  // namespace pk

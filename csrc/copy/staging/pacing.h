@@ -31,20 +31,21 @@ inline size_t chunk_bytes(Direction direction, size_t offset, size_t total) {
 
 // A chunk that rests is filled through the cache, and goes to the link once this many are behind
 // it.
-inline constexpr size_t kRestingChunks = 3;
+inline constexpr size_t kRestingChunks = 2;
+// At either end of a copy, resting would leave the link idle.
+inline constexpr size_t kRestingMargin = 32 * MiB;
 
-// Resting spares main memory, which is what limits many threads: 16 gain 7%, 12 gain 4%, and 8 lose
-// 12%. At either end of a copy it would leave the link idle.
-inline bool rests(size_t offset, size_t total, size_t threads) {
+// Resting costs a thread half as much as demoting does. It needs the threads to stay ahead of the
+// link, though: where a copy may have 16 it gains 7%, with 12 it gains 4%, and with 8 it loses 12%.
+inline bool rests(size_t offset, size_t total, size_t ceiling) {
   constexpr size_t kLeastThreads = 12;
-  constexpr size_t kMargin = 32 * MiB;
-  return threads >= kLeastThreads && offset >= kMargin && total - offset >= kMargin;
+  return ceiling >= kLeastThreads && offset >= kRestingMargin && total - offset >= kRestingMargin;
 }
 
 // How to fill any other chunk, given what is queued on the link. Cached ones are then demoted.
 inline Store store_behind(size_t chunks, size_t bytes, bool can_demote) {
   // Demoting costs a thread half as much again, so it starts only once the link lags.
-  constexpr size_t kDemotedFrom = 3;
+  constexpr size_t kDemotedFrom = 2;
   constexpr size_t kEvictedBehind = 24 * MiB;
   const bool cached = can_demote ? chunks >= kDemotedFrom : bytes >= kEvictedBehind;
   return cached ? Store::cached : Store::streaming;

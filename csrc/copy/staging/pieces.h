@@ -9,12 +9,15 @@
 #include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
+#include "copy/staging/governor.h"
 #include "copy/staging/staging.h"
 
 namespace pk {
 
 // About what a wake-up costs. A thread that has nothing to do for longer sleeps.
 inline constexpr std::chrono::microseconds kPatience{50};
+// Where the next chunk will be long in coming.
+inline constexpr std::chrono::microseconds kLittlePatience{5};
 
 // The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
 class Pieces final : public Job {
@@ -46,11 +49,16 @@ class Pieces final : public Job {
 
   void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
 
-  std::atomic<bool> demotes{true};                               // KNOB
-  std::chrono::microseconds patience{knob("PKX_PATIENCE", 50)};  // KNOB
-  // The time that threads have spent on pieces since the last call.
-  std::chrono::steady_clock::duration take_busy() {
-    return std::chrono::steady_clock::duration(busy_.exchange(0, std::memory_order_relaxed));
+  std::chrono::microseconds patience() const { return patience_.load(std::memory_order_relaxed); }
+  void set_patience(std::chrono::microseconds time) {
+    patience_.store(time, std::memory_order_relaxed);
+  }
+
+  // What all threads have done since the last call.
+  Progress take_progress() {
+    const std::chrono::steady_clock::duration busy(busy_.exchange(0, std::memory_order_relaxed));
+    return {done_.exchange(0, std::memory_order_relaxed),
+            std::chrono::duration<double>(busy).count()};
   }
 
   void close() {
@@ -68,9 +76,10 @@ class Pieces final : public Job {
       const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
       const auto start = std::chrono::steady_clock::now();
       payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
-      if (store == Store::cached && !chunk.rests && demotes) demote(chunk.memory + at, bytes);
+      if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
       busy_.fetch_add((std::chrono::steady_clock::now() - start).count(),
                       std::memory_order_relaxed);
+      done_.fetch_add(bytes, std::memory_order_relaxed);
       --chunk.unfinished;
       return true;
     }
@@ -83,7 +92,7 @@ class Pieces final : public Job {
       const bool closed = closed_;
       if (run_one()) continue;
       if (closed) return;
-      news_.wait(seen, patience);
+      news_.wait(seen, patience());
     }
   }
 
@@ -103,10 +112,12 @@ class Pieces final : public Job {
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
   std::atomic<std::chrono::steady_clock::rep> busy_{0};
+  std::atomic<size_t> done_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};
   alignas(kCacheLine) Doorbell news_;
   std::atomic<bool> closed_{false};
   std::atomic<Store> store_{Store::streaming};
+  std::atomic<std::chrono::microseconds> patience_{kPatience};
 };
 
 }  // namespace pk

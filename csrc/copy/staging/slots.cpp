@@ -151,7 +151,6 @@ SlotLease::SlotLease(Context& context, Direction direction, Kernels kernels)
     }
     second_stream_.emplace(context);
   }
-  if (!second_stream_ && knob("PKX_STREAMS", 1) == 2) second_stream_.emplace(context);
 }
 
 SlotLease::~SlotLease() {
@@ -166,8 +165,7 @@ int SlotLease::take(size_t bytes) {
     const uint32_t seen = buffer_->returned.rung();
     {
       const Guard guard(buffer_->lock);
-      const size_t share =
-          std::max<size_t>(1, kSlotCount / (buffer_->uploads + buffer_->downloads));
+      const size_t share = divide_up(kSlotCount, buffer_->uploads + buffer_->downloads);
       if (buffer_->idle_count > 0 && static_cast<size_t>(std::popcount(held_)) < share) {
         const int slot = buffer_->idle.front();
         PK_ASSERT(!holds(slot));

@@ -13,15 +13,12 @@
 #include "stream/private_stream.h"
 
 namespace pk {
-inline long knob(const char* n, long d) {
-  const char* v = getenv(n);
-  return v && *v ? atol(v) : d;
-}  // KNOB
 
 // Downloading 1 GiB on an H200: 28 GB/s through 6 slots of 2 MiB, 45 through 12, and 53 through 8
-// of 4 MiB. The device is slow to reach lines that are still in a core's own cache.
-inline constexpr size_t kSlotBytes = 4 * MiB;
-inline constexpr size_t kSlotCount = 12;
+// of 4 MiB. The device is slow to reach lines that are still in a core's own cache. The link also
+// pauses between transfers, which cost an upload 1.5% more through slots of 4 MiB than of 6.
+inline constexpr size_t kSlotBytes = 6 * MiB;
+inline constexpr size_t kSlotCount = 8;
 
 // What kernels do with a copy's slots. Light work is quicker in the pinned memory itself.
 enum class Kernels : uint8_t { none, light, heavy };

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
 #include <deque>
 #include <thread>
+#include <utility>
 
 #include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
 #include "copy/staging/governor.h"
+#include "copy/staging/meter.h"
 #include "copy/staging/pacing.h"
 #include "copy/staging/pieces.h"
 #include "copy/staging/slots.h"
@@ -17,42 +18,6 @@
 
 namespace pk {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-// With fewer chunks than this on the link, the host is close to keeping it waiting.
-constexpr size_t kShortQueue = 4;
-
-// Collects a Window.
-class Meter {
- public:
-  void queue_is(size_t chunks) {
-    shortest_ = std::min(shortest_, chunks);
-    if ((chunks == 0) == idle_) return;
-    idle_ = chunks == 0;
-    // The sum of ends less the sum of starts.
-    link_idle_ += idle_ ? start_ - Clock::now() : Clock::now() - start_;
-  }
-
-  Window take(size_t threads, Clock::duration busy, size_t short_queue) {
-    const auto seconds = [](Clock::duration time) {
-      return std::chrono::duration<double>(time).count();
-    };
-    const Clock::duration passed = Clock::now() - start_;
-    const Window window{threads, seconds(passed), seconds(busy),
-                        seconds(idle_ ? link_idle_ + passed : link_idle_), shortest_ < short_queue};
-    start_ += passed;
-    link_idle_ = {};
-    shortest_ = SIZE_MAX;
-    return window;
-  }
-
- private:
-  Clock::time_point start_ = Clock::now();
-  Clock::duration link_idle_{};
-  bool idle_ = true;
-  size_t shortest_ = SIZE_MAX;
-};
 
 // The caller's side. An upload's chunk visits the host and then the link; a download's, the
 // reverse.
@@ -78,12 +43,9 @@ class Pipeline {
   size_t run() {
     start_chunk();
     const Offer offer(pieces_, threads_ - 1, slots_.host_node());
-    const auto step = [&] { return advance() || pieces_->run_one(); };
-    for (size_t window_end = kWindowBytes; finished_ < total_;) {
-      if (!spin_until(step, kPatience)) give_way();
-      if (finished_ < window_end || started_ == total_) continue;
-      window_end = finished_ + kWindowBytes;
-      govern(offer);
+    while (finished_ < total_) {
+      step_or_sleep();
+      if (meter_.is_full() && started_ < total_) govern(offer);
     }
     return total_;
   }
@@ -97,20 +59,21 @@ class Pipeline {
   bool upload() const { return direction_ == Direction::upload; }
 
   void govern(const Offer& offer) {
-    const Window window = meter_.take(pieces_->share() + 1, pieces_->take_busy(), k_short_);
-    const size_t threads =
-        k_fixed_ ? std::min<size_t>(k_fixed_, ceiling_) : threads_after(window, ceiling_);
-    if (k_trace_)
-      fprintf(stderr, "%zu:%.1f/%.0f%%%s ", window.threads, window.busy / window.seconds,
-              100 * window.link_idle / window.seconds, window.link_short ? "s" : "");  // KNOB
+    const Window window = meter_.take(pieces_->share() + 1, pieces_->take_progress());
+    slow_link_ = is_slow(window.link);
+    pieces_->set_patience(slow_link_ ? kLittlePatience : kPatience);
+    // The last chunks are demoted, which is too sudden a load to wait for a window to show it.
+    const bool ending =
+        upload() && !slow_link_ && total_ - started_ < kRestingMargin + kWindowBytes;
+    const size_t threads = ending ? ceiling_ : threads_after(window, ceiling_);
     if (std::exchange(threads_, threads) != threads) offer.resize(threads - 1);
   }
 
-  // After a spell with nothing to do. It sleeps only if the link has work to outlast the sleep.
-  void give_way() {
-    if (k_nap_ && backlog_ >= kShortQueue * kSlotBytes)
-      return std::this_thread::sleep_for(kPatience);
-    wait_until([&] { return advance() || pieces_->run_one(); });
+  // It sleeps only while the link has work to outlast the sleep.
+  void step_or_sleep() {
+    const auto step = [&] { return advance() || pieces_->run_one(); };
+    if (backlog_ < kShortQueue * kSlotBytes) return wait_until(step);
+    if (!spin_until(step, pieces_->patience())) std::this_thread::sleep_for(kPatience);
   }
 
   bool advance() {
@@ -128,6 +91,7 @@ class Pipeline {
     while (!on_link_.empty() && on_link_.front().fence.done()) {
       const int slot = on_link_.front().slot;
       on_link_.pop_front();
+      meter_.crossed(pieces_->chunk(slot).bytes);
       set_backlog(backlog_ - pieces_->chunk(slot).bytes);
       upload() ? retire(slot) : to_host(slot);
       moved = true;
@@ -138,7 +102,7 @@ class Pipeline {
   // With nothing on the host, none would come behind it: the copy may have all the slots it can
   // get.
   bool still_resting(int slot) {
-    return pieces_->chunk(slot).rests && filled_.size() <= (size_t)k_rest_ && on_host_ != 0;
+    return pieces_->chunk(slot).rests && filled_.size() <= kRestingChunks && on_host_ != 0;
   }
 
   bool start_chunk() {
@@ -148,15 +112,14 @@ class Pipeline {
       return true;
     }
     const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
-    const size_t bytes = std::max(
-        std::min<size_t>(k_chunk_ * KiB, chunk_bytes(direction_, started_, total_)), least);
+    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_), least);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
     chunk.bytes = bytes;
-    chunk.rests = upload() && rests(started_, total_, threads_ >= (size_t)k_restfrom_ ? 16 : 1);
+    chunk.rests = upload() && !slow_link_ && rests(started_, total_, ceiling_);
     started_ += chunk.bytes;
     upload() ? to_host(slot) : to_link(slot);
     return true;
@@ -189,15 +152,8 @@ class Pipeline {
     backlog_ = bytes;
     meter_.queue_is(on_link_.size());
     if (!upload()) return;
-    Store store = on_link_.size() >= (size_t)k_demote_ ? Store::cached : Store::streaming;
-    if (!can_demote()) store = store_behind(on_link_.size(), bytes, false);
-    bool demotes = true;
-    if (k_evict_ && bytes >= std::max<size_t>(8 * MiB, threads_ * k_evict_ * KiB))
-      store = Store::cached, demotes = false;
-    if (k_store_ == 1) store = Store::streaming;
-    if (k_store_ >= 2) store = Store::cached, demotes = k_store_ == 2;
-    pieces_->demotes = demotes;
-    pieces_->set_store(store);
+    pieces_->set_store(slow_link_ ? Store::streaming
+                                  : store_behind(on_link_.size(), bytes, can_demote()));
   }
 
   void retire(int slot) {
@@ -213,11 +169,7 @@ class Pipeline {
   size_t ceiling_;
   size_t threads_;
   Meter meter_;
-  long k_short_ = knob("PKX_SHORT", kShortQueue), k_fixed_ = knob("PKX_FIXED", 0),
-       k_trace_ = knob("PKX_TRACE", 0), k_nap_ = knob("PKX_NAP", 1),
-       k_store_ = knob("PKX_STORE", 0), k_rest_ = knob("PKX_REST", 3),
-       k_restfrom_ = knob("PKX_RESTFROM", 12), k_chunk_ = knob("PKX_CHUNK", 4096),
-       k_evict_ = knob("PKX_EVICT", 0), k_demote_ = knob("PKX_DEMOTE", 3);  // KNOB
+  bool slow_link_ = false;
   size_t started_ = 0;
   size_t published_ = 0;
   size_t backlog_ = 0;  // queued on the link

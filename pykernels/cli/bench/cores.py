@@ -21,7 +21,7 @@ def default_and_by_hand(session: Session) -> Iterator[Table]:
     nbytes = session.plan.largest
     rows = [
         _row(session, f"{units.size(nbytes)} down, or 6 threads", "down", nbytes, 1, 6),
-        _row(session, "4 processes up, or 2 threads each", "up", nbytes // 2, 4, 2),
+        _row(session, "4 processes up, or 2 threads each", "up", nbytes, 4, 2),
     ]
     yield Table("cores", "Threads by default, and by PYKERNELS_THREADS", "seconds", rows)
 

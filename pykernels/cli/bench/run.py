@@ -112,7 +112,7 @@ def _introduce(display: Display, session: Session, report: Report) -> None:
     )
     display.text(
         f"Medians, on {units.size(session.plan.region_bytes)} of random data. "
-        "A ratio above 1x means that pykernels is faster. CPU is the time of all threads, per copy."
+        "A ratio above 1x means that pykernels is faster. Cores are CPU time over wall time."
     )
 
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save
 
 import pykernels as pk
+from pykernels._files import safetensors as our_parser
 from pykernels._files import transfer
 
 GOOD = save({"a": np.arange(6, dtype="f4").reshape(2, 3), "b": np.ones(2, "u1")}, {"k": "v"})
@@ -158,6 +159,15 @@ def test_a_damaged_header_is_refused_or_read_as_safetensors_reads_it(tmp_path, h
         assert is_one_short_line(error) and theirs is None
     else:
         assert ours == theirs or b"".join(ours.values()) == GOOD[-26:]
+
+
+@pytest.mark.backend("cpu")
+@settings(max_examples=1500)
+@given(mutated(st.just(GOOD[8:-26]), PIECES))
+def test_the_quick_parser_takes_only_what_the_thorough_one_reads_alike(header):
+    assert our_parser._parse_usual(GOOD[8:-26].decode(), 8)
+    if quick := our_parser._parse_usual(text := header.decode(errors="replace"), 8):
+        assert quick == our_parser._parse(json.loads(text), 8)
 
 
 @pytest.mark.backend("cpu")

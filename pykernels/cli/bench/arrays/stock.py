@@ -66,7 +66,7 @@ class Stock:
         self._reference = reference
         self._data = random_array(region_bytes)
         self._expected = np.empty(region_bytes // 2, np.uint8)
-        self._output = np.empty(region_bytes // 4, np.uint8)
+        self._output = np.empty(region_bytes // 2 + PAGE, np.uint8)
         words = self._data.view(np.uint32)
 
         def make_finite(part: slice) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import json
 import mmap
 import os
 import sys
@@ -67,7 +68,7 @@ def _instanttensor(device: str, backend: str) -> Load:
 
 
 def _kvikio(device: str) -> Load:
-    """It is spared the header, and fills one buffer."""
+    """It fills one buffer with one call, and the tensors are views of that."""
     os.environ.setdefault("KVIKIO_NTHREADS", str(THREADS))
     os.environ.setdefault("KVIKIO_COMPAT_MODE", "ON")
     import kvikio
@@ -75,10 +76,16 @@ def _kvikio(device: str) -> Load:
 
     def load(path: str) -> Any:
         start = _data_start(path)
-        whole = torch.empty(os.path.getsize(path) - start, dtype=torch.uint8, device=device)
-        with kvikio.CuFile(path, "r") as file:
-            file.read(whole, file_offset=start)
-        return {"": whole}
+        count = (os.path.getsize(path) - start) // 2
+        whole = torch.empty(count, dtype=torch.float16, device=device)
+        with open(path, "rb") as file:
+            header = json.loads(file.read(start)[8:])
+        with kvikio.CuFile(path, "r") as data:
+            data.read(whole.view(torch.uint8), file_offset=start)
+        entries = header.items()
+        sizes = [(entry["data_offsets"][1] - entry["data_offsets"][0]) // 2 for _, entry in entries]
+        parts = zip(entries, whole.split(sizes), strict=True)
+        return {name: part.view(entry["shape"]) for (name, entry), part in parts}
 
     return load
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import pykernels as pk
 from pykernels.cli.bench import native, servers
+from pykernels.cli.bench.arrays.files import map_afresh
 from pykernels.cli.bench.checkpoints import loaders
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Row, Table
@@ -18,7 +19,7 @@ from pykernels.cli.bench.servers import Server
 from pykernels.cli.bench.session import Session
 from pykernels.cli.bench.training import torch_is_installed
 from pykernels.cli.common import units
-from pykernels.cli.common.errors import CommandError, WrongBytesError
+from pykernels.cli.common.errors import CommandError, WrongBytesError, one_line
 
 # Nine layers of a transformer, in float16: 81 tensors and 3.9 GB.
 WIDTH, LAYERS = 4096, 9
@@ -38,7 +39,7 @@ def _write(path: str, shapes: Sequence[tuple[int, ...]]) -> int:
 
 def _drop_from_cache(path: str) -> None:
     with open(path, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        map_afresh(file, np.broadcast_to(np.uint8(0), os.path.getsize(path)), cold=True)
 
 
 def _row(case: str, nbytes: int, answers: dict[str, list[Any]], *others: Figure) -> Row:
@@ -81,12 +82,15 @@ def load_and_save(session: Session) -> Iterator[Table]:
             in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir=TMPFS))
             rows.append(_save(savers, large, in_memory, "tmpfs", nbytes))
         yield Table("files/save", "Saving it, flushed", "seconds", rows)
+        for peer in team[1:]:  # a mapping of theirs would keep the file in the cache
+            peer.process.kill()
+            peer.process.wait()
         try:
             yield Table(
                 "files/cold", "Loading it from disk", "seconds", [_cold(team[0], large, nbytes)]
             )
         except OSError as error:
-            session.note(f"Cold loads are left out, for want of direct reads: {error.strerror}.")
+            session.note(f"Cold loads are left out: {one_line(error)}.")
 
 
 def _start(session: Session, stack: contextlib.ExitStack, *paths: str) -> list[Server]:
@@ -130,7 +134,7 @@ def _save(savers: list[Server], source: str, folder: str, case: str, nbytes: int
 def _cold(ours: Server, path: str, nbytes: int) -> Row:
     direct, loads = [], []
     for _ in range(SLOW_ROUNDS):
-        _drop_from_cache(path)
         direct.append(Sample(loaders.read_directly(path)))
+        _drop_from_cache(path)
         loads += servers.take_turns([ours], 1, "load", path)[OURS]
     return _row("cold", nbytes, {OURS: loads}, figure_of("direct reads", "limit", direct))

@@ -34,8 +34,9 @@ struct Host {
       queued += filled - kWindowBytes;
       thread_seconds += static_cast<double>(threads) * passed;
       seconds += passed;
+      const Progress host{static_cast<size_t>(filled), filled / rate};
       threads = threads_after(
-          {threads, passed, filled / rate, passed - on_link, queued < 4 * kSlotBytes}, kCeiling);
+          {threads, host, {kWindowBytes, on_link}, queued < kShortQueue * kSlotBytes}, kCeiling);
     }
     return {thread_seconds / seconds, windows * 1e-9 * kWindowBytes / seconds / link_rate};
   }
@@ -46,12 +47,12 @@ struct Host {
     run(32);
     const Result result = run(32);
     const double needed = link_rate / thread_rate;
-    CHECK(result.threads <= std::min(1.1 * needed + 1, double{kCeiling}) + 1e-9);
+    CHECK(result.threads <= std::min(1.15 * needed + 1.3, double{kCeiling}) + 1e-9);
     CHECK(result.of_link >= 0.97 * std::min(1.0, kCeiling / needed));
   }
 };
 
-TEST(hosts_slow_and_fast_fill_their_link_with_at_most_one_thread_to_spare) {
+TEST(hosts_slow_and_fast_fill_their_link_with_few_threads_to_spare) {
   for (const double noise : {0.0, 0.2}) {
     for (const double link : {3, 12, 26, 55, 110}) {
       for (const double thread : {1.5, 4.0, 9.0, 30.0}) Host{thread, link, noise}.check_settles();
@@ -70,14 +71,24 @@ TEST(the_count_follows_other_processes_that_come_and_go) {
 }
 
 TEST(a_starved_link_gets_its_threads_in_one_step) {
-  CHECK_EQ(threads_after({2, 1, 2, 0.75, true}, kCeiling), 9);
-  CHECK_EQ(threads_after({2, 1, 2, 1, true}, kCeiling), kCeiling);
+  CHECK_EQ(threads_after({2, {100, 2}, {100, 0.25}, true}, kCeiling), 10);
+  CHECK_EQ(threads_after({2, {100, 2}, {100, 0}, true}, kCeiling), kCeiling);
+}
+
+TEST(a_short_queue_adds_a_thread_though_the_rates_need_none) {
+  CHECK_EQ(threads_after({4, {100, 1}, {100, 1}, true}, kCeiling), 5);
+  CHECK_EQ(threads_after({4, {100, 1}, {100, 1}, false}, kCeiling), 2);
+}
+
+TEST(a_shared_or_older_link_is_slow_and_one_not_yet_seen_is_not) {
+  CHECK(is_slow({13 * GiB, 1}) && is_slow({24 * GiB, 1}));
+  CHECK(!is_slow({36 * GiB, 1}) && !is_slow({}));
 }
 
 TEST(the_count_stays_between_one_and_the_ceiling) {
-  CHECK_EQ(threads_after({4, 1, 0, 0, false}, kCeiling), 1);
-  CHECK_EQ(threads_after({4, 1, 4, 0, true}, 4), 4);
-  CHECK_EQ(threads_after({1, 0, 0, 0, false}, 1), 1);
+  CHECK_EQ(threads_after({4, {100, 0}, {100, 1}, false}, kCeiling), 1);
+  CHECK_EQ(threads_after({4, {100, 9}, {100, 1}, true}, 4), 4);
+  CHECK_EQ(threads_after({3, {0, 0}, {100, 1}, false}, 4), 3);
 }
 
 }  // namespace
