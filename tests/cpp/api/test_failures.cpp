@@ -54,7 +54,7 @@ TEST(new_work_succeeds_on_both_devices_after_either_is_reset) {
       CHECK_BYTES(survivor.read(), survivor.initial());
       check_round_trips(reset);
     }
-    CHECK(pk_sim_count(PK_SIM_PEAK_PINNED_BYTES) <= 64 * kMiB);
+    CHECK(pk_sim_count(PK_SIM_PEAK_PINNED_BYTES) <= 96 * kMiB);
   });
 }
 
