@@ -42,10 +42,10 @@ inline size_t threads_after(const Window& window, size_t ceiling) {
   if (link.seconds <= 0) return ceiling;
   const double link_rate = static_cast<double>(link.bytes) / link.seconds;
   const double thread_rate = static_cast<double>(host.bytes) / host.seconds;
-  const double needed = std::ceil(kMargin * link_rate / thread_rate + kDriving);
-  const auto threads = static_cast<size_t>(std::min(needed, static_cast<double>(ceiling)));
-  // A short queue calls for more whatever the rates say: threads may be losing their cores.
-  return window.link_short ? std::min(std::max(window.threads + 1, threads), ceiling) : threads;
+  // A short queue needs one more, to fill it again.
+  const double needed =
+      std::ceil(kMargin * link_rate / thread_rate + kDriving) + (window.link_short ? 1 : 0);
+  return static_cast<size_t>(std::min(needed, static_cast<double>(ceiling)));
 }
 
 }  // namespace pk

@@ -25,7 +25,7 @@ class Meter {
     const Clock::duration passed = Clock::now() - start_;
     const std::chrono::duration<double> working = idle_ ? working_ : working_ + passed;
     // Earlier windows count for less and less. Processes that share a link take turns on it.
-    link_ = {link_.bytes / 2 + crossed_, link_.seconds / 2 + working.count()};
+    link_ = {link_.bytes * 3 / 4 + crossed_, link_.seconds * 3 / 4 + working.count()};
     const Window window{threads, host, link_, shortest_ < kShortQueue};
     start_ += passed;
     working_ = {};

@@ -42,6 +42,14 @@ inline bool rests(size_t offset, size_t total, size_t ceiling) {
   return ceiling >= kLeastThreads && offset >= kRestingMargin && total - offset >= kRestingMargin;
 }
 
+// For a fast link, given what the governor asks for. Near either end the cost of a chunk jumps,
+// faster than a window could show it. In between, resting chunks leave less of a queue to fall
+// back on.
+inline size_t threads_for_upload(size_t governed, size_t offset, size_t total, size_t ceiling) {
+  const bool near_an_end = offset < 3 * kRestingMargin || 2 * (total - offset) < 3 * kRestingMargin;
+  return near_an_end ? ceiling : std::min(governed + 1, ceiling);
+}
+
 // How to fill any other chunk, given what is queued on the link. Cached ones are then demoted.
 inline Store store_behind(size_t chunks, size_t bytes, bool can_demote) {
   // Demoting costs a thread half as much again, so it starts only once the link lags.

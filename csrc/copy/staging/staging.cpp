@@ -62,10 +62,8 @@ class Pipeline {
     const Window window = meter_.take(pieces_->share() + 1, pieces_->take_progress());
     slow_link_ = is_slow(window.link);
     pieces_->set_patience(slow_link_ ? kLittlePatience : kPatience);
-    // The last chunks are demoted, which is too sudden a load to wait for a window to show it.
-    const bool ending =
-        upload() && !slow_link_ && total_ - started_ < kRestingMargin + kWindowBytes;
-    const size_t threads = ending ? ceiling_ : threads_after(window, ceiling_);
+    size_t threads = threads_after(window, ceiling_);
+    if (upload() && !slow_link_) threads = threads_for_upload(threads, started_, total_, ceiling_);
     if (std::exchange(threads_, threads) != threads) offer.resize(threads - 1);
   }
 

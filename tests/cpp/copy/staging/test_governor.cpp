@@ -71,12 +71,12 @@ TEST(the_count_follows_other_processes_that_come_and_go) {
 }
 
 TEST(a_starved_link_gets_its_threads_in_one_step) {
-  CHECK_EQ(threads_after({2, {100, 2}, {100, 0.25}, true}, kCeiling), 10);
+  CHECK_EQ(threads_after({2, {100, 2}, {100, 0.25}, true}, kCeiling), 11);
   CHECK_EQ(threads_after({2, {100, 2}, {100, 0}, true}, kCeiling), kCeiling);
 }
 
 TEST(a_short_queue_adds_a_thread_though_the_rates_need_none) {
-  CHECK_EQ(threads_after({4, {100, 1}, {100, 1}, true}, kCeiling), 5);
+  CHECK_EQ(threads_after({4, {100, 1}, {100, 1}, true}, kCeiling), 3);
   CHECK_EQ(threads_after({4, {100, 1}, {100, 1}, false}, kCeiling), 2);
 }
 

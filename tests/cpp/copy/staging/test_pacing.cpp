@@ -28,6 +28,14 @@ TEST(only_the_middle_of_a_large_copy_on_many_threads_rests) {
   CHECK(!rests(8 * MiB, 16 * MiB, 16));
 }
 
+TEST(an_upload_gives_up_threads_only_in_its_middle) {
+  CHECK_EQ(threads_for_upload(9, 512 * MiB, GiB, 16), 10);
+  CHECK_EQ(threads_for_upload(16, 512 * MiB, GiB, 16), 16);
+  for (const size_t offset : {kRestingMargin, GiB - kRestingMargin}) {
+    CHECK_EQ(threads_for_upload(9, offset, GiB, 16), 16);
+  }
+}
+
 TEST(slots_are_filled_through_the_cache_only_when_the_link_lags) {
   for (const bool can_demote : {false, true}) {
     CHECK_EQ(store_behind(1, kSlotBytes, can_demote), Store::streaming);
