@@ -1,10 +1,11 @@
 cmake_minimum_required(VERSION 3.20...4.1)
-project(pykernels VERSION 0.1.0 LANGUAGES C CXX)
+project(pykernels VERSION 0.2.0 LANGUAGES C CXX)
 
 option(PYKERNELS_PYTHON "Build the Python extensions and the benchmark's library" ON)
 option(PYKERNELS_TESTS "Build pk_tests and the library with the sim backend" OFF)
 option(PYKERNELS_LTO "Optimize the library across source files" ON)
 option(PYKERNELS_WERROR "Treat warnings as errors" OFF)
+option(PYKERNELS_STATIC_LIBSTDCXX "Link libstdc++ in, for machines whose own is older" OFF)
 set(PYKERNELS_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/Toolchain.cmake)

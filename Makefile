@@ -1,4 +1,7 @@
 # make test    the C++ and Python tests; ARGS goes to pytest, and BACKENDS="cpu sim cuda" chooses
+# make quick   most of them, on sim alone, in about two minutes
+# make docs    the manual as a site, in build/docs
+# make wheel   a manylinux wheel and a source archive, in DIST
 # make soak    the random test, for DURATION seconds on each backend; SANITIZE may be asan or tsan
 # make mutants removes each stream wait in turn, to see that a test notices; ARGS goes to the tool
 # make bench   the copy benchmark; ARGS goes to `pykernels bench`
@@ -11,6 +14,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/release
 DURATION ?= 120
+DIST ?= dist
 
 # -P keeps the checkout's pykernels/ from shadowing the installed package.
 python := $(VENV)/bin/python -P
@@ -44,7 +48,7 @@ for backend in $$backends; do ( \
 if [ -n "$$failed" ]; then echo "Tests failed on:$$failed" >&2; exit 1; fi
 endef
 
-.PHONY: all test soak mutants bench ptx abi clean venv
+.PHONY: all test quick docs wheel soak mutants bench ptx abi clean venv
 .NOTPARALLEL:
 
 all: $(BUILD)/package.stamp
@@ -52,6 +56,15 @@ all: $(BUILD)/package.stamp
 test: needs := cuda interop plot test torch
 test: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests || status=1; $(python) -m pytest -q $(ARGS) && exit $$status)
+
+docs: needs := docs interop torch
+docs: $(BUILD)/package.stamp
+	@PYKERNELS_BACKEND=cpu $(python) -m sphinx -q -E -W --keep-going docs build/docs
+	@echo "The manual is in build/docs/index.html"
+
+wheel: needs := wheel
+wheel: venv
+	@$(python) tools/make_wheel.py build/toolchain $(DIST)
 
 soak: export PK_TEST_SECONDS = $(DURATION)
 ifdef SANITIZE

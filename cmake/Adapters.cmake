@@ -42,3 +42,4 @@ pykernels_add_adapter(cudalight
   DESCRIPTION "CudaLight's memory manager, served by pykernels"
   EXPORTS "_[A-Y]*") # not _Z, which starts the names of C++
 pykernels_add_adapter(torch EXPORTS "pk_torch_*")
+set_property(TARGET pykernels_torch PROPERTY THROWS_TO_CALLER ON)

@@ -30,6 +30,12 @@ endif()
 # RUNPATH rather than RPATH, so that LD_LIBRARY_PATH can substitute the sim build of the library.
 add_link_options(LINKER:--enable-new-dtags)
 
+# Except into a target whose exceptions other libraries catch, which must share their runtime.
+if(PYKERNELS_STATIC_LIBSTDCXX)
+  add_link_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:THROWS_TO_CALLER>>>:-static-libstdc++>"
+                   LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+endif()
+
 if(PYKERNELS_SANITIZE)
   add_compile_options(-fsanitize=${PYKERNELS_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1 -g1 -UNDEBUG)

@@ -1,4 +1,24 @@
-"""GPU memory for any language, with copies at the speed of the PCIe link."""
+"""GPU memory for any language, with copies at the speed of the PCIe link.
+
+>>> import numpy as np, pykernels as pk
+>>> buf = pk.to_device(np.arange(3))
+>>> buf[1:] = 7
+>>> buf.to_numpy()
+array([0, 7, 7])
+
+Importing does not start CUDA; the first call that needs a device does. These arguments mean the
+same everywhere:
+
+- `stream`: a Stream, an integer handle, a stream of torch, CuPy, Numba or cuda-python, or anything
+  with `__cuda_stream__`. None is CUDA's legacy default stream.
+- `device`: a number, "cuda", "cuda:1" or a torch.device. None is the thread's current one.
+- `dtype`: any of NumPy's or torch's that holds no Python objects. "bfloat16" and the float8 types
+  need the ml_dtypes package.
+- A size: bytes, or text such as "1.5 GiB", "2 GB" (10^9), "64k" (2^10) or "80%". That is a share of
+  the device's memory, or else of the host's or its cgroup's, whichever is less.
+
+`lib` has every function and constant of the C headers, and `ffi` is its cffi FFI.
+"""
 
 # Run from a checkout, this folder shadows the installed package, which alone has the binaries.
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)

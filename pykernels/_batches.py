@@ -18,7 +18,9 @@ from ._transfers import Transfer
 def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None) -> None:
     """Copy each of `srcs` into its own of `dsts` as copy does, in one batch and in no order.
 
-    A destination may share no byte with a source, or with another destination.
+    Small pieces cross the link packed together. A destination may share no byte with a source, or
+    with another destination. NumPy arrays, our buffers and plain tensors that need no cast cost no
+    Python call each; another library's array costs those of its export.
     """
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
     if not _has_tensors(targets, sources) or (

@@ -26,8 +26,36 @@ _MAX_STRUCT_SIZE = 2**32 - 1
 class MemoryBuffer(_native.Buffer):
     """An array in device, pinned or pageable memory.
 
-    The constructor allocates `size` uninitialized elements, in the terms of the C struct. See also
-    empty, zeros, full, to_device and as_buffer.
+    >>> buf = pk.to_device(np.arange(6).reshape(2, 3))
+    >>> buf[:, 0] = -1
+    >>> print(buf.T[0])
+    [-1 -1]
+
+    Make one with empty, zeros, full, to_device or as_buffer. The constructor allocates `size`
+    uninitialized elements, in the terms of the flat ABI's struct.
+
+    - Basic indexing gives views, which keep the memory alive, and takes assignments. `len` and
+      iteration go along the first axis, and a buffer is true if it has elements. There is no
+      arithmetic.
+    - `str` shows the values, after pending work. `repr` never waits.
+    - Dropping the last reference frees the memory, as does the end of `with buf:`. A free never
+      waits, and is safe while another thread copies the buffer.
+    - `copy.copy`, `copy.deepcopy` and pickle give a new buffer from a default pool.
+    - It keeps alive other libraries' stream objects that it was made or recorded on; do not destroy
+      them by hand first.
+
+    Other libraries take it without a copy, and the memory then outlives `free()`:
+
+    - By DLPack, in any space, until the consumer drops it. The consumer's stream is ordered after
+      pending work; 0 is taken as the legacy stream, and -1 orders nothing. Pinned buffers give the
+      CPU as their device, as do all on the cpu backend.
+    - By the buffer protocol, in host memory, likewise; as plain bytes, until this object dies. The
+      host waits for pending work. Device buffers refuse `np.asarray`: use to_numpy.
+    - By the CUDA array interface, on a GPU, until this object dies. Pending work is joined into the
+      legacy stream. It has no bfloat16 or float8.
+
+    Views keep their strides. torch aborts the process on a negative one, so copy() a reversed view
+    first.
     """
 
     __slots__ = ("__weakref__",)

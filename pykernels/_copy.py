@@ -23,9 +23,45 @@ def copy(
 ) -> None:
     """Copy `src` into `dst` as numpy.copyto does, wherever either of them is.
 
+    >>> buf = pk.empty((3, 2), "f4")
+    >>> pk.copy(buf, np.arange(6.0).reshape(2, 3).T)  # transposed and narrowed
+    >>> buf.to_numpy().tolist()
+    [[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]
+
     Both are anything that as_buffer takes; `src` may also be a scalar or a list. The copy follows
-    the pending work of both. On return host memory is the caller's again, and later work in
-    `stream` sees the data.
+    the work now in `stream`, and the pending work of both. On return host memory is the caller's
+    again, and later work in `stream` sees the data. A call with a bad argument writes nothing.
+
+    Layouts:
+
+    - Strides may be negative, zero or unaligned, in either byte order. `src` is broadcast.
+    - Arrays that overlap act as if `src` were read first. If strided, they take a temporary of
+      their size.
+    - Bytes between the elements of `dst` are never written, nor are the holes in a record: its
+      padding, or the fields that `a[["x", "z"]]` leaves out. That takes a strided copy for each run
+      of fields; for full speed, view both arrays as `f"V{itemsize}"`.
+
+    Casts, which `casting` allows or forbids as in NumPy:
+
+    - The library converts among bool, the integers, float16, bfloat16, float32, float64, complex64
+      and complex128. The bits are NumPy's, rounded once, on host and device alike. There is no
+      RuntimeWarning for an invalid cast.
+    - NumPy converts any other dtypes on the host, through temporaries.
+    - A float becomes an integer by truncation. NaN and values out of range give the minimum of
+      int32 and int64. In uint32 and uint64, values too large give 0, and NaN and negative ones the
+      signed result's bits. Narrower types get the low bits of the int32 result.
+
+    Arrays whose bytes are not their values:
+
+    - A tensor that requires grad, or has the conjugate or negative bit, gives its values, and is
+      refused as `dst`. With those bits it goes by way of the host, so resolve a large one first.
+    - A masked array with nothing masked, and a tensor subclass with its own storage, count as
+      plain.
+    - Refused are masked elements; mappings; wrapper (DTensor), fake, zero, meta, sparse, nested and
+      quantized tensors; tensors inside vmap; and those that reach past their resized storage.
+
+    On a capturing stream, copies within one device are captured, as are fills with items of 1, 2,
+    4, 8 or 16 bytes. Any other raises RuntimeError, and the capture is intact.
     """
     if casting not in _CASTINGS:
         raise InvalidValueError(f"The casting rule is one of {_CASTINGS}, not {casting!r}.")

@@ -78,15 +78,28 @@ def to_device(
     pool: Pool | None = None,
     shareable: bool = False,
 ) -> Any:
-    """Copy `array` to a new device buffer in C order, converting as astype does.
+    """Copy an array, or all the arrays in a container, to new device buffers.
 
-    `array` is anything that copy takes as a source. Without a `dtype`, numbers keep their type and
-    get the machine's byte order, which is the one that kernels read. `float_dtype` is a `dtype` for
-    floating arrays alone.
+    >>> batch = pk.to_device({"x": np.ones(2), "y": np.arange(2), "id": 7}, float_dtype="f2")
+    >>> print(batch["x"].dtype, batch["y"].dtype, batch["id"])
+    float16 int64 7
 
-    Lists, tuples and dicts of arrays, however nested, are copied in one batch. They give the same
-    structure with a buffer for each array, and their other leaves as they are. So does any other
-    mapping, or a dataclass, that is the whole argument.
+    Args:
+        array: Anything that copy takes as a source, or a container of such arrays.
+        dtype: What every array is converted to, as astype does. Without it, numbers keep their type
+            and get the machine's byte order, which is the one that kernels read.
+        float_dtype: In place of `dtype`, the same for real floating arrays alone, so that labels
+            stay as they are.
+
+    The other arguments are those of empty. Each buffer is in C order, in a block of its own. A
+    container is copied in one batch, and gives the same structure:
+
+    - Lists, tuples and dicts may nest, and keep their types. Their other leaves pass through.
+    - So does any other mapping, or a dataclass, that is the whole argument. Mappings, sequences and
+      dataclasses within it are entered too. `__post_init__` does not run again, and a class that
+      cannot be made around other items, such as an open .npz file, gives a dict or a list.
+    - A list with no array in it, such as `[[1, 2], [3, 4]]`, or any other kind of sequence, gives
+      one buffer, as NumPy would make one array. An empty list, tuple or dict gives an empty one.
     """
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
     source = None if isinstance(array, BUILT_IN) else find_source(array, stream)

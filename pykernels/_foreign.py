@@ -70,7 +70,18 @@ class _InterfaceArray(DeviceArray):
 def as_buffer(obj: object) -> "MemoryBuffer":
     """Return a buffer over the memory of `obj`, without a copy. It keeps `obj` alive.
 
-    `obj` is a NumPy array, or has DLPack, the CUDA array interface or the buffer protocol.
+    `obj` is a NumPy array, or has DLPack, the CUDA array interface or the buffer protocol. DLPack
+    is tried first; records and dates need one of the others. An array whose bytes are not its
+    values is refused, as it is as the destination of copy.
+
+    - A device array is asked for its pending work at each copy: for torch and CuPy, the work in
+      their current stream. This call orders the legacy stream after that, so make it before a graph
+      capture.
+    - If a tensor's storage is resized or moved later, copies and exports of the buffer raise
+      BufferError. Its `pointer`, earlier exports and pending copies are not protected.
+    - JAX arrays are read-only, as is anything that offers only DLPack before 1.0.
+    - complex32 and packed float4 arrive as plain bytes, in a record with one field of that name.
+      They are never cast, and leave by DLPack as what they were.
     """
     buffer = wrap(obj, LEGACY_STREAM)
     if buffer is None:

@@ -1,11 +1,11 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._devices import DeviceLike
 from ._buffer import MemoryBuffer
+from ._devices import DeviceLike
 from ._stream_like import StreamLike
 from ._typing import Shape, Space
 
@@ -176,8 +176,12 @@ def survey_tensors(tensors: Sequence[object], no_grad: bool, /) -> tuple[list[in
     The host is -1. None stands for what is no plain tensor or, with `no_grad`, requires grad.
     """
 
-def copy_rows(dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /) -> None: ...
-def copy_rows_async(dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /) -> Transfer: ...
+def copy_rows(
+    dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /
+) -> None: ...
+def copy_rows_async(
+    dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /
+) -> Transfer: ...
 def all_plain(items: tuple[object, ...], /) -> bool:
     """Say whether each is an ndarray without a mask, or a buffer not in foreign device memory."""
 

@@ -28,10 +28,21 @@ def prefetch(
 ) -> Generator[Any, None, None]:
     """Yield each batch with its arrays on the device, while up to `depth` more are uploaded.
 
-    A batch is an array, or a container as to_device takes it; other leaves are passed through. The
-    buffers are ready for, and recorded on, `stream`. `batches` is advanced only on the caller's
-    thread, and only once its previous batch has been read, so it may reuse its memory.
-    If dropped batches pile up behind the work in `stream`, it waits for that to be a batch behind.
+    >>> [batch["x"].shape for batch in pk.prefetch({"x": np.ones(n)} for n in (2, 3))]
+    [(2,), (3,)]
+
+    Each comes as to_device would give it, except that a list of numbers passes through, and any
+    sequence of arrays keeps its class. The buffers are ready for, and recorded on, `stream`.
+
+    - There is no Python thread. `batches` is advanced inside `next`, and only once its previous
+      batch has been read, so it may reuse its memory.
+    - Uploads do not wait for your kernels, unless those write their source. A pinned buffer of ours
+      counts as written by the stream it was made on, so give it an idle one.
+    - If dropped batches pile up behind the work in `stream`, the host runs only a batch ahead of
+      it.
+    - An error of the loader or of a copy is raised after the batches before it.
+    - An error, `close()` or dropping the iterator waits for the pending copy, and releases the
+      rest.
     """
     depth = parse_depth(depth)
     handle = _native.handle_of(stream)

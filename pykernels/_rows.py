@@ -28,8 +28,16 @@ from ._transfers import Transfer, copy_async
 def gather(dst: object, src: object, rows: object, *, stream: StreamLike = None) -> None:
     """Copy `src[rows]` into `dst` as copy does, without making `src[rows]`.
 
+    >>> picked = pk.empty(2, "i8")
+    >>> pk.gather(picked, np.arange(10, 20), [3, -1])
+    >>> print(picked)
+    [13 19]
+
     `rows` is a list of integers or a 1-D integer array in any memory. A negative index counts from
     the end. One that is out of bounds raises IndexError, and nothing is written.
+
+    Within one device it can be captured, if `rows` is a list or pageable. A replay uses the indices
+    of that moment.
     """
     target, source, indices = _prepare_gather(dst, src, rows, stream)
     if indices is None:
@@ -54,6 +62,11 @@ def scatter(
     dst: object, src: object, rows: object, *, source_rows: object = None, stream: StreamLike = None
 ) -> None:
     """Do `dst[rows] = src`, or `dst[rows] = src[source_rows]`, in one pass and as copy does.
+
+    >>> cache = np.zeros(4, "i8")
+    >>> pk.scatter(cache, pk.to_device([10, 11, 12]), [3, 0], source_rows=[1, 2])
+    >>> cache
+    array([12,  0,  0, 11])
 
     Indices are as in gather, and all are checked before anything is written. Of a row that `rows`
     names twice, the last wins.

@@ -15,7 +15,12 @@ class Transfer:
     """The end of a copy_async, or of one of the other calls named `async`.
 
     Dropping it neither waits nor cancels. The copy is finished at exit at the latest, and an error
-    that no wait has raised becomes a RuntimeWarning.
+    that no wait has raised becomes a RuntimeWarning. `os._exit` finishes none, and forked
+    multiprocessing workers end that way, so wait in them. A forked child leaves its parent's copies
+    alone.
+
+    An ended copy's arrays are let go at `done` or `wait`, at any synchronize, and in the course of
+    later copies.
     """
 
     __slots__ = ("__weakref__", "_state")
@@ -42,9 +47,28 @@ class Transfer:
 def copy_async(dst: object, src: object, *, stream: StreamLike = None) -> Transfer:
     """Start a copy after the work now in `stream`, and return without waiting for it.
 
-    It takes what copy takes. Both ends are kept alive, and are not to be touched until the
-    transfer is done, except through pykernels. Dtypes that only NumPy converts are converted before
-    this returns.
+    >>> result = np.empty(3)
+    >>> transfer = pk.copy_async(result, pk.full(3, 2.0))
+    >>> transfer.wait()
+    >>> result
+    array([2., 2., 2.])
+
+    It takes what copy takes. Until the transfer is done, touch neither array except through
+    pykernels. Both stay valid even if they are dropped or freed.
+
+    Among device and pinned memory, the copy is ordinary work in the stream, and can be captured;
+    wait for the graph then, since the transfer is done at once. If either array is pageable it is a
+    background copy: a thread of ours makes it, and the stream does not wait for it, so such
+    transfers end in any order. Your kernels and other libraries see its data only after one of:
+
+    - Transfer.wait, Stream.synchronize on its stream, or synchronize of its device;
+    - another copy of ours that touches the same bytes;
+    - an export of the buffer, by any protocol or `struct`. `pointer` does not wait.
+
+    A few rare copies do wait for the stream before this returns: a conversion that needs NumPy, a
+    source that overlaps records with holes, and any background copy if no thread can be started.
+    With nothing pageable, so do managed memory, a destination that overlaps itself, a strided copy
+    between two devices, and one whose addresses a background copy is using.
     """
     if _native.is_plain_pair(dst, src):
         return Transfer(_native.copy_async(dst, src, stream))  # type: ignore[arg-type]

@@ -39,14 +39,14 @@ TEST(many_callers_may_be_the_first_and_have_any_number_of_workers) {
   in_fresh_process({"PYKERNELS_THREADS=1"}, copy_on_many_threads);
 }
 
-TEST(staging_pins_at_most_two_sets_of_slots_whatever_the_size_or_the_number_of_callers) {
+TEST(staging_pins_at_most_two_sets_a_device_whatever_the_size_or_the_number_of_callers) {
   need_sim();
   in_fresh_process({"PYKERNELS_THREADS=32"}, [] {
     copy_on_many_threads();
     const Buffer device(Memory::device, 80 * kMiB);
     CHECK_BYTES(device.read(), device.initial());
     CHECK(pk_sim_count(PK_SIM_PEAK_PINNED_BYTES) > 0);
-    CHECK(pk_sim_count(PK_SIM_PEAK_PINNED_BYTES) <= 96 * kMiB);
+    CHECK(pk_sim_count(PK_SIM_PEAK_PINNED_BYTES) <= 2 * 2 * 48 * kMiB);
   });
 }
 
