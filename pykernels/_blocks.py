@@ -13,19 +13,27 @@ from ._typing import Space
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BlockInfo:
-    """A live block, as it was when it was listed. This does not keep it alive."""
+    """A live block, as it was when it was listed. This does not keep it alive.
+
+    Attributes:
+        pointer: Its address.
+        nbytes: As asked for.
+        space: "device", "pinned" or "pageable".
+        device: None for host memory.
+        tag: As MemoryBuffer.tag has set it.
+        locked: See MemoryBuffer.lock.
+        freed: Whether only an export, a lock or a graph keeps it.
+        serial: With the pointer, tells this block from earlier ones at its address.
+    """
 
     pointer: int
     nbytes: int
-    """As asked for."""
     space: Space
     device: int | None
     tag: str | None
     locked: bool
     freed: bool
-    """Whether only an export, a lock or a graph keeps it."""
     serial: int = field(repr=False)
-    """With the pointer, tells this block from earlier ones at its address."""
 
     def __str__(self) -> str:
         place = f"in {self.space} memory" if self.device is None else f"on device {self.device}"

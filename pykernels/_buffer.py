@@ -87,7 +87,12 @@ class MemoryBuffer(_native.Buffer):
 
     @property
     def struct(self) -> Any:
-        """A cffi MemoryBuffer* for the flat functions of pykernels.lib. It keeps this alive."""
+        """A cffi `MemoryBuffer*` for the flat functions of pykernels.lib.
+
+        It keeps the buffer from being dropped, but not from free(). Do not pass it to `_Free`. It
+        raises ValueError for a buffer that is not contiguous in C order, has no math domain, or has
+        2^32 elements or more.
+        """
         if not _layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
             raise InvalidValueError("The C struct describes only contiguous memory in C order.")
         if self.math_domain == MathDomain.NULL:

@@ -7,7 +7,7 @@ from ._typing import Space
 
 
 class MemorySpace(IntEnum):
-    """Where memory is. HOST is pinned."""
+    """Where memory is, in the flat ABI's terms. HOST is pinned."""
 
     NULL = lib.MemorySpace_Null
     HOST = lib.MemorySpace_Host

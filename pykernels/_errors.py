@@ -10,14 +10,29 @@ from ._cffi import lib
 
 
 class Error(Exception):
-    """The base of everything that pykernels raises."""
+    """The base of everything that pykernels raises. Each error is also the built-in that fits.
+
+    - MemoryError: an allocation could not be met.
+    - ValueError, TypeError, IndexError, OverflowError: a bad argument, a freed buffer, or a closed
+      stream or pool.
+    - BufferError: an export or import that the protocol cannot express.
+    - OSError: the system refused a file.
+    - RuntimeError: the driver failed, the device was reset, a capture is in progress, the pool is
+      suspended, or the process was forked.
+
+    Attributes:
+        status: The library's code, a cudaError_t number, if the error came from there, else None.
+    """
 
     status: int | None = None
-    """The library's code, a cudaError_t number, if the error came from there."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """An allocation could not be met."""
+    """An allocation could not be met, even after waiting for freed blocks and trimming.
+
+    The message says what was asked for, what is live and idle, and who holds the most. The pool
+    works afterwards.
+    """
 
     def __new__(cls, *args: object) -> Self:
         # Python refuses MemoryError's own for this class, and tblib, under Dask, unpickles by it.

@@ -17,10 +17,13 @@ _MOST_LISTED = 20  # a screenful
 
 
 class LeakError(Error, AssertionError):
-    """Blocks outlived a leak_check."""
+    """Blocks outlived a leak_check.
+
+    Attributes:
+        blocks: A BlockInfo for each, largest first.
+    """
 
     blocks: Sequence[BlockInfo] = ()
-    """All of them, largest first."""
 
 
 @contextmanager

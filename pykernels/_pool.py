@@ -26,31 +26,47 @@ _MOST_READ = 4096
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolStats:
-    """A pool's counters, summed over its devices. Sizes are in bytes."""
+    """A pool's counters, summed over its devices. Sizes are in bytes.
+
+    Attributes:
+        used: Live blocks, as rounded. One is live until it is freed, and no export, lock or graph
+            holds it.
+        requested: Live blocks, as asked for.
+        reserved: Taken from the driver or the system.
+        peak_used: The most since Pool.reset_peaks.
+        peak_reserved: Likewise.
+        live_blocks: Their number.
+        idle_blocks: Pieces of idle memory. Neighbours that were freed on one stream merge.
+        allocations: Requests so far.
+        driver_allocations: Pages and registrations taken so far.
+        pages_moved: Idle pages mapped at a new address so far.
+        address_space: Addresses set aside.
+        page_bytes: The size of the pages under blocks of 1 MiB and more.
+        total_used: All that has ever been added to `used`.
+        total_reserved: And to `reserved`.
+    """
 
     used: int
-    """Live blocks, as rounded."""
     requested: int
-    """Live blocks, as asked for."""
     reserved: int
-    """Taken from the driver or the system."""
     peak_used: int
     peak_reserved: int
     live_blocks: int
     idle_blocks: int
-    """Unbroken runs of reserved memory that are not live."""
     allocations: int
     driver_allocations: int
     pages_moved: int
     address_space: int
     page_bytes: int
     total_used: int = 0
-    """All that has ever been added to `used`."""
     total_reserved: int = 0
 
 
 class _Setting:
     """A field of pk_pool_options that can be changed. None stands for its default, 0."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -73,14 +89,29 @@ class _Setting:
 class Pool(_native.Pool):
     """A source of memory in one space, for the `pool` argument of empty, zeros, full and to_device.
 
-    Sizes are bytes, or text such as "8 GiB" or "80%", and hold for each device of the pool.
+    >>> with pk.Pool(limit="8 GiB") as pool:
+    ...     buf = pk.empty((1024, 1024), "f4", pool=pool)
+    ...     pool.stats().used
+    4194304
 
-    device: one or several; the current one by default.
-    limit: the most that the pool may reserve.
-    initial: what it takes at once. Without `grow`, that is all it ever has.
-    kind: "direct" makes one driver allocation a request, and keeps nothing for reuse.
-    step: requests are rounded up to a multiple of this.
-    collect_bytes, collect_blocks: an allocation that finds so much live gives idle memory back.
+    Any thread may use it. Sizes hold for each of its devices, and None or 0 turns an option off.
+
+    Args:
+        space: "device", "pinned" or "pageable".
+        device: One or several; the current one by default. With several, a block comes from its
+            stream's device; for a default stream, from the `device` named, else the current one if
+            it is listed, else the first. Those that can reach each other may use each other's
+            blocks.
+        limit: The most that the pool may reserve. Under 2 MiB nothing fits.
+        initial: What it takes at once. A direct pool takes nothing.
+        kind: "caching" keeps freed memory for reuse. "direct" makes one driver allocation a
+            request.
+        grow: If false, `initial`, rounded up to whole pages, is the limit.
+        step: Requests are rounded up to a multiple of this, and then to the alignment: 256 bytes on
+            a device, 64 on the host.
+        collect_bytes: An allocation that finds this many bytes live first gives idle memory back.
+            It refuses nothing, and fires again at twice that, or after use has fallen below half.
+        collect_blocks: The same for a number of live blocks.
     """
 
     __slots__ = ("__weakref__", "_devices", "_kind", "_setting", "_space")
@@ -89,10 +120,10 @@ class Pool(_native.Pool):
     _setting: threading.Lock
     _space: int
 
-    limit = _Setting()
-    step = _Setting()
-    collect_bytes = _Setting()
-    collect_blocks = _Setting()
+    limit = _Setting("The limit, or None. Setting it below what is reserved trims the pool.")
+    step = _Setting("As the argument, or None. It can be set.")
+    collect_bytes = _Setting("As the argument, or None. It can be set.")
+    collect_blocks = _Setting("As the argument, or None. It can be set.")
 
     def __new__(
         cls,
@@ -145,10 +176,12 @@ class Pool(_native.Pool):
 
     @property
     def space(self) -> Space:
+        """Where its memory is: "device", "pinned" or "pageable"."""
         return SPACE_NAMES[self._space]
 
     @property
     def kind(self) -> Kind:
+        """Either "caching" or "direct"."""
         return _KIND_NAMES[self._kind]
 
     @property

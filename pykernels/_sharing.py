@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 class SharedHandle:
     """What MemoryBuffer.share gives: a small, picklable name for the buffer's memory and layout.
 
-    It keeps nothing alive, and goes stale when the buffer is freed or its process exits.
+    It keeps nothing alive: once the buffer is freed or its process exits, `open` raises ValueError.
+    An owner that is out of file descriptors, or silent for 20 s, gives RuntimeError: try again.
+
+    The first share() starts a thread, which hands out descriptors on an abstract Unix socket, only
+    to its own user and for a handle's random name. So the processes need the same network
+    namespace, and for device memory must both see the device, by whatever number.
+
+    An opened buffer can be shared on. A second mapping in the same process counts as another's:
+    copies between the two are neither ordered nor checked for overlap. A shareable buffer that is
+    pinned, exported or busy when it is freed goes back at a later synchronize or trim.
     """
 
     __slots__ = ("_block", "_dtype", "_offset", "_shape", "_space", "_strides")

@@ -9,7 +9,10 @@ from ._runtime import check
 
 
 class Stream(_native.Stream):
-    """A CUDA stream on `device`, or the current one. It does not wait for the default stream."""
+    """A CUDA stream on `device`, or the current one. It does not wait for the default stream.
+
+    It is closed at the end of a `with`, or when it is dropped. Its buffers stay valid.
+    """
 
     __slots__ = ("__weakref__",)
 
@@ -34,7 +37,12 @@ class Stream(_native.Stream):
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Wait for all work on `device`, or the current one. Not for use during a graph capture."""
+    """Wait for all work on `device`, or the current one. Not for use during a graph capture.
+
+    In this and every other wait for queued work, the main thread hears Ctrl-C within 20 ms, and the
+    work goes on. Bytes that are already being copied are finished first, as is the end of a
+    workspace's scope.
+    """
     check(_native.interruptibly(lib.pk_synchronize, _native.device_number(device)))
     _native.release_transfers()
     _native.destroy_captured_streams()

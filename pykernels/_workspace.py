@@ -23,7 +23,16 @@ from .footprints import _key_number
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorkspaceStats:
-    """In bytes, as aligned. The spills are this cycle's, or between cycles the last one's."""
+    """A workspace's counters, in bytes, as aligned.
+
+    Attributes:
+        device_capacity: The size of the device arena.
+        device_offset: How much of it is handed out.
+        device_spilled: What did not fit in this cycle, or between cycles in the last one.
+        pinned_capacity: The same for the pinned arena.
+        pinned_offset: Likewise.
+        pinned_spilled: Likewise.
+    """
 
     device_capacity: int
     device_offset: int
@@ -38,10 +47,34 @@ class Workspace(_native.Workspace):
     """Arenas of device and pinned memory, for buffers that end together. Each `with` is one cycle.
 
     Inside it, this thread's device and pinned buffers that name no pool come from the workspace,
-    and after it they raise on use. What does not fit spills, and the next cycle has room for it.
+    and after it they raise on use. What does not fit spills to the default pool, and the next cycle
+    has room for it. Capacity shrinks only while memory is short.
 
-    key: starts each cycle with at least this key's footprints, and raises them afterwards.
-    device_memory, pinned_memory: a contiguous array to use as that arena, which then never grows.
+    Args:
+        device_bytes: The first capacity of the device arena.
+        pinned_bytes: That of the pinned one.
+        device: The current one by default.
+        key: Each cycle starts with at least this key's footprints, and raises them afterwards.
+        device_memory: A contiguous array to use as that arena, which then never grows. Leave it
+            alone while a scope is open; if it is another library's, synchronize around your own
+            work on it. An export that outlives its cycle is then an error, of each `with` until it
+            has gone.
+        pinned_memory: Likewise.
+
+    Scopes nest, of one workspace or of several. These never come from one: the flat ABI, the
+    adapters, the library's temporaries, prefetch, `to_numpy(pinned=True)`, and buffers in a scope
+    that C code opened.
+
+    - One thread at a time can be inside a workspace's `with`; give others a clone, or use attached.
+      To allocate while that thread enters or leaves is an error. Coroutines share their thread's.
+    - Leaving does not wait. The memory's next user follows the work queued on it.
+    - An arena with a live export, lock, graph or background copy lives on for its holders, and the
+      next cycle takes another.
+    - A request on a capturing stream spills, and is held while the graph lives. Enter before the
+      capture. After a scope with exports, or with a stream given as a bare number, make the first
+      request outside any capture too: it takes a device-wide fence.
+    - When memory is short, entering or expanding may wait for the device, and a fork on another
+      thread waits with it.
     """
 
     __slots__ = ("__weakref__",)

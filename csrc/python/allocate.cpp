@@ -374,8 +374,11 @@ PyMethodDef functions[] = {
      "Allocate an uninitialized buffer in C order, for use on `stream`.\n\n"
      "`space` is 'device', 'pinned' or 'pageable', and defaults to the pool's, else to 'device'.\n"
      "`device` defaults to the pool's, else to the stream's, else to the thread's current one.\n"
+     "Without a `pool`, the memory comes from the attached Workspace, else from the default pool.\n"
      "A `shareable` buffer is an allocation of its own, which share() can pass to other "
-     "processes."},
+     "processes.\n\n"
+     "If the pool has idle memory, this runs wholly in C and keeps the GIL, as does a drop, so\n"
+     "busy threads do not slow them. Another library's stream object costs a Python call."},
     {"empty_like", as_method(empty_like), METH_FASTCALL, nullptr},
     {"empty_like_each", as_method(empty_like_each), METH_FASTCALL, nullptr},
     {"wrap", wrap, METH_VARARGS, nullptr},

@@ -182,11 +182,14 @@ PyMethodDef methods[] = {
     {"record_stream", as_method(record_stream), METH_O,
      "record_stream($self, stream, /)\n--\n\n"
      "Declare that the caller's own work on `stream` uses this memory, so that copies and the\n"
-     "free wait for that stream too."},
+     "free wait for that stream too.\n\n"
+     "An integer handle must outlive the buffer. Like lock, it raises on another library's "
+     "memory."},
     {"lock", as_method(lock), METH_NOARGS,
      "lock($self, /)\n--\n\n"
      "Keep the memory valid at its address until it is unlocked, even if the buffer is freed or\n"
-     "dropped. Once the buffer is gone, pykernels.unlock takes the pointer."},
+     "dropped. Once the buffer is gone, pykernels.unlock takes the pointer.\n\n"
+     "Unlock when the work on it has ended: the block waits only for work queued before its free."},
     {"unlock", as_method(unlock), METH_NOARGS,
      "unlock($self, /)\n--\n\nUndo lock(), however often it was called. This works after free() "
      "too."},

@@ -31,15 +31,19 @@ def load(
 ) -> Any:
     """Read a .npy file into a buffer, or a checkpoint into a dict of buffers, each its own block.
 
-    A checkpoint is a .safetensors file, the index of its shards, or a folder that holds either.
+    Args:
+        path: A .npy file, a .safetensors file, the index of its shards, or a folder that holds one.
+        select: The names to load, or a dict from name to a basic index such as `np.s_[:, :2048]`;
+            for .npy, one index. The rest is not read, apart from gaps under 1 KiB.
+        dtype: What floating arrays are cast to.
+        out: Arrays with the result's names and shapes, in any memory and layout, to fill in place
+            and return. Of tied ones, the file need have only one. All is checked before they are
+            written, but a failed read can leave them partly filled.
+        progress: Shows a bar on stderr.
 
-    select: the names to load, or a dict from name to a basic index such as `np.s_[:, :2048]`; for
-        .npy, one index. The rest is not read.
-    dtype: what floating arrays are cast to.
-    out: arrays in the structure of the result, to fill in place and return.
-    progress: shows a bar on stderr.
-
-    The other arguments are those of `empty`. Later work in `stream` sees the data.
+    The other arguments are those of empty. Later work in `stream` sees the data. Beyond the header
+    and the staging slots, a load needs up to 64 MiB where the arrays are, and only to cast or
+    rearrange. Ctrl-C is heard within about a quarter of a second.
     """
     cast = None if dtype is None else as_dtype(dtype)
     if cast is not None and not is_floating(cast):
@@ -62,9 +66,10 @@ def save(
 ) -> None:
     """Write one array to a .npy file, or a mapping of names to arrays as safetensors.
 
-    Arrays are anything that `copy` takes, in any layout and memory. Tied ones are each written in
-    full. On return the file is on disk; after any failure, the old one is whole. The file keeps its
-    mode, and a link is followed.
+    Arrays are anything that copy takes, in any layout and memory. Tied ones are each written in
+    full. `metadata` maps strings to strings. On return the file is on disk; after any failure, the
+    old one is whole. The file keeps its mode, and a symbolic link is followed; other hard links
+    keep the old contents.
     """
     name = as_path(path)
     saving.save(name, data, Buffers(stream, by_name=not saving.is_npy(name)), metadata, progress)

@@ -17,7 +17,15 @@ _installing = threading.Lock()
 def install(*libraries: str) -> None:
     """Make each library, "torch" or "cupy", allocate from our default pools.
 
-    Call it before they use the GPU. If one of them cannot be changed, none is. This starts CUDA.
+    Call it before they use the GPU. It imports only those named, and starts CUDA. A second call is
+    harmless, and torch's plug-in cannot be removed. If one library cannot be changed, none is.
+
+    Raises:
+        ValueError: For no name, or an unknown one.
+        ModuleNotFoundError: If the library is not installed.
+        RuntimeError: If torch has started CUDA, has another plug-in, lacks CUDA or is older than
+            2.9, whose frees can name the wrong stream; if CuPy's own pool has live arrays on the
+            current device, or inside its `using_allocator`; and on the cpu backend.
     """
     known = " and ".join(map(repr, _PREPARATIONS))
     if not libraries:

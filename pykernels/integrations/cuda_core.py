@@ -23,7 +23,9 @@ _NO_DEVICE = -1
 class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
     """A cuda.core.MemoryResource over a pinned pool, or a pool on one device.
 
-    By default that is the default pool of the current device.
+    By default that is the default pool of the current device. Closing or dropping a buffer does not
+    wait: its block is reused after the work in its deallocation stream. One that was allocated in a
+    capture is held while the graph lives.
     """
 
     def __init__(self, pool: Pool | None = None) -> None:
@@ -56,6 +58,7 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
 
     @property
     def pool(self) -> Pool:
+        """The pool, for its limit and statistics."""
         return self._pool
 
     @property
@@ -65,10 +68,12 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
 
     @property
     def is_device_accessible(self) -> bool:
+        """Always true."""
         return True
 
     @property
     def is_host_accessible(self) -> bool:
+        """True for pinned memory."""
         return self._device == _NO_DEVICE
 
 

@@ -1,4 +1,10 @@
-"""Buffers in Dask. Importing this module registers their serializers and their size."""
+"""Buffers in Dask.
+
+Importing this module registers `dask` serializers (one host frame), `cuda` serializers for
+transports such as UCX (one device frame, its pending work complete), and `sizeof`. A process that
+receives such a message imports it by itself; for that, it sets `MemoryBuffer.__module__` to its own
+name.
+"""
 
 import pickle
 from collections import Counter
@@ -31,6 +37,7 @@ class PoolLimits(WorkerPlugin):  # type: ignore[misc]
 
     Sizes are bytes, or text such as "8 GiB" or "80%". None leaves a pool alone, and 0 lifts its
     limit. `device` is for the worker's current device.
+    `client.unregister_worker_plugin("pykernels")` restores the old limits.
     """
 
     name = "pykernels"

@@ -26,8 +26,13 @@ def use_pool(pool: Pool) -> Iterator[None]:
     """Make the CUDA tensors that this thread creates in the scope come from `pool`.
 
     That includes its backward passes, which run on this thread meanwhile. Scopes nest, and the
-    innermost wins. torch keeps its own allocator, and caches the segments that it takes from the
-    pool until `pool.trim()` or `pool.close()`. With no GPU the scope does nothing.
+    innermost wins. With no GPU the scope does nothing.
+
+    - torch keeps its own allocator, and caches the segments that it takes from the pool until
+      `pool.trim()` or `pool.close()`. `empty_cache()` does not return them.
+    - CUDA graphs, Inductor's included, take their memory from the driver and not from the pool.
+    - Inside a scope, torch 2.11 does not reuse a tensor after `record_stream`, nor empty its cache
+      before it fails. prefetch needs no `record_stream` while you stay on one stream.
     """
     if not isinstance(pool, Pool):
         raise InvalidTypeError(f"use_pool takes a pykernels.Pool, not {pool!r}.")

@@ -17,11 +17,17 @@ def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: boo
     """Return what `x.to(device, dtype)` gives, for a tensor, a module or a nested batch.
 
     A module is moved in place. A batch is any nest of mappings, sequences, named tuples and
-    dataclasses, and comes back in the same kinds; its other leaves pass through. In a module or a
-    batch, `dtype` casts only floating tensors.
+    dataclasses, and comes back in the same kinds; its other leaves pass through, and entries that
+    are the same view stay tied. In a module or a batch, `dtype` casts only floating tensors.
 
-    Large or many tensors cross between host and GPU in one batch, in the current stream. All the
-    rest is left to torch.
+    Tensors cross between host and GPU in one batch, in the current stream. torch itself moves what
+    we would not speed up or might get differently:
+
+    - fewer than 8 tensors that are under 2 MiB in all, and moves between GPUs;
+    - moves under autograd, tracing or graph capture;
+    - sparse, meta and subclass tensors;
+    - `non_blocking` with pinned memory or to the host;
+    - casts to other than the four usual floats, and from wider types to 16-bit ones.
     """
     result: Any
     if isinstance(x, torch.Tensor):
