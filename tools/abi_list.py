@@ -8,7 +8,7 @@ from typing import NamedTuple
 Key = tuple[str, str]
 Entries = dict[Key, str]
 
-HEADING = "# What pykernels promises to keep. Written by `make abi`; see docs/building.md.\n"
+HEADING = "# What pykernels promises to keep. Written by `make abi`; see docs/dev/building.md.\n"
 VERSION = "pykernels.h", "macro PK_ABI_VERSION"
 
 

@@ -1,4 +1,4 @@
-// The recording that PYKERNELS_TRACE asks for. docs/replay.md describes the format.
+// The recording that PYKERNELS_TRACE asks for. docs/reference/formats.md describes it.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-"""The `pykernels` command. docs/command-line.md is its manual. Only `main` is public."""
+"""The `pykernels` command. See docs/reference/command-line.md. Only `main` is public."""
 
 from collections.abc import Sequence
 

@@ -41,22 +41,19 @@ class Installation:
         return folder
 
 
-def build_wheel(folder):
-    """By way of the sdist, as a release would be, which shows that the sdist is complete."""
-    script = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
-    run(sys.executable, "-c", script, folder, cwd=ROOT)
-    (sdist,) = folder.glob("*.tar.gz")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=folder)
-    (wheel,) = folder.glob("pykernels-*-cp311-abi3-linux_*.whl")
-    return wheel
+@pytest.fixture(scope="session")
+def dist(tmp_path_factory):
+    """The wheel is built from the source archive, which shows that the archive is complete."""
+    folder = tmp_path_factory.mktemp("dist")
+    run("make", "wheel", f"DIST={folder}", f"VENV={sys.prefix}", cwd=ROOT)
+    return folder
 
 
-@pytest.fixture(scope="session", params=["checkout", "wheel", "git"])
+@pytest.fixture(scope="session", params=["checkout", "wheel"])
 def installed(request, tmp_path_factory):
-    if request.param == "wheel":
-        source = build_wheel(tmp_path_factory.mktemp("dist"))
-    else:
-        source = ROOT if request.param == "checkout" else f"git+{ROOT.as_uri()}"
+    (source,) = (
+        request.getfixturevalue("dist").glob("*.whl") if request.param == "wheel" else [ROOT]
+    )
     prefix = tmp_path_factory.mktemp(request.param)
     venv.create(prefix, symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]

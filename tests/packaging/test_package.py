@@ -42,6 +42,21 @@ def test_command_line_names_the_backend(installed):
     assert "cpu" in installed.python("-m", "pykernels", "info")
 
 
+def test_run_puts_the_preload_library_under_a_program(installed):
+    maps = installed.pykernels("run", "--", "cat", "/proc/self/maps")
+    assert str((installed.package / "lib/libpykernels_preload.so").resolve()) in maps
+
+
+def test_a_large_checkpoint_is_saved_and_loaded(installed, tmp_path):
+    source = """
+import sys, numpy, pykernels
+data = numpy.random.default_rng(0).random(1 << 21)
+pykernels.save(sys.argv[1], {"w": pykernels.to_device(data)})
+print(numpy.array_equal(pykernels.load(sys.argv[1])["w"].to_numpy(), data))
+"""
+    assert installed.python("-c", source, tmp_path / "model.safetensors") == "True"
+
+
 def test_package_is_marked_as_typed(installed):
     assert (installed.package / "py.typed").is_file()
 

@@ -1,4 +1,4 @@
-"""Results, and their JSON form. docs/command-line.md describes the format."""
+"""Results, and their JSON form. docs/reference/formats.md describes the format."""
 
 import json
 from dataclasses import asdict, dataclass, field

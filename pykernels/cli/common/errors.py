@@ -6,7 +6,7 @@ import pykernels as pk
 
 
 class ExitCode(IntEnum):
-    """Scripts depend on these; docs/command-line.md lists them."""
+    """Scripts depend on these; docs/reference/command-line.md lists them."""
 
     OK = 0
     TOO_SLOW = 1

@@ -1,4 +1,4 @@
-// The limits of docs/limits.md, at each and just past it. Those of text are in test_parsers.cpp.
+// The limits of docs/reference/limits.md, at each and just past it. For text, see test_parsers.cpp.
 #include "copy/layout/view.h"
 #include "support/pool_support.h"
 

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, at each and just past it. A trace's are with the reader's tests."""
+"""The limits of docs/reference/limits.md, at each and just past it. A trace's are elsewhere."""
 
 import itertools
 from functools import reduce

@@ -19,7 +19,7 @@ IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.M)
 SHOWN = re.compile(r"^ *printf?\(.*\);?  (?:#|//) (.*)", re.M)
 FRAMEWORKS = {"torch", "cupy", "jax", "numba"}
 INTEROP = {"cuda.core", "distributed", "mpi4py"}
-NEED_A_GPU = FRAMEWORKS | {"cuda.core"}
+NEED_A_GPU = FRAMEWORKS - {"torch"} | {"cuda.core"}
 
 
 def examples(language):
@@ -29,6 +29,8 @@ def examples(language):
 
 
 def require(modules):
+    if "torch" in modules and pk.backend() == "sim":
+        pytest.skip("torch cannot reach the sim backend's memory")
     if (needy := modules & NEED_A_GPU) and pk.backend() != "cuda":
         pytest.skip(f"needs a real GPU for {' and '.join(sorted(needy))}")
     for name in modules & FRAMEWORKS:

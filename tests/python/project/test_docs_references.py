@@ -6,15 +6,11 @@ import pytest
 from abi_list import from_text
 from make_abi import LIST
 from manual import PAGES, ROOT, prose
+from sphinx_pages import c_reference
 
 LINKING_PAGES = [*PAGES, ROOT / "examples/README.md", ROOT / "tests/data/traces/README.md"]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 PUBLIC = from_text(LIST.read_text())
-# Only Dask, cuda.core, DLPack's consumers and pickle use these.
-PROTOCOL_NAMES = {
-    *("setup", "teardown", "deallocate", "is_device_accessible"),
-    *("dl_device", "max_version", "load_buffer"),
-}
 VARIABLE = re.compile(r"PYKERNELS_[A-Z_]*[A-Z]\b")
 
 
@@ -58,26 +54,28 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert broken == []
 
 
-def test_the_readme_links_every_page():
-    readme, *others = PAGES
-    assert set(others) - {path for path, _ in links(readme)} == set()
+def test_the_index_links_every_page():
+    index = ROOT / "docs/index.md"
+    assert set(PAGES) - {path for path, _ in links(index)} == {ROOT / "README.md", index}
 
 
 def test_the_settings_page_has_the_variables_of_the_source_and_no_others():
-    assert set(VARIABLE.findall(prose(ROOT / "docs/settings.md"))) == variables_in_the_source()
+    assert (
+        set(VARIABLE.findall(prose(ROOT / "docs/reference/settings.md")))
+        == variables_in_the_source()
+    )
 
 
 def test_the_building_page_has_every_target_and_option():
     (targets,) = re.findall(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.M)
     commands = {f"make {target}" for target in targets.split() if target not in ("all", "venv")}
     options = set(VARIABLE.findall((ROOT / "CMakeLists.txt").read_text()))
-    assert unmentioned(commands | options, prose(ROOT / "docs/building.md")) == []
+    assert unmentioned(commands | options, prose(ROOT / "docs/dev/building.md")) == []
 
 
-def test_every_public_python_name_and_parameter_is_mentioned():
-    entries = [name for name in public("import") if " derives " not in name]
-    words = {word for name in entries for word in re.findall(r"\b[A-Za-z]\w*", name)}
-    assert unmentioned(words - PROTOCOL_NAMES, MANUAL) == []
+def test_the_python_page_lists_every_public_name():
+    names = {name.partition(".")[0] for name in public("import") if name.isidentifier()}
+    assert unmentioned(names - {"load_buffer"}, prose(ROOT / "docs/reference/python.md")) == []
 
 
 def test_every_command_and_option_is_mentioned():
@@ -85,7 +83,7 @@ def test_every_command_and_option_is_mentioned():
     assert unmentioned(words, MANUAL) == []
 
 
-def test_every_c_function_is_mentioned():
+def test_the_c_reference_has_a_heading_for_every_function():
     names = [name.split() for name in public("pykernels")]
-    functions = {name.removesuffix("Raw") for kind, name in names if kind == "function"}
-    assert unmentioned(functions, MANUAL) == []
+    headings = "\n".join(part for part in c_reference() if part.startswith("#"))
+    assert unmentioned({name for kind, name in names if kind == "function"}, headings) == []

@@ -1,4 +1,4 @@
-"""The folders of csrc include each other only in the order of the table in docs/architecture.md."""
+"""The folders of csrc include each other only in the order of the architecture page's table."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import pytest
 from manual import ROOT
 
 CSRC = ROOT / "csrc"
-ROWS = re.findall(r"^\| (`[\w/]+/`[^|]*)\|", (ROOT / "docs/architecture.md").read_text(), re.M)
+ROWS = re.findall(r"^\| (`[\w/]+/`[^|]*)\|", (ROOT / "docs/dev/architecture.md").read_text(), re.M)
 RANKS = {
     Path(folder): rank for rank, row in enumerate(ROWS) for folder in re.findall(r"`(.+?)/`", row)
 }

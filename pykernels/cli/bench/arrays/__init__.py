@@ -1,1 +1,1 @@
-"""Strided, converting and batched copies from Python. docs/benchmark-arrays.md has the method."""
+"""Strided, converting and batched copies from Python. See docs/dev/benchmark-arrays.md."""

@@ -1,4 +1,4 @@
-"""The rows of our own trace format. docs/replay.md describes it."""
+"""The rows of our own trace format. docs/reference/formats.md describes it."""
 
 import re
 from array import array

@@ -1,4 +1,4 @@
-"""docs/safety.md names the tests that hold each promise."""
+"""docs/dev/promises.md names the tests that hold each promise."""
 
 import re
 
@@ -8,7 +8,7 @@ DEFINITION = re.compile(r"^(?:[A-Z_]+\(|def (?=test_|check_))(\w+)", re.MULTILIN
 
 
 def promises():
-    section = (ROOT / "docs/safety.md").read_text().split("\n## Promises\n")[1].split("\n## ")[0]
+    section = (ROOT / "docs/dev/promises.md").read_text()
     rows = re.findall(r"^\| (.*) \| (.*) \|$", section, re.MULTILINE)
     return {text: re.findall(r"`(.*?)`", tests) for text, tests in rows if text != "Promise"}
 
