@@ -7,7 +7,7 @@ from ._typing import Space
 
 
 class MemorySpace(IntEnum):
-    """Where memory is, in the flat ABI's terms. HOST is pinned."""
+    """Where memory is, in the flat ABI's terms: DEVICE, HOST (pinned), PAGEABLE or NULL."""
 
     NULL = lib.MemorySpace_Null
     HOST = lib.MemorySpace_Host
@@ -23,7 +23,11 @@ SPACE_NAMES: dict[int, Space] = {
 
 
 class MathDomain(IntEnum):
-    """An element type. INT has 32 bits; NULL stands for any dtype that is not listed."""
+    """An element type, in the flat ABI's terms.
+
+    BOOL; INT8, INT16, INT (32 bits), INT64; UNSIGNED_CHAR, UINT16, UINT32, UINT64; HALF, BFLOAT16,
+    FLOAT, DOUBLE; COMPLEX64, COMPLEX128. NULL stands for any other dtype or byte order.
+    """
 
     NULL = lib.MathDomain_Null
     INT = lib.MathDomain_Int

@@ -84,8 +84,9 @@ struct Linear {
     if (bytes < kWorthTaking && !reporting()) return real(dst, src, bytes, stream...);
     const Copy copy{.dst = {(uintptr_t)dst, kDst}, .src = {(uintptr_t)src, kSrc}, .width = bytes};
     const auto make = [&](size_t offset, size_t part) {
-      return real((Dst)(copy.dst.address + offset), (Src)(copy.src.address + offset), part,
-                  stream...);
+      const uintptr_t to = copy.dst.address + offset;
+      const uintptr_t from = copy.src.address + offset;
+      return real((Dst)to, (Src)from, part, stream...);
     };
     return intercept<kPerThread>(copy, make, stream...);
   }
@@ -148,8 +149,9 @@ struct StandIns<kId, kCall> {
   template <size_t kSlot>
   static CUresult function(Arguments... arguments) {
     void* real = reals[kId][kSlot].load(std::memory_order_acquire);
-    if (kSlot == 0 && real == nullptr && (real = find_next(kId)) == nullptr) {
-      return CUDA_ERROR_NOT_INITIALIZED;
+    if (kSlot == 0 && real == nullptr) {
+      real = find_next(kId);
+      if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
     }
     return kCall(reinterpret_cast<CUresult (*)(Arguments...)>(real), arguments...);
   }

@@ -47,7 +47,7 @@ def c_flags():
 
 
 def test_no_example_is_missed_for_the_name_of_its_language():
-    known = {"python", "c", "console", "sh", "json", "csv", "text"}
+    known = {"python", "c", "console", "sh", "json", "text"}
     assert [block.place for block in blocks() if block.language not in known] == []
 
 
