@@ -1,5 +1,5 @@
 # make test    the C++ and Python tests; ARGS goes to pytest, and BACKENDS="cpu sim cuda" chooses
-# make quick   most of them, on sim alone, in about two minutes
+# make quick   the library's and the package's, on sim alone, in about two minutes
 # make docs    the manual as a site, in build/docs
 # make wheel   a manylinux wheel and a source archive, in DIST
 # make soak    the random test, for DURATION seconds on each backend; SANITIZE may be asan or tsan
@@ -56,6 +56,14 @@ all: $(BUILD)/package.stamp
 test: needs := cuda interop plot test torch
 test: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests || status=1; $(python) -m pytest -q $(ARGS) && exit $$status)
+
+# The two halves run side by side. The first one's output comes last, and only its failures.
+quick: needs := cuda interop plot test torch
+quick: override BACKENDS := sim
+quick: $(BUILD)/tests.stamp
+	$(call on_each_backend,$(BUILD)/pk_tests >$(BUILD)/quick.log & \
+	  $(python) -m pytest -q -r fE $(addprefix tests/python/,core files pkt integrations) $(ARGS) || status=1; \
+	  wait $$! || status=1; grep -Ev '\.\.\. (ok|SKIP)' $(BUILD)/quick.log; exit $$status)
 
 docs: needs := docs interop torch
 docs: $(BUILD)/package.stamp

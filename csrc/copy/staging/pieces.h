@@ -10,7 +10,7 @@
 #include "base/wait.h"
 #include "base/workers.h"
 #include "copy/staging/governor.h"
-#include "copy/staging/staging.h"
+#include "copy/staging/payload.h"
 
 namespace pk {
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench import native
+from pykernels.cli.bench import native, training
 from pykernels.cli.bench.plan import KIB
 from pykernels.cli.bench.race import Contender, Sample, race, with_cpu_time
 from pykernels.cli.bench.report import OURS, Row, Table
 from pykernels.cli.bench.session import Session
-from pykernels.cli.bench.training import torch_is_installed
 from pykernels.cli.common import units
 from pykernels.cli.common.errors import WrongBytesError
 
@@ -22,7 +21,7 @@ TORCH_LINGERS_SECONDS = 0.02  # its threads spin that long after their work
 
 
 def swap_out(session: Session) -> Iterator[Table]:
-    if not torch_is_installed():
+    if not training.torch_is_installed():
         session.note("torch is not installed, so scatter is left out.")
         return
     import torch

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pykernels.cli.bench import servers
+from pykernels.cli.bench import servers, training
 from pykernels.cli.bench.plan import GIB
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Role, Row, Table
 from pykernels.cli.bench.servers import Server
 from pykernels.cli.bench.session import Session
-from pykernels.cli.bench.training import torch_is_installed
 from pykernels.cli.common import system, units
 from pykernels.cli.common.errors import WrongBytesError
 
@@ -24,7 +23,7 @@ ROUNDS = {OURS: 4, SAVER: 1, BY_HAND: 4}
 
 
 def suspend_and_resume(session: Session) -> Iterator[Table]:
-    if not torch_is_installed():
+    if not training.torch_is_installed():
         session.note("torch is not installed, so suspension is left out.")
         return
     session.release_memory()

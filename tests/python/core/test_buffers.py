@@ -90,7 +90,7 @@ BAD_CALLS = {
     "unknown space": (ValueError, lambda: pk.empty(3, "f4", space="gpu")),
     "absent device": (ValueError, lambda: pk.empty(3, "f4", device=999)),
     "negative device": (ValueError, lambda: pk.empty(3, "f4", device=-2)),
-    "named device": (TypeError, lambda: pk.empty(3, "f4", device="cuda:0")),
+    "named device": (ValueError, lambda: pk.empty(3, "f4", device="mps")),
     "null domain": (ValueError, lambda: pk.MemoryBuffer(1, 2, pk.MathDomain.NULL)),
     "value out of range": (OverflowError, lambda: pk.full(3, 2**64, "u1")),
     "value of no number": (ValueError, lambda: pk.full(3, "many", "f4")),

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench import native, servers
+from pykernels.cli.bench import native, servers, training
 from pykernels.cli.bench.arrays.files import map_afresh
 from pykernels.cli.bench.checkpoints import loaders
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Row, Table
 from pykernels.cli.bench.servers import Server
 from pykernels.cli.bench.session import Session
-from pykernels.cli.bench.training import torch_is_installed
 from pykernels.cli.common import units
 from pykernels.cli.common.errors import CommandError, WrongBytesError, one_line
 
@@ -53,7 +52,7 @@ def _row(case: str, nbytes: int, answers: dict[str, list[Any]], *others: Figure)
 
 
 def load_and_save(session: Session) -> Iterator[Table]:
-    if not torch_is_installed():
+    if not training.torch_is_installed():
         session.note("torch is not installed, so files are left out.")
         return
     session.release_memory()

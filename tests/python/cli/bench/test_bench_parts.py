@@ -53,11 +53,11 @@ def test_ratios_are_against_the_fastest_baseline():
 
 def test_tables_show_whole_numbers_however_narrow_the_terminal(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "20")
-    figures = [Figure("a", "ours", 2e-7, 3e-3), Figure("b", "baseline", 5e-7, 1.5)]
+    figures = [Figure("a", "ours", 2e-7, 3e-6), Figure("b", "baseline", 5e-7, 5e-7)]
     Display().table(Table("key", "Title", "seconds", [Row("x", figures, 10**6), Row("y", figures)]))
     rate, time = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[-2:])
-    assert rate == "x 5000 2000 2.50x 3.00 ms 1.50 s"
-    assert time == "y 200 ns 500 ns 2.50x 3.00 ms 1.50 s"
+    assert rate == "x 5000 2000 2.50x 15.0 1.0"
+    assert time == "y 200 ns 500 ns 2.50x 15.0 1.0"
 
 
 def test_numbers_keep_three_digits():
