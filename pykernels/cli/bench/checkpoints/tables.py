@@ -13,11 +13,12 @@ import pykernels as pk
 from pykernels.cli.bench import native, servers, training
 from pykernels.cli.bench.arrays.files import map_afresh
 from pykernels.cli.bench.checkpoints import loaders
+from pykernels.cli.bench.plan import GIB
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Row, Table
 from pykernels.cli.bench.servers import Server
 from pykernels.cli.bench.session import Session
-from pykernels.cli.common import units
+from pykernels.cli.common import system, units
 from pykernels.cli.common.errors import CommandError, WrongBytesError, one_line
 
 # Nine layers of a transformer, in float16: 81 tensors and 3.9 GB.
@@ -25,6 +26,16 @@ WIDTH, LAYERS = 4096, 9
 SMALL_COUNT, SMALL_SHAPE = 10_000, (128, 256)
 SLOW_ROUNDS = 3
 TMPFS = "/dev/shm"
+# On the device, each loader holds its libraries and, at full size, about four times the large file:
+# the right bytes, those loaded, and the room to compare them.
+FIXED_BYTES, SCALED_BYTES = GIB, 15 * GIB
+SMALLEST_SCALE = 1 / 256
+
+
+def scale_for(free_bytes: int) -> float:
+    """Return the share of the full sizes at which all the loaders fit on the device together."""
+    each = free_bytes / len(loaders.LOADERS) - FIXED_BYTES
+    return min(max(each / SCALED_BYTES, SMALLEST_SCALE), 1)
 
 
 def _write(path: str, shapes: Sequence[tuple[int, ...]]) -> int:
@@ -57,6 +68,8 @@ def load_and_save(session: Session) -> Iterator[Table]:
         return
     session.release_memory()
     scale = min(1, session.plan.region_bytes / 2**31)
+    if session.gpu:
+        scale = min(scale, scale_for(system.select_device(session.device.index).free_bytes))
     width = int(WIDTH * scale**0.5) // 8 * 8
     layer = [(width,)] * 2 + [(width, width)] * 4 + [(3 * width, width)] * 3
     with contextlib.ExitStack() as stack:

@@ -5,7 +5,7 @@ from toolchains import require_package
 
 import pykernels as pk
 from pykernels.cli.bench import cores, paging, plan
-from pykernels.cli.bench.checkpoints.tables import load_and_save
+from pykernels.cli.bench.checkpoints.tables import load_and_save, scale_for
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import WrongBytesError
 
@@ -39,3 +39,8 @@ def test_files_are_loaded_and_saved_beside_safetensors(session):
     loads, saves, *_ = load_and_save(session)
     assert loads.contenders() == saves.contenders() == ["pykernels", "safetensors"]
     assert len(loads.rows) == 3
+
+
+@pytest.mark.parametrize("free_gib, scale", [(139, 1), (66.5, 17 / 30), (21, 2 / 15), (4, 1 / 256)])
+def test_files_shrink_until_all_seven_loaders_fit_on_the_device(free_gib, scale):
+    assert scale_for(int(free_gib * plan.GIB)) == pytest.approx(scale)
