@@ -90,10 +90,17 @@ Holdings run(const std::function<void()>& script, const Fault* fault = nullptr, 
   return settle();
 }
 
+// ThreadSanitizer makes a run many times slower, and the other builds leave out no turn.
+#ifdef __SANITIZE_THREAD__
+constexpr uint64_t kTurnStep = 5;
+#else
+constexpr uint64_t kTurnStep = 1;
+#endif
+
 // Calls `strikes` for each fault and each turn, until it says that the turn never came.
 void for_each_failure(const std::function<bool(const Fault&, uint64_t)>& strikes) {
   for (const Fault& fault : kFaults) {
-    for (uint64_t nth = 1;; ++nth) {
+    for (uint64_t nth = 1;; nth += kTurnStep) {
       const Note note(fault.name, nth);
       if (!strikes(fault, nth)) break;
     }
