@@ -178,7 +178,8 @@ void attempt(const std::function<pk_status()>& calls, const std::function<void()
 
 void sweep(const std::function<void()>& script) {
   constexpr int kUsualRuns = 3;
-  constexpr int kRunsThatShowALeak = 8;
+  // More than the quarantine of destroyed pools holds: it grows while larger ones replace smaller.
+  constexpr int kRunsThatShowALeak = 130;
   Growth usual(run(script));
   if (rehearsed != nullptr) return;
   for (int i = 0; i < kUsualRuns; ++i) usual.add(run(script));
