@@ -31,7 +31,8 @@ class Pieces final : public Job {
     std::atomic<size_t> unfinished{0};
   };
 
-  explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
+  Pieces(Payload& payload, bool timed)
+      : payload_(payload), piece_(payload.piece_bytes()), timed_(timed) {}
 
   Chunk& chunk(int slot) { return chunks_[slot]; }
 
@@ -54,9 +55,9 @@ class Pieces final : public Job {
     patience_.store(time, std::memory_order_relaxed);
   }
 
-  // What all threads have done since the last call.
+  // What all threads have done since the last call, if they are timed.
   Progress take_progress() {
-    const std::chrono::steady_clock::duration busy(busy_.exchange(0, std::memory_order_relaxed));
+    const Clock::duration busy(busy_.exchange(0, std::memory_order_relaxed));
     return {done_.exchange(0, std::memory_order_relaxed),
             std::chrono::duration<double>(busy).count()};
   }
@@ -74,12 +75,13 @@ class Pieces final : public Job {
       const size_t at = entry % kPiecesPerSlot * piece_;
       const size_t bytes = std::min(piece_, chunk.bytes - at);
       const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
-      const auto start = std::chrono::steady_clock::now();
+      const Clock::time_point start = timed_ ? Clock::now() : Clock::time_point();
       payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
       if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
-      busy_.fetch_add((std::chrono::steady_clock::now() - start).count(),
-                      std::memory_order_relaxed);
-      done_.fetch_add(bytes, std::memory_order_relaxed);
+      if (timed_) {
+        busy_.fetch_add((Clock::now() - start).count(), std::memory_order_relaxed);
+        done_.fetch_add(bytes, std::memory_order_relaxed);
+      }
       --chunk.unfinished;
       return true;
     }
@@ -103,16 +105,19 @@ class Pieces final : public Job {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
 
   void wake_workers() noexcept override { news_.ring(); }
 
   Payload& payload_;
   const size_t piece_;
+  const bool timed_;
   std::array<Chunk, kSlotCount> chunks_;
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
-  std::atomic<std::chrono::steady_clock::rep> busy_{0};
+  std::atomic<Clock::rep> busy_{0};
   std::atomic<size_t> done_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};
   alignas(kCacheLine) Doorbell news_;

@@ -30,7 +30,8 @@ class Pipeline {
         total_(bytes),
         ceiling_(threads),
         threads_(threads),
-        pieces_(std::make_shared<Pieces>(payload)),
+        governed_(is_governed(bytes)),
+        pieces_(std::make_shared<Pieces>(payload, governed_)),
         slots_(context, direction, payload.kernels()) {}
 
   ~Pipeline() {
@@ -45,7 +46,7 @@ class Pipeline {
     const Offer offer(pieces_, threads_ - 1, slots_.host_node());
     while (finished_ < total_) {
       step_or_sleep();
-      if (meter_.is_full() && total_ - finished_ > kWindowBytes) govern(offer);
+      if (governed_ && meter_.is_full() && total_ - finished_ > kWindowBytes) govern(offer);
     }
     return total_;
   }
@@ -97,13 +98,14 @@ class Pipeline {
       upload() ? retire(slot) : to_host(slot);
       moved = true;
     }
-    meter_.queue_is(on_link_.size(), Meter::Clock::now());
+    if (governed_) meter_.queue_is(on_link_.size(), Meter::Clock::now());
     return start_chunk() || moved;
   }
 
   // With nothing on the host, none would come behind it: the copy may have all the slots it can
-  // get.
+  // get. And where other copies have taken its threads, the link would wait for every chunk.
   bool still_resting(int slot) {
+    if (on_link_.empty() && pieces_->share() + 1 < threads_) return false;
     return pieces_->chunk(slot).rests && filled_.size() <= kRestingChunks && on_host_ != 0;
   }
 
@@ -169,6 +171,7 @@ class Pipeline {
   size_t total_;
   size_t ceiling_;
   size_t threads_;
+  const bool governed_;
   Meter meter_;
   bool slow_link_ = false;
   size_t started_ = 0;

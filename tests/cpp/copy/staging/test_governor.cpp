@@ -71,6 +71,11 @@ TEST(the_count_follows_other_processes_that_come_and_go) {
   host.check_settles();
 }
 
+TEST(a_copy_of_up_to_64_mib_keeps_its_threads) {
+  CHECK(!is_governed(64 * MiB));
+  CHECK(is_governed(64 * MiB + 1));
+}
+
 TEST(a_faster_link_gets_its_threads_in_one_step) {
   CHECK_EQ(threads_after({2, {100, 2}, {100, 0.25}, 1, 0, GiB}, kCeiling), 10);
   CHECK_EQ(threads_after({2, {100, 2}, {100, 0}, 1, 0, GiB}, kCeiling), kCeiling);
