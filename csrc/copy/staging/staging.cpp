@@ -90,6 +90,8 @@ class Pipeline {
     for (; !filled_.empty() && !still_resting(filled_.front()); filled_.pop_front()) {
       to_link(filled_.front());
     }
+    // Before the fences are asked, so that a chunk found unfinished was on the link at this time.
+    const auto now = governed_ ? Meter::Clock::now() : Meter::Clock::time_point();
     while (!on_link_.empty() && on_link_.front().fence.done()) {
       const int slot = on_link_.front().slot;
       on_link_.pop_front();
@@ -98,7 +100,7 @@ class Pipeline {
       upload() ? retire(slot) : to_host(slot);
       moved = true;
     }
-    if (governed_) meter_.queue_is(on_link_.size(), Meter::Clock::now());
+    meter_.queue_is(on_link_.size(), now);
     return start_chunk() || moved;
   }
 
