@@ -94,9 +94,9 @@ def check_torchs_statistics_are_the_pools():
 
 
 def check_use_pool_chooses_another_pool_and_the_statistics_count_it():
-    before = torch.cuda.memory_allocated()
     with pk.Pool() as pool:
         with pkt.use_pool(pool):
+            before = torch.cuda.memory_allocated()  # the first scope makes cuBLAS's workspaces
             inside = empty(MIB)
         outside = empty(MIB)
         assert [block.pointer for block in pool.blocks()] == [inside.data_ptr()]
