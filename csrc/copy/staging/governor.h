@@ -13,8 +13,8 @@ namespace pk {
 // The count is chosen again each time that the link has moved this much.
 inline constexpr size_t kWindowBytes = 16 * MiB;
 
-// A shorter copy keeps all its threads, and is not timed. Sending some to sleep for its second half
-// made a download of 64 MiB 3 to 25% slower.
+// A copy of up to four windows keeps all its threads, and is not timed. Sending some to sleep for
+// its second half made a download of 64 MiB 3 to 26% slower.
 inline bool is_governed(size_t bytes) { return bytes > 4 * kWindowBytes; }
 
 // With fewer chunks than this on the link, the host is close to keeping it waiting.
