@@ -76,8 +76,11 @@ class Buffers:
         return Place(buffer, buffer.shape, element, buffer.device, pointer, identity)
 
     def check_cast(self, element: Element, array: Any) -> None:
-        if not (element.is_floating and Element(array.dtype, 0).is_floating):
-            _copy.check_cast(_in_file(element), array.dtype, "same_kind")
+        source, target = _in_file(element), array.dtype
+        if not (element.is_floating and Element(target, 0).is_floating):
+            # The loader checks the range of numbers. Text, dates and records could be cut short.
+            numbers = target.kind in "biufc" or target.isbuiltin == 2
+            _copy.check_cast(source, target, "same_kind" if numbers else "safe")
 
     def scratch(self, nbytes: int, device: int | None) -> tuple[Any, int]:
         if device is None:

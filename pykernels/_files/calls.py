@@ -38,9 +38,10 @@ def load(
         dtype: What floating arrays are cast to.
         out: Arrays with the result's names and shapes, in any memory and layout, to fill in place
             and return. Of tied ones, the file need have only one. All is checked before they are
-            written, but a failed read can leave them partly filled.
+            written. If a read then fails, the error says that they are partly filled.
         progress: Shows a bar on stderr.
 
+    A cast may round, but a finite value beyond the range of its new dtype raises OverflowError.
     The other arguments are those of empty. Later work in `stream` sees the data. Beyond the header
     and the staging slots, a load needs up to 64 MiB where the arrays are, and only to cast or
     rearrange. Ctrl-C is heard within about a quarter of a second.

@@ -55,3 +55,19 @@ def system_errors(path: str) -> Iterator[None]:
             raise
         kind = _BY_BUILTIN.get(type(error), FileError)
         raise kind(error.errno, error.strerror, path) from None
+
+
+@contextmanager
+def saying(consequence: str) -> Iterator[None]:
+    """Add a sentence to any exception: to the message of ours, and as a note to the others."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, FileError):
+            error.strerror = f"{error.strerror}. {consequence}"
+            error.args = error.errno, error.strerror
+        elif isinstance(error, Error):
+            error.args = (f"{error} {consequence}.",)
+        else:
+            error.add_note(f"{consequence}.")
+        raise

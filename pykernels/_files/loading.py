@@ -3,26 +3,21 @@
 import os
 import traceback
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from contextlib import ExitStack, nullcontext
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
-from . import pieces, transfer
+from . import pieces, reading, transfer
 from .checkpoint import UNNAMED, OpenFile, as_path, open_checkpoint
 from .contents import Contents
-from .errors import bad_file, brief
+from .errors import bad_file, brief, saying
+from .fitting import require_fit
 from .library import Library
-from .stored import Stored
+from .reading import Targets
 
-
-class _Targets(NamedTuple):
-    contents: Contents
-    arrays: list[Any]
-    pointers: NDArray[np.int64]  # 0 unless the file's elements can go there as they are, in C order
+_PARTLY_FILLED = "The load stopped part-way, so `out` may hold a mix of old and new values"
 
 
 def load(path: object, library: Library, select: Any, dtype: Any, out: Any, progress: bool) -> Any:
@@ -58,12 +53,19 @@ def _load(
         result, targets = _allocate(files, library, dtype)
     else:
         result, targets = given, _match(path, files, library, dtype, given)
+        for file, in_file in zip(files, targets, strict=True):
+            require_fit(file, in_file)
     total = sum(int(file.arrays.sizes.sum()) for file in files)
-    with transfer.progress_bar(progress, path, total) as advance:
+    with (
+        transfer.progress_bar(progress, path, total) as advance,
+        nullcontext() if given is None else saying(_PARTLY_FILLED),
+    ):
         for file, in_file in zip(files, targets, strict=True):
             if reads_all:  # doubles the kernel's read-ahead
                 os.posix_fadvise(file.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-            _Reader(file, library, advance).read(in_file)
+            if given is None:  # as late as this, the second read finds the file in the page cache
+                require_fit(file, in_file)
+            reading.fill(file, in_file, library, advance)
     return result[UNNAMED] if is_npy else result
 
 
@@ -92,7 +94,7 @@ def _parts(file: OpenFile, indices: Mapping[str, Any]) -> Contents:
 
 def _allocate(
     files: list[OpenFile], library: Library, cast: Any
-) -> tuple[dict[str, Any], list[_Targets]]:
+) -> tuple[dict[str, Any], list[Targets]]:
     result: dict[str, Any] = {}
     targets = []
     for contents in (file.arrays for file in files):
@@ -110,13 +112,13 @@ def _allocate(
         kept = {e for e, dtype in dtypes.items() if library.is_stored_as(e, dtype)}
         as_they_are = np.array([e in kept for e in elements], bool)[contents.form_numbers]
         result.update(zip(contents.names, new, strict=True))
-        targets.append(_Targets(contents, new, np.array(addresses, np.int64) * as_they_are))
+        targets.append(Targets(contents, new, np.array(addresses, np.int64) * as_they_are))
     return result, targets
 
 
 def _match(
     path: str, files: list[OpenFile], library: Library, cast: Any, out: Any
-) -> list[_Targets]:
+) -> list[Targets]:
     """Of tied arrays, one is filled: the last that the checkpoint has."""
     if not isinstance(out, Mapping):
         raise InvalidTypeError(f"`out` must map names to arrays, as {path!r} does.")
@@ -142,49 +144,10 @@ def _match(
         if filled[place.identity] == name:
             pointers[name] = (as_it_is and place.pointer) or 0
     return [
-        _Targets(
+        Targets(
             Contents.of({name: stored[name] for name in names}),
             [places[name].array for name in names],
             np.array([pointers[name] for name in names], np.int64),
         )
         for names in ([name for name in file.arrays if name in pointers] for file in files)
     ]
-
-
-class _Reader:
-    def __init__(self, file: OpenFile, library: Library, advance: transfer.Advance) -> None:
-        self._library = library
-        self._ranges = transfer.Ranges(
-            lib.pk_read_many, file.fd, file.path, library.stream, advance
-        )
-        self._to_unpack: list[tuple[Any, Any, Stored]] = []
-
-    def read(self, targets: _Targets) -> None:
-        contents, arrays, pointers = targets
-        sizes = contents.sizes
-        in_c_order = np.array([form.strides is None for form in contents.forms], bool)
-        whole = in_c_order[contents.form_numbers] & (pointers != 0)
-        if whole.any():
-            self._ranges.add(pointers[whole], contents.offsets[whole], sizes[whole])
-        scratch = transfer.Scratch(self._library.scratch, self._drain)
-        for row in np.flatnonzero(~whole & (sizes != 0)).tolist():
-            stored, array, pointer = contents.at(row), arrays[row], int(pointers[row])
-            if pointer and (runs := pieces.runs_of(stored)).is_the_array():
-                self._add(runs, pointer)
-                continue
-            device = self._library.describe(array, written=True).device
-            for key, runs in pieces.split(stored, transfer.SCRATCH_BYTES):
-                offset, address = scratch.take(runs.nbytes, device)
-                self._add(runs, address)
-                packed = runs.packed._replace(offset=offset + runs.packed.offset)
-                self._to_unpack.append((array[key], scratch.array, packed))
-        self._drain()
-
-    def _add(self, runs: pieces.Runs, pointer: int) -> None:
-        offsets = runs.offsets()
-        self._ranges.add(pointer + np.arange(len(offsets)) * runs.length, offsets, runs.length)
-
-    def _drain(self) -> None:
-        self._ranges.flush()
-        while self._to_unpack:
-            self._library.unpack(*self._to_unpack.pop())

@@ -38,11 +38,16 @@ class Runs(NamedTuple):
     def nbytes(self) -> int:
         return self.length * math.prod(extent for extent, _ in self.outer)
 
-    def offsets(self) -> NDArray[np.int64]:
-        offsets = np.array(self.first, np.int64)
-        for extent, step in self.outer:
-            offsets = np.add.outer(offsets, np.arange(extent) * step)
-        return offsets.ravel()
+    def offsets(self, most: int) -> Iterator[NDArray[np.int64]]:
+        """Yield where the runs begin, up to `most` at a time, since a column can have billions."""
+        count = self.nbytes // self.length
+        for start in range(0, count, most):
+            numbers = np.arange(start, min(start + most, count))
+            offsets = np.full(len(numbers), self.first, np.int64)
+            for extent, step in reversed(self.outer):
+                numbers, along = np.divmod(numbers, extent)
+                offsets += along * step
+            yield offsets
 
     def is_the_array(self) -> bool:
         """Say whether, put together, they are just its elements in C order."""

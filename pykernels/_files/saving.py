@@ -42,7 +42,7 @@ def save(path: str, data: Any, library: Library, metadata: Any, progress: bool) 
     with transfer.progress_bar(progress, path, total) as advance, replacing(path) as fd:
         ranges = transfer.Ranges(lib.pk_write_many, fd, path, library.stream, advance)
         ranges.add(np.frombuffer(header, np.uint8).ctypes.data, 0, len(header))
-        scratch = transfer.Scratch(library.scratch, ranges.flush)
+        scratch = transfer.Scratch(library.scratch)
         for name, offset in offsets.items():
             place = places[name]
             if place.pointer is not None:
@@ -50,7 +50,7 @@ def save(path: str, data: Any, library: Library, metadata: Any, progress: bool) 
             elif sizes[name]:
                 stored = Stored(place.element, place.shape, offset, sizes[name])
                 for key, runs in pieces.split(stored, transfer.SCRATCH_BYTES):
-                    at, address = scratch.take(runs.nbytes, place.device)
+                    at, address = scratch.take(runs.nbytes, place.device, ranges.flush)
                     packed = runs.packed._replace(offset=at, strides=None)
                     library.pack(scratch.array, packed, place.array[key])
                     ranges.add(address, runs.first, runs.nbytes)

@@ -1,6 +1,10 @@
 """An array as it lies in a file."""
 
+from collections.abc import Hashable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from .._dtypes import Dtype
 
@@ -15,9 +19,22 @@ class Element(NamedTuple):
     """Why no array can hold it, if none can."""
 
     @property
+    def name(self) -> str:
+        return name_of(self.dtype)
+
+    @property
     def is_floating(self) -> bool:
-        name = self.dtype if isinstance(self.dtype, str) else self.dtype.name
-        return name.startswith(("float", "bfloat")) and not name.endswith("_x2")
+        return self.name.startswith(("float", "bfloat")) and not self.name.endswith("_x2")
+
+    @property
+    def is_swapped(self) -> bool:
+        return not isinstance(self.dtype, str) and not self.dtype.isnative
+
+
+@lru_cache
+def name_of(dtype: Hashable) -> str:
+    """Return the name that NumPy and torch share, given either's dtype, or that name."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 
 
 class Stored(NamedTuple):

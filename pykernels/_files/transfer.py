@@ -16,9 +16,12 @@ from .errors import bad_file, system_errors
 
 Advance: TypeAlias = Callable[[int], object] | None
 
-SCRATCH_BYTES = 64 << 20
+# A load promises to need 64 MiB at most. That is the scratch array, the temporaries that unpacking
+# one piece may take, and the ranges that wait, at some 200 bytes each.
+SCRATCH_BYTES = 48 << 20
+TEMPORARY_BYTES = 8 << 20
+MOST_RANGES = 1 << 14
 _BYTES_BETWEEN_NEWS = 256 << 20
-_MOST_WAITING = 1 << 18
 
 
 @contextmanager
@@ -54,7 +57,7 @@ class Ranges:
         rows = np.stack(np.broadcast_arrays(pointers, offsets, sizes), -1).astype(np.int64)
         self._waiting.append(rows.reshape(-1, 3))
         self._count += len(self._waiting[-1])
-        if self._count > _MOST_WAITING:
+        if self._count >= MOST_RANGES:
             self.flush()
 
     def flush(self) -> None:
@@ -94,18 +97,16 @@ def _in_steps(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
 class Scratch:
     """Room for the arrays that are not in memory as they are in the file, one place at a time."""
 
-    def __init__(
-        self, make: Callable[[int, int | None], tuple[Any, int]], drain: Callable[[], None]
-    ):
-        self._make, self._drain = make, drain
+    def __init__(self, make: Callable[[int, int | None], tuple[Any, int]]) -> None:
+        self._make = make
         self._device: int | None = None
         self._size = self._used = self._pointer = 0
         self.array: Any = None
 
-    def take(self, nbytes: int, device: int | None) -> tuple[int, int]:
-        """Return an offset in `array`, and its address. With no room, it is drained first."""
+    def take(self, nbytes: int, device: int | None, drain: Callable[[], None]) -> tuple[int, int]:
+        """Return an offset in `array`, and its address. With no room, it calls `drain` first."""
         if device != self._device or self._used + nbytes > self._size:
-            self._drain()
+            drain()
             self._used = 0
             wanted = max(nbytes, min(4 * max(self._size, nbytes), SCRATCH_BYTES))
             if device != self._device or wanted > self._size:

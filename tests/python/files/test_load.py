@@ -1,6 +1,9 @@
 """pk.load, against the formats' own libraries."""
 
 import json
+import math
+import os
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -69,6 +72,8 @@ def test_select_reads_only_what_is_asked_for(path, monkeypatch):
 @given(st.data(), st.sampled_from(["<f4", ">i2", "c16"]), st.booleans(), st.booleans())
 def test_any_part_of_any_npy_file(tmp_path, monkeypatch, space, data, dtype, fortran, cast):
     monkeypatch.setattr(transfer, "SCRATCH_BYTES", 3000)
+    monkeypatch.setattr(transfer, "TEMPORARY_BYTES", 3000)
+    monkeypatch.setattr(transfer, "MOST_RANGES", 100)
     shape = data.draw(st.sampled_from([(), (5,), (0, 2), (3, 700), (700, 3), (4, 5, 300)]))
     array = np.array(rng.random(shape) * 999, dtype, order="F" if fortran else "C")
     np.save(tmp_path / "a.npy", array)
@@ -179,12 +184,52 @@ def test_ctrl_c_ends_a_long_transfer(run_python, space):
         buffer = pk.empty(1 << 26, "u1", space={space!r})
         # 16 TB, which would outlast the test's patience.
         ranges = Ranges(pk.lib.pk_write_many, os.open(os.devnull, os.O_WRONLY), "", int, None)
-        ranges.add(buffer.pointer, np.arange(250_000) << 26, 1 << 26)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.5)
         try:
+            ranges.add(buffer.pointer, np.arange(250_000) << 26, 1 << 26)
             ranges.flush()
         except KeyboardInterrupt:
             print("heard")
     """
     assert run_python(source) == "heard\n"
+
+
+@pytest.mark.parametrize("failure", ["cut", "unreadable", "interrupted"])
+def test_a_load_into_out_that_fails_part_way_says_so(path, monkeypatch, failure):
+    def transfer_or_fail(self, rows, real=transfer.Ranges._transfer):
+        if failure == "interrupted":
+            raise KeyboardInterrupt
+        if failure == "cut":
+            os.truncate(path, 9)
+        else:
+            self._fd = -1
+        real(self, rows)
+
+    monkeypatch.setattr(transfer.Ranges, "_transfer", transfer_or_fail)
+    kind = {"cut": ValueError, "unreadable": OSError, "interrupted": KeyboardInterrupt}[failure]
+    with pytest.raises(kind, match="part-way, so `out` may hold a mix of old and new"):
+        pk.load(path, out={name: np.zeros_like(array) for name, array in STATE.items()})
+
+
+@pytest.mark.backend("cpu")
+@pytest.mark.parametrize(
+    ("code", "shape", "options"),
+    [
+        ("U8", [600_000, 1100], {"select": {"a": np.s_[:, 0]}}),
+        ("F8_E4M3", [20 << 20], {"dtype": "f4"}),
+        ("F32", [20 << 20], {"dtype": "float8_e5m2"}),
+    ],
+)
+def test_a_column_or_a_float8_cast_stays_within_64_mib(tmp_path, code, shape, options):
+    nbytes = math.prod(shape) * (4 if code == "F32" else 1)
+    header = json.dumps({"a": {"dtype": code, "shape": shape, "data_offsets": [0, nbytes]}})
+    with open(tmp_path / "sparse", "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header.encode())
+        file.truncate(8 + len(header) + nbytes)
+    tracemalloc.start()
+    try:
+        pk.load(tmp_path / "sparse", space="pageable", **options)
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()

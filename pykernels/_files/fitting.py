@@ -1,0 +1,178 @@
+"""Refusing a cast that would wrap an integer, or make a finite float infinite.
+
+Whether values fit depends on the data, so an array whose new dtype has a smaller range is first
+read to the host and scanned. Nothing has been written by then. Rounding is no fault.
+"""
+
+import math
+import sys
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._cffi import ffi, lib
+from .._errors import OutOfRangeError
+from .._runtime import check
+from . import pieces, transfer
+from .checkpoint import OpenFile
+from .errors import brief
+from .reading import Piece, Reader, Targets
+from .stored import name_of
+
+# Small enough that a full scratch array gives a dozen threads one each.
+_PIECE_BYTES = 4 << 20
+
+# The bits of the mantissa, the exponent's bias, and the bit pattern of the largest finite value.
+# They are decoded here, since NumPy lacks most, is slow on float16, and ml_dtypes is optional.
+_SHORT_FLOATS = {
+    "float16": (10, 15, 0x7BFF),
+    "bfloat16": (7, 127, 0x7F7F),
+    "float8_e4m3fn": (3, 7, 0x7E),
+    "float8_e5m2": (2, 15, 0x7B),
+    "float8_e4m3fnuz": (3, 8, 0x7F),
+    "float8_e5m2fnuz": (2, 16, 0x7F),
+    "float8_e8m0fnu": (0, 127, 0xFE),
+}
+_PARTS = {f"complex{2 * bits}": f"float{bits}" for bits in (16, 32, 64, 128)}
+
+
+class _Cast(NamedTuple):
+    name: str
+    """The array's."""
+    target: str
+    low: Any
+    high: Any
+
+
+def require_fit(file: OpenFile, targets: Targets) -> None:
+    """Raise OutOfRangeError if a value in the file is beyond the range of its target's dtype."""
+
+    def scan(scratch: Any, waiting: list[Piece]) -> None:
+        for piece in _suspects(scratch, waiting):
+            cast = piece.owner
+            if (value := _find_misfit(scratch, piece)) is not None:
+                raise OutOfRangeError(
+                    f"Cannot load {file.path!r}: {brief(cast.name) if cast.name else 'it'} holds "
+                    f"{value!s}, which does not fit {cast.target}. Load it with a wider dtype."
+                )
+
+    contents = targets.contents
+    ranges = transfer.Ranges(lib.pk_read_many, file.fd, file.path, lambda: 0, None)
+    reader = Reader(ranges, _host_scratch, scan)
+    for row in np.flatnonzero((targets.pointers == 0) & (contents.sizes != 0)).tolist():
+        stored, target = contents.at(row), name_of(targets.arrays[row].dtype)
+        if bounds := _narrower_range(stored.element.name, target):
+            cast = _Cast(contents.names[row], target, *bounds)
+            reader.read_pieces(cast, stored, None, _PIECE_BYTES)
+    reader.drain()
+
+
+def _host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:
+    array = np.empty(nbytes, np.uint8)
+    return array, array.ctypes.data
+
+
+@cache
+def _narrower_range(source: str, target: str) -> tuple[Any, Any] | None:
+    """Return the target's range, unless it holds all of the source's."""
+    if source == target or not (given := _range(source)) or not (room := _range(target)):
+        return None
+    return None if room[0] <= given[0] and given[1] <= room[1] else room
+
+
+def _range(name: str) -> tuple[Any, Any] | None:
+    """Return the least and the greatest number that a cast keeps finite; None for no numbers."""
+    name = _PARTS.get(name, name)
+    if name == "float128":
+        return -math.inf, math.inf
+    if name in _SHORT_FLOATS:
+        mantissa, _, top = _SHORT_FLOATS[name]
+        largest = float(_values_by_bits(name)[top])
+    elif name.startswith(("int", "uint", "float")) and not name.endswith("_x2"):
+        dtype = np.dtype(name)
+        owner = sys.modules[dtype.type.__module__]  # NumPy, or ml_dtypes for its rarer types
+        if not name.startswith("float"):
+            return int(owner.iinfo(dtype).min), int(owner.iinfo(dtype).max)
+        mantissa, largest = owner.finfo(dtype).nmant, float(owner.finfo(dtype).max)
+    else:
+        return None
+    # Anything less than half a step above the largest value is rounded down to it.
+    half_step = math.ldexp(1, math.frexp(largest)[1] - int(mantissa) - 2)
+    high = math.nextafter(largest + half_step, 0)
+    return 0.0 if name.endswith("fnu") else -high, high
+
+
+@cache
+def _values_by_bits(name: str) -> NDArray[np.float64]:
+    """Return the value of each bit pattern of a short float, or NaN if it is not finite."""
+    mantissa, bias, top = _SHORT_FLOATS[name]
+    count = 1 << (16 if top > 0xFF else 8)
+    signed = not name.endswith("fnu")
+    exponent, fraction = np.divmod(np.arange(count // 2 if signed else count), 1 << mantissa)
+    normal = (exponent > 0) | (not signed)
+    significand = fraction / (1 << mantissa) + normal
+    values = np.ldexp(significand, np.where(normal, exponent, 1) - bias)
+    values[top + 1 :] = np.nan
+    return np.concatenate([values, -values]) if signed else values
+
+
+def _numbers(scratch: Any, piece: Piece) -> tuple[NDArray[Any], NDArray[np.float64] | None]:
+    """Return a piece's real numbers; or for short floats their bits, and a table of the values."""
+    element, shape, offset, _, _ = piece.packed
+    name, strides = element.name, pieces.strides_of(piece.packed)
+    if name in _PARTS:
+        name, shape, strides = _PARTS[name], (*shape, 2), (*strides, element.itemsize // 2)
+    table = _values_by_bits(name) if name in _SHORT_FLOATS else None
+    dtype = np.dtype(name if table is None else f"u{element.itemsize}")
+    dtype = dtype.newbyteorder("S" if element.is_swapped else "=")
+    return np.ndarray(shape, dtype, scratch, offset, strides), table
+
+
+def _surely_fits(scratch: Any, piece: Piece) -> bool:
+    """Look only at the extremes. An infinity or a NaN hides them, and gives False."""
+    numbers, table = _numbers(scratch, piece)
+    if table is None:
+        extremes = numbers.min().item(), numbers.max().item()
+    else:
+        # Read as unsigned, the largest bits are the most negative value; as signed, the greatest.
+        signed = numbers.view(numbers.dtype.str.replace("u", "i"))
+        extremes = table[numbers.max()], table[signed.max()]
+    return all(piece.owner.low <= value <= piece.owner.high for value in extremes)
+
+
+def _suspects(scratch: Any, waiting: list[Piece]) -> list[Piece]:
+    """Return the pieces that need a closer look. NumPy drops the GIL, so threads share the work."""
+    fits, left = [False] * len(waiting), enumerate(waiting)
+
+    def work() -> None:
+        for number, piece in left:
+            fits[number] = _surely_fits(scratch, piece)
+
+    most = ffi.new("int*")
+    check(lib.pk_thread_count(most))
+    wanted = min(most[0], sum(piece.packed.nbytes for piece in waiting) // _PIECE_BYTES)
+    # Unlike an executor's, plain threads still start once the main thread has returned.
+    helpers = [threading.Thread(target=work) for _ in range(wanted - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    return [piece for piece, fit in zip(waiting, fits, strict=True) if not fit]
+
+
+def _find_misfit(scratch: Any, piece: Piece) -> Any:
+    """Return a finite value that is out of range, or None."""
+    numbers, table = _numbers(scratch, piece)
+    flags: Any = ["external_loop", "buffered"]
+    chunks: Any = np.nditer(numbers, flags, buffersize=1 << 16)
+    for chunk in chunks:
+        values = chunk if table is None else table[chunk]
+        if (finite := values[np.isfinite(values)]).size:
+            for value in finite.min(), finite.max():
+                if not piece.owner.low <= value.item() <= piece.owner.high:
+                    return value
+    return None

@@ -1,0 +1,98 @@
+"""A cast on loading may round, and never wraps, overflows or cuts a value short."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import pykernels as pk
+from pykernels._files import fitting, transfer
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "fits", "misfit"),
+    [
+        ("i8", "i4", 2**31 - 1, 3_000_000_000),
+        ("i8", "i1", -128, -129),
+        ("u8", "i8", 2**63 - 1, 2**63),
+        ("i4", "f2", 65519, 65520),
+        ("f4", "f2", -65519.996, -65520),
+        ("f8", "f4", 3.4028235e38, 3.4028236e38),
+        ("f4", "bfloat16", 3.39e38, 3.4e38),
+        ("bfloat16", "f2", 65280, 65536),
+        ("bfloat16", "f2", -65280, -65536),
+        ("f2", "float8_e4m3fn", 463.75, 464.25),
+        ("f4", "float8_e3m4", 15.7, 15.8),
+        ("float8_e5m2", "float8_e4m3fnuz", -224, -256),
+        ("float8_e8m0fnu", "f2", 2**15, 2**16),
+    ],
+)
+def test_a_value_that_does_not_fit_out_is_refused_before_anything_is_written(
+    path, source, target, fits, misfit
+):
+    out = {"first": np.zeros(2, "i8"), "x": pk.zeros(3, target)}
+    pk.save(path, {"first": np.ones(2, "i8"), "x": np.array([1, misfit, 2], source)})
+    with pytest.raises(OverflowError, match=f"'x' holds .* not fit {np.dtype(target)}") as caught:
+        pk.load(path, out=out)
+    assert isinstance(caught.value, pk.Error)
+    assert not out["first"].any()
+    assert not out["x"].to_numpy().view("u1").any()
+    pk.save(path, {"first": np.ones(2, "i8"), "x": (values := np.array([1, fits, 2], source))})
+    assert pk.load(path, out=out)["x"].to_numpy().tolist() == values.astype(target).tolist()
+
+
+@pytest.mark.parametrize("source", ["f4", "bfloat16"])
+def test_infinity_and_nan_are_kept_and_hide_no_overflow(path, source):
+    save_file({"x": np.array([np.nan, -np.inf, np.inf, 1e-30, 1e5], source)}, path)
+    kept = pk.load(path, dtype="f2", select={"x": np.s_[:4]})["x"].to_numpy()
+    np.testing.assert_array_equal(kept, [np.nan, -np.inf, np.inf, 0])
+    with pytest.raises(OverflowError, match="'x' holds"):
+        pk.load(path, dtype="f2")
+
+
+@pytest.mark.parametrize("dtype", [">f8", "longdouble", "c16", ">c16"])
+def test_only_selected_values_count_in_any_piece_of_any_npy_file(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(fitting, "_PIECE_BYTES", 500)
+    array = np.ones((40, 30), dtype, order="F")
+    array[38, 28] = 1e39j if array.dtype.kind == "c" else 1e39
+    np.save(path := tmp_path / "a.npy", array)
+    out = np.zeros((20, 30), "c8")
+    assert (pk.load(path, select=np.s_[::-2], out=out) == 1).all()
+    with pytest.raises(OverflowError, match="does not fit complex64"):
+        pk.load(path, select=np.s_[::2], out=out)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [("U5", "U3"), ("M8[ms]", "M8[s]"), ([("x", "i8")], [("x", "i1")])]
+)
+def test_text_dates_and_records_are_not_cut_short(tmp_path, source, target):
+    np.save(tmp_path / "a.npy", np.array([12345]).astype(source))
+    with pytest.raises(pk.Error, match="Cannot fill `out`"):
+        pk.load(tmp_path / "a.npy", out=np.zeros(1, target))
+
+
+@pytest.mark.parametrize("name", fitting._SHORT_FLOATS)
+def test_short_floats_are_decoded_as_ml_dtypes_does(name):
+    dtype = np.dtype(getattr(ml_dtypes, name, name))
+    with np.errstate(invalid="ignore"):
+        theirs = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype("f8")
+    finite = np.isfinite(theirs)
+    assert (fitting._values_by_bits(name)[finite] == theirs[finite]).all()
+    assert not np.nan_to_num(fitting._values_by_bits(name)[~finite]).any()
+
+
+def test_a_cast_that_holds_every_value_reads_the_file_once(path, monkeypatch):
+    read, real = [], transfer.Ranges._transfer
+    monkeypatch.setattr(
+        transfer.Ranges,
+        "_transfer",
+        lambda self, rows: read.append(rows[:, 2].sum()) or real(self, rows),
+    )
+    save_file({"x": np.ones(50, "f2")}, path)
+    pk.load(path, dtype="bfloat16")
+    assert read == [100]
