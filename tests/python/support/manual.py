@@ -15,8 +15,8 @@ class Block(NamedTuple):
     text: str
 
 
-def blocks():
-    for page in PAGES:
+def blocks(pages=PAGES):
+    for page in pages:
         text = page.read_text()
         for found in FENCED.finditer(text):
             indent, language, body = found.groups()

@@ -1,4 +1,7 @@
-/* Every function of pykernels.h. Each struct that the library is given ends at a forbidden page. */
+/* Every released function of pykernels.h. Each struct that the library is given ends at a forbidden
+ * page. What a later release added stands under its PK_ABI_VERSION. */
+#include <errno.h>
+
 #include "client.h"
 
 /* A guarded struct of this release's size, with these fields. */
@@ -20,6 +23,7 @@ static void* resized(const void* from, size_t size) {
   return copy;
 }
 
+/* Below the size of the first release, for a struct that has not grown since. */
 static void* smaller(const void* from) { return resized(from, *(const size_t*)from - 8); }
 static void* larger(const void* from) { return resized(from, *(const size_t*)from + TAIL); }
 
@@ -201,7 +205,9 @@ static void a_pool_counts_reuses_and_limits_blocks(void) {
   CHECK(stats->live_blocks == 1 && stats->idle_blocks >= 1 && stats->allocations == 1);
   CHECK(stats->driver_allocations >= 1 && stats->pages_moved == 0);
   CHECK(stats->address_space >= stats->reserved && stats->page_bytes == 2 * MIB);
+#if PK_ABI_VERSION == 1
   CHECK_OTHER_SIZES(pk_pool_stats, pk_pool_get_stats(pool, out), out->page_bytes == 2 * MIB);
+#endif
 
   OK(pk_free(block, stream));
   REFUSED(pk_free(block, stream));
@@ -392,6 +398,86 @@ static void a_batch_steps_by_its_struct_size(CopyMany* copy, size_t dst_size, si
   OK(pk_free(block, stream));
 }
 
+#if PK_ABI_VERSION >= 2
+static int never_interrupt(void) { return 0; }
+
+static void an_interrupt_check_is_set_and_given_back(void) {
+  CHECK(pk_set_interrupt_check(never_interrupt) == NULL);
+  OK(pk_warm_up(0));
+  CHECK(pk_set_interrupt_check(NULL) == never_interrupt);
+}
+
+static void totals_last_when_peaks_are_reset(void) {
+  pk_pool* pool;
+  void* block;
+  OK(pk_pool_create(NEW(pk_pool_options, .space = PK_DEVICE), &pool));
+  OK(pk_alloc(pool, 1024, stream, &block));
+  OK(pk_free(block, stream));
+  OK(pk_pool_reset_peaks(pool));
+  const pk_pool_stats* stats = stats_of(pool);
+  CHECK(stats->peak_used == 0 && stats->total_used == 1024);
+  CHECK(stats->total_reserved == stats->reserved);
+  OK(pk_pool_destroy(pool));
+}
+
+static void a_suspended_pool_comes_back_with_its_bytes(void) {
+  pk_pool* pool;
+  void *block, *refused;
+  uint64_t released = 0;
+  int suspended = 0;
+  OK(pk_pool_create(NEW(pk_pool_options, .space = PK_DEVICE), &pool));
+  OK(pk_alloc(pool, 5, stream, &block));
+  OK(pk_memcpy(block, "kept", 5, stream));
+  OK(pk_pool_suspend(pool, 1, &released));
+  OK(pk_pool_is_suspended(pool, &suspended));
+  CHECK(suspended && released > 0 && stats_of(pool)->reserved == 0);
+  CHECK(pk_alloc(pool, 5, stream, &refused) == PK_ERROR_SUSPENDED);
+  OK(pk_pool_resume(pool));
+  CHECK(holds(block, "kept", 5));
+  OK(pk_free(block, stream));
+  OK(pk_pool_destroy(pool));
+
+  OK(pk_pool_create(NEW(pk_pool_options, .space = PK_PAGEABLE), &pool));
+  CHECK(pk_pool_suspend(pool, 1, NULL) == PK_ERROR_NOT_SUPPORTED);
+  OK(pk_pool_destroy(pool));
+}
+
+static void rows_are_scattered_and_gathered(void) {
+  int32_t numbers[] = {7, 8}, picked[2] = {0};
+  void* block = upload((int32_t[3]){0}, 12);
+  const pk_view *table = vector(block, PK_INT32, 3), *values = vector(numbers, PK_INT32, 2);
+  const pk_view* rows = vector((int64_t[]){2, 0}, PK_INT64, 2);
+  pk_transfer* transfer;
+  OK(pk_scatter(table, values, rows, NULL, stream, NULL));
+  CHECK(holds(block, (int32_t[]){8, 0, 7}, 12));
+  OK(pk_scatter_async(table, values, rows, vector((int64_t[]){1, 0}, PK_INT64, 2), stream,
+                      &transfer));
+  finish(transfer);
+  OK(pk_gather_async(vector(picked, PK_INT32, 2), table, rows, stream, &transfer));
+  finish(transfer);
+  CHECK(picked[0] == 8 && picked[1] == 7);
+  OK(pk_free(block, stream));
+}
+
+static void bytes_pass_through_a_file(void) {
+  FILE* file = tmpfile();
+  CHECK(file != NULL);
+  const int fd = fileno(file);
+  char* block = upload("abcd", 4);
+  const pk_file_range swapped[] = {{block + 2, 4, 2}, {block, 6, 2}};
+  const pk_file_range ends[] = {{block, 0, 1}, {block + 1, 5, 3}};
+  OK(pk_write(fd, 0, block, 4, stream));
+  OK(pk_write_many(fd, guarded_copy(swapped, sizeof swapped), 2, stream));
+  OK(pk_read(block, fd, 2, 4, stream));
+  CHECK(holds(block, "cdcd", 4));
+  OK(pk_read_many(fd, guarded_copy(ends, sizeof ends), 2, stream));
+  CHECK(holds(block, "adab", 4));
+  CHECK(pk_read(block, fd, 6, 4, stream) == PK_ERROR_FILE && errno == ENODATA);
+  OK(pk_free(block, stream));
+  fclose(file);
+}
+#endif
+
 int main(void) {
   devices_are_described_and_chosen();
   OK(pk_stream_create(0, &stream));
@@ -411,6 +497,13 @@ int main(void) {
       a_batch_steps_by_its_struct_size(pk_copy_many_async, sizes[dst], sizes[src]);
     }
   }
+#if PK_ABI_VERSION >= 2
+  an_interrupt_check_is_set_and_given_back();
+  totals_last_when_peaks_are_reset();
+  a_suspended_pool_comes_back_with_its_bytes();
+  rows_are_scattered_and_gathered();
+  bytes_pass_through_a_file();
+#endif
   each_kind_of_pool_can_be_the_source();
   OK(pk_stream_destroy(stream));
   return 0;

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from adapters import CLIENTS
+from places import CLIENTS, ROOT
+from reports import fields
 
 import pykernels as pk
 from pykernels.cli import main
@@ -434,6 +435,12 @@ def test_check_passes_or_fails_by_the_floor(floor, exit_code, gpu, capsys, tmp_p
     result = json.loads(path.read_text())
     assert (result["format"], result["passed"]) == ("pykernels-check", not exit_code)
     assert list(result["devices"][0]["gbps"]) == GPU_ROUTES[:4]
+
+
+def test_check_s_report_has_the_fields_of_a_stored_one(fake_gpu, capsys):
+    stored = json.loads((ROOT / "tests/release/0.2.0/check-report.json").read_text())
+    assert main(["check", "--min-gbps", "1e6", "--json", "-"]) == 1
+    assert fields(stored) <= fields(json.loads(capsys.readouterr().out))
 
 
 def test_check_shows_the_link_and_warns_if_it_is_degraded(fake_gpu, capsys):
