@@ -4,7 +4,7 @@
 # make wheel   a manylinux wheel and a source archive, in DIST
 # make soak    the random test, for DURATION seconds on each backend; SANITIZE may be asan or tsan
 # make mutants removes each stream wait in turn, to see that a test notices; ARGS goes to the tool
-# make bench   the copy benchmark; ARGS goes to `pykernels bench`
+# make bench   every benchmark; ARGS goes to `python -m benchmarks`
 # make         only builds the package, and installs it in the local venv
 # make ptx     compiles the kernels again, after a change in csrc/kernels
 # make abi     records additions to what is public in tests/data/abi.txt
@@ -89,7 +89,7 @@ mutants: venv
 
 bench: needs := cuda plot
 bench: $(BUILD)/package.stamp
-	@$(python) -m pykernels bench $(ARGS)
+	@$(VENV)/bin/python -m benchmarks $(ARGS)
 
 ptx: needs := ptx
 ptx: venv

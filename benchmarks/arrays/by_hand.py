@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from benchmarks.arrays.library import Dtype, Found, Library, Ours, Way
+from benchmarks.arrays.stock import Array, Shape
 from pykernels.cli.bench import native
-from pykernels.cli.bench.arrays.library import Dtype, Found, Library, Ours, Way
-from pykernels.cli.bench.arrays.stock import Array, Shape
 from pykernels.cli.bench.driver import Driver
 from pykernels.cli.bench.plan import MIB
 

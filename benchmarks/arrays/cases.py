@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import pykernels as pk
-from pykernels.cli.bench.arrays.contest import Case, Contest, Entry
-from pykernels.cli.bench.arrays.library import (
+from benchmarks.arrays.contest import Case, Contest, Entry
+from benchmarks.arrays.library import (
     WHOLE,
     Found,
     Key,
@@ -20,7 +20,7 @@ from pykernels.cli.bench.arrays.library import (
     describe_numpy,
     our_way,
 )
-from pykernels.cli.bench.arrays.stock import Array
+from benchmarks.arrays.stock import Array
 from pykernels.cli.common.errors import WrongBytesError
 
 Check = Callable[[str, list[Any]], None]

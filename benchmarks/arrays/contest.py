@@ -2,26 +2,39 @@
 
 import contextlib
 import functools
-import gc
-import os
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from benchmarks.arrays.library import Library, NumPy, Ours, Way
+from benchmarks.arrays.stock import Stock
+from benchmarks.arrays.with_cupy import CuPy
+from benchmarks.arrays.with_torch import Torch
 from pykernels.cli.bench import peers
-from pykernels.cli.bench.arrays.library import Library, NumPy, Ours, Way
-from pykernels.cli.bench.arrays.with_cupy import CuPy
-from pykernels.cli.bench.arrays.with_jax import Jax
-from pykernels.cli.bench.arrays.with_torch import Torch
-from pykernels.cli.bench.race import SETTLE_SECONDS, Contender, Sample, Withdrawn, knockout
+from pykernels.cli.bench.plan import Plan
+from pykernels.cli.bench.race import (
+    MAX_ROUNDS,
+    SETTLE_SECONDS,
+    Contender,
+    Sample,
+    Withdrawn,
+    figure_of,
+    no_collection,
+)
 from pykernels.cli.bench.report import Figure, Row
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import one_line
 
-GPU_PEERS: dict[str, Callable[[Any, int], Library]] = {"torch": Torch, "cupy": CuPy, "jax": Jax}
+GPU_PEERS: dict[str, Callable[[Any, int], Library]] = {"torch": Torch, "cupy": CuPy}
 # A rehearsal has this many times fewer rows than the case.
 REHEARSAL_DIVISOR = 256
+# In a knockout, a baseline this many times slower than the best one is timed no further, once it
+# has run for longer than a preemption could explain.
+KNOCKOUT_FACTOR = 3
+KNOCKOUT_SECONDS = 0.01
+KNOCKOUT_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -40,26 +53,33 @@ class Case:
     batch: int = 1
 
 
+def knockout(contenders: Sequence[Contender], plan: Plan) -> list[Figure]:
+    """A race of warm contenders, some of them slow. Those keep the figure of their few rounds."""
+    samples: dict[Contender, list[Sample]] = {contender: [] for contender in contenders}
+    spent = dict.fromkeys(contenders, 0.0)
+    running = list(contenders)
+    deadline = math.inf
+    for number in range(MAX_ROUNDS):
+        if number >= min(plan.min_rounds, KNOCKOUT_ROUNDS) and time.monotonic() >= deadline:
+            break
+        first = number % len(running)
+        for contender in running[first:] + running[:first]:
+            try:
+                samples[contender].append(sample := contender.run(1))
+                spent[contender] += sample.seconds
+            except Withdrawn:
+                del samples[contender]
+        deadline = min(deadline, time.monotonic() + plan.row_seconds)
+        fastest = {c: min(s.seconds for s in samples[c]) for c in samples if c.role == "baseline"}
+        bar = KNOCKOUT_FACTOR * min(fastest.values(), default=0)
+        running = [c for c in samples if fastest.get(c, 0) <= bar or spent[c] < KNOCKOUT_SECONDS]
+    return [figure_of(c.name, c.role, taken) for c, taken in samples.items()]
+
+
 def _peers(session: Session, modules: Iterable[str]) -> list[Library]:
-    if session.driver is None:
-        return peers.load(session, {"numpy": lambda *_: NumPy()}) if modules else []
-    # Otherwise JAX takes three quarters of the card.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    found = peers.load(session, {module: GPU_PEERS[module] for module in modules})
-    session.driver.make_current()  # JAX visits every device
-    return found
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """With the peers imported, one full collection takes longer than most copies."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+    if session.gpu:
+        return peers.load(session, {module: GPU_PEERS[module] for module in modules})
+    return peers.load(session, {"numpy": lambda *_: NumPy()}) if modules else []
 
 
 class Contest:
@@ -73,7 +93,7 @@ class Contest:
         self._libraries = [Ours(), *_peers(session, modules), *others]
         self._last: Library | None = None
         self._quiet_at = 0.0
-        self.stock = session.stock
+        self.stock = session.data(Stock)
         self.reference = session.reference
         self.finish: Callable[[], None] = (
             session.driver.synchronize if session.driver else lambda: None
@@ -144,7 +164,7 @@ class Contest:
         if library is not self._last and (wait := self._quiet_at - time.monotonic()) > 0:
             time.sleep(wait)
         self.finish()
-        with _no_collection():
+        with no_collection():
             cpu_start, start = time.process_time(), time.perf_counter()
             results = [call(*arguments) for arguments in calls]
             self.finish()

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pykernels.cli.bench.arrays.stock import Array
+from benchmarks.arrays.stock import Array
 
 # Pages that the kernel is still reading ahead cannot be dropped yet.
 DROP_ATTEMPTS = 5

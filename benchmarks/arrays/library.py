@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 import pykernels as pk
-from pykernels._layout import is_c_contiguous
-from pykernels.cli.bench.arrays.stock import Array, Shape, Stock
+from benchmarks.arrays.stock import Array, Shape, Stock
 from pykernels.cli.bench.plan import MIB
 from pykernels.cli.bench.report import OURS, Role
 
@@ -100,7 +100,9 @@ class Ours(Library):
     name = OURS
 
     def describe(self, array: Any) -> Found:
-        c_order = is_c_contiguous(array.shape, array.strides, array.dtype.itemsize)
+        c_order = as_strided(
+            np.empty(1, array.dtype), array.shape, array.strides
+        ).flags.c_contiguous
         return Found(array.pointer, array.shape, array.dtype.name, c_order)
 
     def empty(self, shape: Shape, dtype: Dtype) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench import native, training
+from pykernels.cli.bench import native
 from pykernels.cli.bench.plan import KIB
-from pykernels.cli.bench.race import Contender, Sample, race, with_cpu_time
+from pykernels.cli.bench.race import Contender, Sample, race, timed
 from pykernels.cli.bench.report import OURS, Row, Table
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common import units
@@ -21,9 +21,6 @@ TORCH_LINGERS_SECONDS = 0.02  # its threads spin that long after their work
 
 
 def swap_out(session: Session) -> Iterator[Table]:
-    if not training.torch_is_installed():
-        session.note("torch is not installed, so scatter is left out.")
-        return
     import torch
 
     session.release_memory()
@@ -43,13 +40,7 @@ def swap_out(session: Session) -> Iterator[Table]:
         def run(_: int) -> Sample:
             rows, sources = (torch.from_numpy(random.permutation(pages)[:count]) for _ in range(2))
             time.sleep(TORCH_LINGERS_SECONDS if name == OURS else 0)
-
-            def timed() -> float:
-                start = time.perf_counter()
-                move(rows, sources)
-                return time.perf_counter() - start
-
-            sample = Sample(*with_cpu_time(timed))
+            sample = timed(lambda: move(rows, sources))[1]
             if not torch.equal(host[rows], contents[sources]):
                 raise WrongBytesError(f"The scatter by {name} gave wrong bytes.")
             return sample

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench.arrays import cases, files
-from pykernels.cli.bench.arrays.by_hand import ByHand
-from pykernels.cli.bench.arrays.cases import Layout
-from pykernels.cli.bench.arrays.contest import GPU_PEERS, Case, Contest
-from pykernels.cli.bench.arrays.library import REVERSED, WHOLE
+from benchmarks.arrays import cases, files
+from benchmarks.arrays.by_hand import ByHand
+from benchmarks.arrays.cases import Layout
+from benchmarks.arrays.contest import GPU_PEERS, Case, Contest
+from benchmarks.arrays.library import REVERSED, WHOLE
+from benchmarks.arrays.stock import Stock
 from pykernels.cli.bench.plan import KIB, MIB
 from pykernels.cli.bench.report import Row, Table
 from pykernels.cli.bench.session import Session
@@ -106,7 +107,7 @@ def batches(session: Session) -> Iterator[Table]:
 
 
 def transpose(session: Session) -> Iterator[Table]:
-    contest, nbytes = Contest(session, ("torch", "cupy")), _result_bytes(session)
+    contest, nbytes = Contest(session), _result_bytes(session)
     rows, columns = _matrix(nbytes, "float32")
     shapes = [
         ("float32", *_matrix(4 * nbytes, "float32")),
@@ -151,7 +152,7 @@ def overlap(session: Session) -> Iterator[Table]:
 
 def _mapped_row(session: Session, nbytes: int, *, cold: bool) -> Iterator[Row]:
     label = f"{units.size(nbytes)}, {'cold' if cold else 'warm'}"
-    contents = session.stock.source((nbytes // 4,), np.float32)
+    contents = session.data(Stock).source((nbytes // 4,), np.float32)
     try:
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(files.holding(contents))

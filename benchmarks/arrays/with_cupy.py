@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pykernels.cli.bench.arrays.library import SMALL_BYTES, Dtype, Found, Key, Library, Way
-from pykernels.cli.bench.arrays.stock import Array, Shape, is_transposed
+from benchmarks.arrays.library import SMALL_BYTES, Dtype, Found, Key, Library, Way
+from benchmarks.arrays.stock import Array, Shape, is_transposed
 
 
 class CuPy(Library):

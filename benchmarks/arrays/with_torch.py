@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pykernels.cli.bench.arrays.library import (
+from benchmarks.arrays.library import (
     REVERSED,
     SMALL_BYTES,
     Dtype,
@@ -15,7 +15,7 @@ from pykernels.cli.bench.arrays.library import (
     Library,
     Way,
 )
-from pykernels.cli.bench.arrays.stock import Array, Shape, is_transposed
+from benchmarks.arrays.stock import Array, Shape, is_transposed
 
 PLAIN = "torch"
 PINNED = "torch pinned"  # Tensor.pin_memory()

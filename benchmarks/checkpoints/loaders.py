@@ -1,11 +1,9 @@
 """One loader in a process of its own, so that its first load is a first."""
 
 import functools
-import gc
 import json
 import mmap
 import os
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +12,8 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench import native, servers
+from pykernels.cli.bench import native
+from pykernels.cli.bench.race import timed
 
 THREADS = 16
 DIRECT_BYTES = 4 << 20
@@ -130,8 +129,8 @@ def _same_data(a: str, b: str) -> bool:
     )
 
 
-class _Contender:
-    """Requests name a method. The tensors' names sort in the order of their data."""
+class Loader:
+    """The tensors' names sort in the order of their data."""
 
     def __init__(self, name: str, device: str) -> None:
         self._name, self._device = name, device
@@ -153,17 +152,9 @@ class _Contender:
     def _timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
         import torch
 
-        finish = functools.partial(torch.cuda.synchronize, self._device)
-        finish = (lambda: None) if self._device == "cpu" else finish  # type: ignore[assignment]
-        finish()
-        gc.disable()  # with torch imported, one collection takes as long as a load
-        try:
-            start = time.perf_counter()
-            result = work()
-            finish()
-            return result, time.perf_counter() - start
-        finally:
-            gc.enable()
+        on_host = self._device == "cpu"
+        result, sample = timed(work, lambda: on_host or torch.cuda.synchronize(self._device))
+        return result, sample.seconds
 
     def load(self, path: str) -> float | None:
         """Return the seconds, or None for wrong bytes."""
@@ -214,8 +205,3 @@ class _Contender:
         right = _same_data(source, target)
         os.unlink(target)
         return seconds if right else None
-
-
-if __name__ == "__main__":
-    contender = _Contender(*sys.argv[1:])
-    servers.serve(lambda method, *arguments: getattr(contender, method)(*arguments))

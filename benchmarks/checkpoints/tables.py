@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import pykernels as pk
-from pykernels.cli.bench import native, servers, training
-from pykernels.cli.bench.arrays.files import map_afresh
-from pykernels.cli.bench.checkpoints import loaders
+from benchmarks.arrays.files import map_afresh
+from benchmarks.checkpoints import loaders
+from pykernels.cli.bench import native, servers
 from pykernels.cli.bench.plan import GIB
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Row, Table
@@ -63,9 +63,6 @@ def _row(case: str, nbytes: int, answers: dict[str, list[Any]], *others: Figure)
 
 
 def load_and_save(session: Session) -> Iterator[Table]:
-    if not training.torch_is_installed():
-        session.note("torch is not installed, so files are left out.")
-        return
     session.release_memory()
     scale = min(1, session.plan.region_bytes / 2**31)
     if session.gpu:
@@ -109,7 +106,9 @@ def _start(session: Session, stack: contextlib.ExitStack, *paths: str) -> list[S
     session.progress("starting the loaders")
     device = f"cuda:{session.device.index}" if session.gpu else "cpu"
     names = list(loaders.LOADERS) if session.gpu else [OURS, "safetensors"]
-    starts = (servers.started(n, loaders.__name__, [n, device], os.environ) for n in names)
+    starts = (
+        servers.started(n, f"{loaders.__name__}:Loader", [n, device], os.environ) for n in names
+    )
     team = list(map(stack.enter_context, starts))
     reasons = servers.together(team, "start", *paths)
     for name, reason in reasons.items():
@@ -148,5 +147,5 @@ def _cold(ours: Server, path: str, nbytes: int) -> Row:
     for _ in range(SLOW_ROUNDS):
         direct.append(Sample(loaders.read_directly(path)))
         _drop_from_cache(path)
-        loads += servers.take_turns([ours], 1, "load", path)[OURS]
+        loads.append(ours.ask("load", path))
     return _row("cold", nbytes, {OURS: loads}, figure_of("direct reads", "limit", direct))

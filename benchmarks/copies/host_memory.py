@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from benchmarks.copies.stress import pageable_routes
 from pykernels.cli.bench import copies
 from pykernels.cli.bench.report import OURS, Figure, Row, Table
 from pykernels.cli.bench.session import Session
@@ -48,7 +49,7 @@ def extra_memory(session: Session) -> Iterator[Table]:
     """For a fresh process, in which the library has not copied anything yet."""
     cases = []
     for nbytes in (session.plan.largest // 16, session.plan.largest):
-        for route in copies.pageable_routes(session):
+        for route in pageable_routes(session):
             session.regions.prepare_to_verify(route.dst)
             ours = copies.contender(session, session.ours, "ours", route, nbytes)
             cases.append((f"{route.key}, {units.size(nbytes)}", ours))

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +10,7 @@ import torch
 
 import pykernels as pk
 import pykernels.torch as pkt
-from pykernels.cli.bench import servers
+from pykernels.cli.bench.race import timed
 
 TENSORS = 128
 
@@ -59,16 +57,9 @@ def _resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
-def _timed(call: Callable[[], object]) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    call()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
-
-
-class _Sleeper:
-    def __init__(self, name: str, nbytes: int) -> None:
+class Sleeper:
+    def __init__(self, name: str, device: int, nbytes: int) -> None:
+        torch.cuda.set_device(device)
         self._tensors: list[Any] = []
         self._method = METHODS[name](self._tensors)
         self._shape = (nbytes // TENSORS // 4,)
@@ -80,21 +71,18 @@ class _Sleeper:
         torch.manual_seed(self._rounds * TENSORS + index)
         return torch.rand(self._shape, device="cuda")
 
-    def answer(self, step: str) -> Any:
-        if step == "fill":
-            self._rounds += 1
-            for index, tensor in enumerate(self._tensors):
-                tensor.copy_(self._noise(index))
-            torch.cuda.empty_cache()
-            self._resident = self._resident or _resident_bytes()
-            return None
-        if step == "check":
-            grown = _resident_bytes() - self._resident
-            right = all(torch.equal(t, self._noise(i)) for i, t in enumerate(self._tensors))
-            return right and len(self._tensors) == TENSORS, grown
-        return _timed(getattr(self._method, step))
+    def fill(self) -> None:
+        self._rounds += 1
+        for index, tensor in enumerate(self._tensors):
+            tensor.copy_(self._noise(index))
+        torch.cuda.empty_cache()
+        self._resident = self._resident or _resident_bytes()
 
+    def time(self, step: str) -> float:
+        return timed(getattr(self._method, step), torch.cuda.synchronize)[1].seconds
 
-if __name__ == "__main__":
-    torch.cuda.set_device(int(sys.argv[2]))
-    servers.serve(_Sleeper(sys.argv[1], int(sys.argv[3])).answer)
+    def check(self) -> tuple[bool, int]:
+        """Whether the tensors are right, and how much more host memory the process holds."""
+        grown = _resident_bytes() - self._resident
+        right = all(torch.equal(t, self._noise(i)) for i, t in enumerate(self._tensors))
+        return right and len(self._tensors) == TENSORS, grown

@@ -5,9 +5,9 @@ import importlib.util
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
-from pykernels.cli.bench import servers, training
+from pykernels.cli.bench import servers
 from pykernels.cli.bench.plan import GIB
 from pykernels.cli.bench.race import Sample, figure_of
 from pykernels.cli.bench.report import OURS, Figure, Role, Row, Table
@@ -22,10 +22,7 @@ ROLES: dict[str, Role] = {OURS: "ours", SAVER: "baseline", BY_HAND: "limit"}
 ROUNDS = {OURS: 4, SAVER: 1, BY_HAND: 4}
 
 
-def suspend_and_resume(session: Session) -> Iterator[Table]:
-    if not training.torch_is_installed():
-        session.note("torch is not installed, so suspension is left out.")
-        return
+def measure(session: Session) -> Iterator[Table]:
     session.release_memory()
     names = [name for name in ROLES if name != SAVER or importlib.util.find_spec(SAVER)]
     if SAVER not in names:
@@ -35,9 +32,9 @@ def suspend_and_resume(session: Session) -> Iterator[Table]:
     nbytes = min(8 * session.plan.region_bytes, free // 4 // GIB * GIB or GIB // 4)
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as stack:
-        module = "pykernels.cli.bench.sleepers"
+        worker = "benchmarks.with_torch.sleepers:Sleeper"
         starts = (
-            servers.started(name, module, [name, device, nbytes], os.environ) for name in names
+            servers.started(name, worker, [name, device, nbytes], os.environ) for name in names
         )
         team = list(map(stack.enter_context, starts))
         servers.together(team, "fill")
@@ -53,21 +50,21 @@ def suspend_and_resume(session: Session) -> Iterator[Table]:
 
     rows = [Row(step, figures(step), nbytes) for step in ("suspend", "resume")]
     yield Table("suspend/time", f"Suspending {units.size(nbytes)} of tensors", "seconds", rows)
-    rows = [Row(case, figures(case)) for case in ("device, suspended", "host, resumed")]
+    # These shares are at or near zero, so a ratio of two of them would be noise.
+    rows = [
+        Row(case, [f if f.role == "ours" else replace(f, role="other") for f in figures(case)])
+        for case in ("device, suspended", "host, resumed")
+    ]
     yield Table("suspend/held", "Memory still held, as a share of that", "ratio", rows)
 
 
 def _round(server: Server, device: int, nbytes: int) -> dict[str, float]:
-    def ask(step: str) -> Any:
-        server.send(step)
-        return server.receive()
-
-    ask("fill")
+    server.ask("fill")
     before = system.select_device(device).free_bytes
-    suspend = ask("suspend")
+    suspend = server.ask("time", "suspend")
     freed = system.select_device(device).free_bytes - before  # as this other process sees it
-    resume = ask("resume")
-    right, grown = ask("check")
+    resume = server.ask("time", "resume")
+    right, grown = server.ask("check")
     if not right:
         raise WrongBytesError(f"Tensors came back with other values under {server.name}.")
     held = {

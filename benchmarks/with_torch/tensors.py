@@ -1,9 +1,7 @@
 """The `torch` section: pykernels.torch against torch's own calls. It imports torch."""
 
 import copy
-import gc
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,7 +12,7 @@ from torch.utils.data import DataLoader
 import pykernels as pk
 import pykernels.torch as pkt
 from pykernels.cli.bench import native
-from pykernels.cli.bench.race import Contender, Sample, race
+from pykernels.cli.bench.race import Contender, Sample, race, timed
 from pykernels.cli.bench.report import OURS, Role, Row, Table
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common import units
@@ -58,19 +56,10 @@ class _Races:
     ) -> Row:
         def contender(name: str, call: Call) -> Contender:
             def run(_: int) -> Sample:
-                self._finish()
-                gc.disable()
-                try:
-                    start = time.perf_counter()
-                    for _ in range(repeats):
-                        result = call()
-                    self._finish()
-                    seconds = time.perf_counter() - start
-                finally:
-                    gc.enable()
+                result, sample = timed(call, self._finish, repeats)
                 if not is_right(name, result):
                     raise WrongBytesError(f"'{case}' gave wrong values with {name}.")
-                return Sample(seconds / repeats)
+                return Sample(sample.seconds)  # the CPU time would leave out a loader's workers
 
             return Contender(name, "ours" if name == OURS else other, run)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -30,7 +29,7 @@ class Trainer:
     server: servers.Server
 
     def begin(self, batch: int) -> None:
-        self.server.send(batch)
+        self.server.send("train", batch)
 
     def finish(self) -> Pass:
         return Pass(**self.server.receive())
@@ -39,7 +38,8 @@ class Trainer:
 @contextlib.contextmanager
 def started(device: int) -> Iterator[list[Trainer]]:
     with contextlib.ExitStack() as stack:
-        starts = {a: servers.started(a, __name__, [a, device], _environment(a)) for a in ALLOCATORS}
+        worker = f"{__name__}:Worker"
+        starts = {a: servers.started(a, worker, [a, device], _environment(a)) for a in ALLOCATORS}
         yield [Trainer(name, stack.enter_context(start)) for name, start in starts.items()]
 
 
@@ -58,28 +58,20 @@ def _environment(allocator: str) -> dict[str, str]:
     return environment
 
 
-def _serve(allocator: str, device: int) -> None:
-    import torch
+class Worker:
+    def __init__(self, allocator: str, device: int) -> None:
+        import torch
 
-    from pykernels.cli.bench.transformer import Transformer
+        from benchmarks.with_torch.transformer import Transformer
 
-    if allocator == OURS:
-        pk.integrations.install("torch")
-    torch.cuda.set_device(device)
-    model = Transformer("cuda")
-
-    def train(batch: int) -> object:
-        start = time.perf_counter()
-        losses = model.train(batch)
-        seconds = (time.perf_counter() - start) / len(losses)
+        self._peak = torch.cuda.max_memory_reserved
         if allocator == OURS:
-            peak = pk.default_pool("device", device).stats().peak_reserved
-        else:
-            peak = torch.cuda.max_memory_reserved()
-        return asdict(Pass(losses, seconds, peak))
+            pk.integrations.install("torch")
+            self._peak = lambda: pk.default_pool("device", device).stats().peak_reserved
+        torch.cuda.set_device(device)
+        self._model = Transformer("cuda")
 
-    servers.serve(train)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1], int(sys.argv[2]))
+    def train(self, batch: int) -> object:
+        start = time.perf_counter()
+        losses = self._model.train(batch)
+        return asdict(Pass(losses, (time.perf_counter() - start) / len(losses), self._peak()))

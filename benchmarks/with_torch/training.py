@@ -1,15 +1,14 @@
-"""The sections that need torch. Training runs on our pool and on torch's own allocator."""
+"""The `training` section: a transformer on our pool and on torch's own allocator."""
 
-import importlib.util
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pykernels.cli.bench import trainers
+from benchmarks.with_torch import trainers
+from benchmarks.with_torch.trainers import Pass, Trainer
 from pykernels.cli.bench.plan import MIB, Plan
 from pykernels.cli.bench.race import Contender, Sample, race
 from pykernels.cli.bench.report import OURS, Figure, Role, Row, Table
 from pykernels.cli.bench.session import Session
-from pykernels.cli.bench.trainers import Pass, Trainer
 from pykernels.cli.common import system
 from pykernels.cli.common.errors import WrongBytesError
 
@@ -21,18 +20,11 @@ BYTES_A_ROW = 1536 * MIB
 SECONDS = 3.0
 
 
-def torch_is_installed() -> bool:
-    return importlib.util.find_spec("torch") is not None
-
-
 def batch_for(free_bytes: int) -> int:
     return max(1, min(LARGEST_BATCH, (free_bytes - FIXED_BYTES) // BYTES_A_ROW))
 
 
 def transformer(session: Session) -> Iterator[Table]:
-    if not torch_is_installed():
-        session.note("torch is not installed, so training is left out.")
-        return
     session.release_memory()
     largest = batch_for(system.select_device(session.device.index).free_bytes)
     plan = replace(session.plan, row_seconds=SECONDS)
@@ -50,15 +42,6 @@ def transformer(session: Session) -> Iterator[Table]:
     session.note("Training gave the same losses under each allocator.")
     yield Table("training/time", "A training step of a transformer", "seconds", times)
     yield Table("training/reserved", "Peak reserved memory in training", "bytes", peaks)
-
-
-def tensors(session: Session) -> Iterator[Table]:
-    if not torch_is_installed():
-        session.note("torch is not installed, so its tensors are left out.")
-        return
-    from pykernels.cli.bench.tensors import measure
-
-    yield from measure(session)
 
 
 def _role(allocator: str) -> Role:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit code."""
-    # The benchmark's child processes run modules of this package with -m. They must not find those
-    # imported already, nor load every command.
+    # The benchmark's child processes import modules of this package, and need no command.
     from pykernels.cli.dispatch import dispatch
 
     return dispatch(argv)

@@ -34,9 +34,9 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def dispatch(argv: Sequence[str] | None) -> int:
+def dispatch(argv: Sequence[str] | None, parser: argparse.ArgumentParser | None = None) -> int:
     try:
-        parser = make_parser()
+        parser = parser or make_parser()
         args = parser.parse_args(argv)
         if "run" not in args:
             parser.error("a command is needed: run, info, config, bench, check or replay")

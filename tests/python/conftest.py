@@ -13,9 +13,13 @@ import pytest
 from fresh import HANG_SECONDS
 from hypothesis import HealthCheck, settings
 from machines import Gpu, Sim
+from places import ROOT
 from ranks import mpi_settings, mpiexec  # noqa: F401 (fixtures)
 
 import pykernels as pk
+
+# For benchmarks/. It goes last, or the checkout's pykernels/ would shadow the installed one.
+sys.path.append(str(ROOT))
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

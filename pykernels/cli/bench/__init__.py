@@ -1,1 +1,1 @@
-"""`pykernels bench`: measures copies and allocation. Not a public interface."""
+"""`pykernels bench`, and the runner that it shares with benchmarks/. Not a public interface."""

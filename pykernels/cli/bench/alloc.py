@@ -1,7 +1,6 @@
 """Allocation from C: our pools against the driver's allocators, or against malloc."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +13,10 @@ from pykernels.cli.bench import allocators, reference, workloads
 from pykernels.cli.bench.driver import Driver
 from pykernels.cli.bench.heap import Allocator, Api, Heap, check_blocks, make_steps
 from pykernels.cli.bench.plan import KIB, MIB, Plan
-from pykernels.cli.bench.race import Contender, Sample, race
-from pykernels.cli.bench.report import OURS, Figure, Row, Table
+from pykernels.cli.bench.race import Contender, Sample, figure_of, race
+from pykernels.cli.bench.report import OURS, Row, Table
 from pykernels.cli.bench.session import Session
-from pykernels.cli.bench.workloads import Mixer, Workload
+from pykernels.cli.bench.workloads import Workload
 from pykernels.cli.common import units
 
 MakeStream = Callable[[], contextlib.AbstractContextManager[int]]
@@ -36,18 +35,13 @@ HEAD_START_SECONDS = 0.003
 # A longer batch hides a thread that is late all the same.
 THREAD_BATCH_FACTOR = 4
 
-FEW_LIVE, MANY_LIVE = 1000, 1_000_000
-# A million blocks up to this size take about 650 MiB.
-LARGEST_STANDING_BYTES = KIB
-STANDING_PAIRS = 20_000
-
 # Just past a power of two, where an allocator that rounds up wastes the most.
 PINNED_EXCESS_BYTES = 4 * KIB
 # A round takes seconds, and a first allocation has no warm-up.
 PINNED_ROUNDS = 2
 
 
-def _largest_mixed(plan: Plan) -> int:
+def largest_mixed(plan: Plan) -> int:
     """At this share of a region, the windows of all threads fit in little more than one."""
     return min(LARGEST_MIXED_BYTES, plan.region_bytes // 32)
 
@@ -85,7 +79,7 @@ class _Team:
         return Contender(allocator.name, allocator.role, run)
 
 
-def _race(
+def time_pairs(
     session: Session,
     case: str,
     rivals: Sequence[Allocator],
@@ -122,21 +116,21 @@ def _own_streams(session: Session) -> dict[str, MakeStream]:
     return own
 
 
-def _every_stream(session: Session) -> dict[str, MakeStream]:
+def every_stream(session: Session) -> dict[str, MakeStream]:
     legacy = contextlib.nullcontext(allocators.LEGACY_STREAM)
     return _own_streams(session) | {"legacy stream": lambda: legacy}
 
 
 def _on_streams(session: Session) -> Iterator[Table]:
-    own, every = _own_streams(session), _every_stream(session)
+    own, every = _own_streams(session), every_stream(session)
     rivals = allocators.ours(), allocators.baseline(session, Api.DRIVER_ASYNC)
-    largest = _largest_mixed(session.plan)
+    largest = largest_mixed(session.plan)
     loads = [workloads.mixed(largest, MIXED_PAIRS, seed) for seed in range(THREADS)]
     title = f"pk_alloc + pk_free, mixed sizes up to {units.size(largest)}"
     with session.driver.default_pool() if session.driver else contextlib.nullcontext():
-        rows = [_race(session, case, rivals, loads[:1], make) for case, make in every.items()]
+        rows = [time_pairs(session, case, rivals, loads[:1], make) for case, make in every.items()]
         yield Table("alloc", title, "seconds", rows)
-        rows = [_race(session, case, rivals, loads, make) for case, make in own.items()]
+        rows = [time_pairs(session, case, rivals, loads, make) for case, make in own.items()]
     title = f"The same from {THREADS} threads, a stream each: time over all their pairs"
     yield Table("alloc/threads", title, "seconds", rows)
 
@@ -157,7 +151,7 @@ def _wait_alone(session: Session, workload: Workload) -> list[Contender]:
 
 
 def _flat(session: Session) -> Table:
-    largest = _largest_mixed(session.plan)
+    largest = largest_mixed(session.plan)
     loads = {
         units.size(nbytes): workloads.one_size(nbytes, FLAT_ONE_SIZE_PAIRS)
         for nbytes in (4 * KIB, largest // 16, largest)
@@ -165,51 +159,13 @@ def _flat(session: Session) -> Table:
     loads["mixed sizes"] = workloads.mixed(largest, FLAT_MIXED_PAIRS)
     rivals = allocators.FLAT, allocators.baseline(session, Api.DRIVER)
     rows = [
-        _race(session, case, rivals, [workload], limits=_wait_alone(session, workload))
+        time_pairs(session, case, rivals, [workload], limits=_wait_alone(session, workload))
         for case, workload in loads.items()
     ]
     return Table("alloc/flat", "_Alloc + _Free, idle device", "seconds", rows)
 
 
-def _among(session: Session, live: int) -> dict[str, Figure]:
-    """Our time for a pair in a pool with that many live blocks, by which of them are replaced."""
-    session.progress(f"{live:,} live blocks")
-    mixer = Mixer(LARGEST_STANDING_BYTES)
-    with (
-        allocators.our_stream() as stream,
-        allocators.fresh_pool(pk.lib.PK_DEVICE) as pool,
-        Heap(allocators.on_stream(session, allocators.ours(pool), stream), live) as heap,
-    ):
-
-        def measure(slots: int) -> Figure:
-            # New victims every round, or the caches would hold those of the last one.
-            def run(_: int) -> Sample:
-                steps = mixer.replace(slots, STANDING_PAIRS)
-                return Sample(heap.run(steps).seconds / STANDING_PAIRS)
-
-            return race([Contender(OURS, "ours", run)], session.plan)[0]
-
-        heap.run(mixer.fill(live))
-        figures = {"churn": measure(workloads.WINDOW), "replace any": measure(live)}
-        heap.check()
-    return figures
-
-
-def _live_blocks(session: Session) -> Iterator[Table]:
-    most = min(MANY_LIVE, session.plan.region_bytes // (2 * LARGEST_STANDING_BYTES))
-    few, many = _among(session, FEW_LIVE), _among(session, most)
-    rows = [
-        Row(f"{case}, {live:,} live", [figures[case]])
-        for case in few
-        for live, figures in ((FEW_LIVE, few), (most, many))
-    ]
-    yield Table("alloc/live-blocks", "pk_alloc + pk_free among live blocks", "seconds", rows)
-    rows = [Row(case, [Figure(OURS, "ours", many[case].value / few[case].value)]) for case in few]
-    title = f"That time with {most:,} live blocks, over that with {FEW_LIVE:,}"
-    yield Table("alloc/growth", title, "ratio", rows)
-
-
-def _first_pinned(session: Session, driver: Driver) -> Iterator[Table]:
+def _first_pinned(session: Session, driver: Driver) -> Table:
     nbytes = session.plan.region_bytes + PINNED_EXCESS_BYTES
     case = f"{units.size(session.plan.region_bytes)} + {units.size(PINNED_EXCESS_BYTES)}"
     session.progress(f"pinning {case}")
@@ -221,37 +177,17 @@ def _first_pinned(session: Session, driver: Driver) -> Iterator[Table]:
         return seconds
 
     rival = allocators.of_driver(driver, Api.DRIVER_HOST)
-    ours, theirs, reserved = [], [], 0
+    ours, theirs = [], []
     for _ in range(PINNED_ROUNDS):
         with allocators.fresh_pool(pk.lib.PK_PINNED) as pool:
-            ours.append(first(allocators.ours(pool)))
-            reserved = max(reserved, allocators.peak_reserved(pool))
-        theirs.append(first(rival))
-    figures = [
-        Figure(OURS, "ours", statistics.median(ours), samples=ours),
-        Figure(rival.name, rival.role, statistics.median(theirs), samples=theirs),
-    ]
-    yield Table("alloc/pinned", "First pinned allocation", "seconds", [Row(case, figures)])
-    rows = [Row(case, [Figure(OURS, "ours", reserved / nbytes)])]
-    yield Table("alloc/pinned-reserved", "Its reserved over requested bytes", "ratio", rows)
-
-
-def in_a_workspace(session: Session) -> Iterator[Table]:
-    largest = _largest_mixed(session.plan)
-    blocks = Mixer(largest).fill(workloads.WINDOW)
-    rows = []
-    for case, make in _every_stream(session).items():
-        with allocators.workspace() as ours:
-            rivals = ours, allocators.POOL
-            rows.append(_race(session, case, rivals, [Workload(blocks, blocks)], make))
-    title = f"A block and its release, in cycles of {len(blocks)} up to {units.size(largest)}"
-    yield Table("workspace", title, "seconds", rows)
+            ours.append(Sample(first(allocators.ours(pool))))
+        theirs.append(Sample(first(rival)))
+    figures = [figure_of(OURS, "ours", ours), figure_of(rival.name, rival.role, theirs)]
+    return Table("alloc/pinned", "First pinned allocation", "seconds", [Row(case, figures)])
 
 
 def from_c(session: Session) -> Iterator[Table]:
     yield from _on_streams(session)
     yield _flat(session)
-    if session.plan.thorough:
-        yield from _live_blocks(session)
-        if session.driver:
-            yield from _first_pinned(session, session.driver)
+    if session.plan.thorough and session.driver:
+        yield _first_pinned(session, session.driver)

@@ -13,7 +13,6 @@ from pykernels.cli.bench.session import Session
 
 LEGACY_STREAM = 0
 FLAT = Allocator(OURS, Api.FLAT)
-POOL = Allocator("pool", Api.NATIVE, rival=True)
 MALLOC = Allocator("malloc", Api.MALLOC)
 
 # What cudaMalloc, cudaMallocHost, cudaMallocAsync and cudaMallocFromPoolAsync call, and the frees.
@@ -28,13 +27,6 @@ _ENTRY_POINTS = {
 def ours(pool: int = 0) -> Allocator:
     """pk_alloc and pk_free; on the default device pool unless one is given."""
     return Allocator(OURS, Api.NATIVE, pool)
-
-
-@contextlib.contextmanager
-def workspace() -> Iterator[Allocator]:
-    """pk_alloc from an attached workspace, which the end of each pass rewinds."""
-    with contextlib.closing(pk.Workspace()) as fresh:
-        yield Allocator(OURS, Api.WORKSPACE, int(pk.ffi.cast("uintptr_t", fresh._handle)))
 
 
 def of_driver(driver: Driver, api: Api, pool: int = 0) -> Allocator:

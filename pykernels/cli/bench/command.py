@@ -1,10 +1,12 @@
 """The command line of `pykernels bench`."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pykernels.cli.bench.run import bench
-from pykernels.cli.bench.sections import SECTIONS
+from pykernels.cli.bench.sections import SECTIONS, Section
 from pykernels.cli.common.arguments import (
     EXIT_CODES,
     JSON_HELP,
@@ -17,21 +19,19 @@ from pykernels.cli.common.errors import ExitCode
 
 
 def add_to(commands: Commands) -> None:
-    listing = "".join(f"  {section.name:<14}{section.summary}\n" for section in SECTIONS)
-    sub = add_command(
-        commands,
-        "bench",
-        _run,
-        "measure copies and allocation",
-        f"sections:\n{listing}\n{EXIT_CODES}",
-    )
+    add_arguments(add_command(commands, "bench", run, "measure copies and allocation"), SECTIONS)
+
+
+def add_arguments(sub: argparse.ArgumentParser, sections: Sequence[Section]) -> None:
+    listing = "".join(f"  {section.name:<14}{section.summary}\n" for section in sections)
+    sub.epilog = f"sections:\n{listing}\n{EXIT_CODES}"
     sub.add_argument("--quick", action="store_true", help="fewer sizes and sections: under 20 s")
     sub.add_argument(
         "--device", type=device_number, default=0, metavar="N", help="the GPU (default: 0)"
     )
     sub.add_argument(
         "--only",
-        type=_section_names,
+        type=partial(_section_names, [section.name for section in sections]),
         action="extend",
         default=[],
         metavar="SECTION[,SECTION]",
@@ -49,8 +49,9 @@ def add_to(commands: Commands) -> None:
     sub.add_argument("--plot", metavar="FILE.png", help=PLOT_HELP)
 
 
-def _run(args: argparse.Namespace) -> ExitCode:
+def run(args: argparse.Namespace, sections: Sequence[Section] = SECTIONS) -> ExitCode:
     bench(
+        sections=sections,
         device=args.device,
         quick=args.quick,
         only=args.only,
@@ -61,8 +62,7 @@ def _run(args: argparse.Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _section_names(text: str) -> list[str]:
-    known = [section.name for section in SECTIONS]
+def _section_names(known: list[str], text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     for name in names:
         if name not in known:

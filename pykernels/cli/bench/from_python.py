@@ -1,7 +1,6 @@
 """Copies as Python users make them, against the array libraries that are installed."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ import pykernels as pk
 from pykernels.cli.bench import peers
 from pykernels.cli.bench.peers import Library
 from pykernels.cli.bench.plan import MIB
-from pykernels.cli.bench.race import Sample, race, with_cpu_time
+from pykernels.cli.bench.race import Sample, race, timed
 from pykernels.cli.bench.regions import SLACK_BYTES, Bytes, Region
 from pykernels.cli.bench.report import OURS, Row, Table
 from pykernels.cli.bench.session import Session
@@ -23,26 +22,13 @@ MIDDLE_SIZE = 16 * MIB
 Trial = Callable[[int], Sample]
 
 
-def _timed(call: Callable[[], Any], finish: Callable[[], object]) -> tuple[Any, Sample]:
-    """The result is returned, so that freeing it is not timed."""
-
-    def work() -> tuple[Any, float]:
-        start = time.perf_counter()
-        result = call()
-        finish()
-        return result, time.perf_counter() - start
-
-    (result, seconds), cpu_seconds = with_cpu_time(work)
-    return result, Sample(seconds, cpu_seconds)
-
-
 def _uploads(session: Session, library: Library) -> dict[str, Trial]:
     regions = session.regions
 
     def trial(name: str, nbytes: int) -> Sample:
         _, start = regions.offsets(None, regions.source("pageable"), nbytes)
         array = regions.data[start : start + nbytes]
-        result, sample = _timed(lambda: library.uploads[name](array), library.synchronize)
+        result, sample = timed(lambda: library.uploads[name](array), library.synchronize)
         regions.verify(f"{name}, to the device", "device", library.address(result), start, nbytes)
         return sample
 
@@ -62,7 +48,7 @@ def _downloads(session: Session, library: Library) -> dict[str, Trial]:
         array, region = source()
         _, start = regions.offsets(None, region, nbytes)
         view = array[start : start + nbytes]
-        result, sample = _timed(lambda: library.downloads[name](view), library.synchronize)
+        result, sample = timed(lambda: library.downloads[name](view), library.synchronize)
         regions.verify(f"{name}, to a new array", "pageable", result.ctypes.data, start, nbytes)
         return sample
 
@@ -75,7 +61,7 @@ def _host_copy(
     regions = session.regions
     to, start = regions.offsets("pageable", regions.source("pageable"), nbytes)
     dst, src = regions.output[to : to + nbytes], regions.data[start : start + nbytes]
-    _, sample = _timed(lambda: copy(dst, src), lambda: None)
+    _, sample = timed(lambda: copy(dst, src))
     regions.verify(f"{name}, between arrays", "pageable", dst.ctypes.data, start, nbytes)
     return sample
 

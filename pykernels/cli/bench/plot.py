@@ -18,6 +18,7 @@ COLORS = {
     "ours": ["#0b6fb8"],
     "baseline": ["#e07b1a", "#a5482b", "#d9b43a", "#4f9a5a", "#8a62b0"],
     "limit": ["#777777"],
+    "other": ["#6fb1e0", "#8a62b0", "#4f9a5a"],
 }
 AXES = {"bytes": ("MiB", 2.0**20), "ratio": ("ratio", 1.0)}
 # Bars of times that differ by more than this are drawn on a logarithmic axis.

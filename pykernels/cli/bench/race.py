@@ -1,9 +1,10 @@
 """Times several contenders fairly against each other."""
 
-import math
+import contextlib
+import gc
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,11 +18,6 @@ MAX_ROUNDS = 31
 WARM_UP_ROUNDS = 2
 # Workers spin briefly after a copy, and the kernel books a thread's time only when it stops.
 SETTLE_SECONDS = 0.001
-# In a knockout, a baseline this many times slower than the best one is timed no further, once it
-# has run for longer than a preemption could explain.
-KNOCKOUT_FACTOR = 3
-KNOCKOUT_SECONDS = 0.01
-KNOCKOUT_ROUNDS = 3
 
 
 class Withdrawn(Exception):
@@ -51,6 +47,34 @@ def with_cpu_time(work: Callable[[], T]) -> tuple[T, float]:
     return result, time.process_time() - start
 
 
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """With the peers imported, one full collection takes longer than most copies."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def timed(
+    work: Callable[[], T], finish: Callable[[], object] = lambda: None, repeats: int = 1
+) -> tuple[T, Sample]:
+    """`finish` awaits queued work. The result is returned, so that freeing it is not timed."""
+
+    def run() -> tuple[T, float]:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            result = work()
+        finish()
+        return result, time.perf_counter() - start
+
+    finish()
+    with no_collection():
+        (result, seconds), cpu_seconds = with_cpu_time(run)
+    return result, Sample(seconds / repeats, cpu_seconds / repeats)
+
+
 def race(contenders: Sequence[Contender], plan: Plan, max_batch: int = 1) -> list[Figure]:
     """A warm-up, then rounds in which each runs once, so that drift affects them alike."""
     samples: dict[Contender, list[Sample]] = {contender: [] for contender in contenders}
@@ -78,34 +102,7 @@ def race(contenders: Sequence[Contender], plan: Plan, max_batch: int = 1) -> lis
         if number >= plan.min_rounds and time.monotonic() >= deadline:
             break
         run_round(number)
-    return [_summarize(contender, taken) for contender, taken in samples.items()]
-
-
-def knockout(contenders: Sequence[Contender], plan: Plan) -> list[Figure]:
-    """A race of warm contenders, some of them slow. Those keep the figure of their few rounds."""
-    samples: dict[Contender, list[Sample]] = {contender: [] for contender in contenders}
-    spent = dict.fromkeys(contenders, 0.0)
-    running = list(contenders)
-    deadline = math.inf
-    for number in range(MAX_ROUNDS):
-        if number >= min(plan.min_rounds, KNOCKOUT_ROUNDS) and time.monotonic() >= deadline:
-            break
-        first = number % len(running)
-        for contender in running[first:] + running[:first]:
-            try:
-                samples[contender].append(sample := contender.run(1))
-                spent[contender] += sample.seconds
-            except Withdrawn:
-                del samples[contender]
-        deadline = min(deadline, time.monotonic() + plan.row_seconds)
-        fastest = {c: min(s.seconds for s in samples[c]) for c in samples if c.role == "baseline"}
-        bar = KNOCKOUT_FACTOR * min(fastest.values(), default=0)
-        running = [c for c in samples if fastest.get(c, 0) <= bar or spent[c] < KNOCKOUT_SECONDS]
-    return [_summarize(contender, taken) for contender, taken in samples.items()]
-
-
-def _summarize(contender: Contender, samples: list[Sample]) -> Figure:
-    return figure_of(contender.name, contender.role, samples)
+    return [figure_of(c.name, c.role, taken) for c, taken in samples.items()]
 
 
 def figure_of(name: str, role: Role, samples: list[Sample]) -> Figure:

@@ -9,7 +9,8 @@ FORMAT = "pykernels-bench"
 VERSION = 1
 OURS = "pykernels"
 
-Role = Literal["ours", "baseline", "limit"]
+# An "other" is shown beside ours, and takes no part in a row's ratios.
+Role = Literal["ours", "baseline", "limit", "other"]
 # A value is always a cost, so that less is better and ratios mean the same in every table.
 Unit = Literal["seconds", "bytes", "ratio"]
 

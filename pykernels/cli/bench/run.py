@@ -1,10 +1,11 @@
-"""`pykernels bench`."""
+"""One run of a benchmark: it chooses the sections, measures them, and writes the results."""
 
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pykernels as pk
 from pykernels.cli.bench import plan, plot
 from pykernels.cli.bench.display import Display
 from pykernels.cli.bench.report import Report
-from pykernels.cli.bench.sections import SECTIONS, Section
+from pykernels.cli.bench.sections import Section
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common import images, outputs, system, units
 from pykernels.cli.common.errors import (
@@ -28,6 +29,7 @@ from pykernels.cli.common.trace.reader import read_trace
 
 def bench(
     *,
+    sections: Sequence[Section],
     device: int,
     quick: bool,
     only: Sequence[str],
@@ -48,13 +50,13 @@ def bench(
     display = Display(silent=json_file == outputs.STANDARD_OUTPUT)
     wanted = replace(plan.QUICK if quick else plan.FULL, traces=tuple(map(Path, traces)))
     session = Session.open(device, wanted, display.step)
-    sections = _choose(session, quick, only)
+    chosen = _choose(session, sections, quick, only)
     report = Report(_describe(session, quick), notes=session.notes)
     if session.plan.region_bytes < wanted.region_bytes:
         session.note(f"Free memory limits copies to {units.size(session.plan.largest)}.")
     _introduce(display, session, report)
     try:
-        _measure(display, session, sections, report)
+        _measure(display, session, chosen, report)
     finally:
         display.clear()
 
@@ -75,8 +77,10 @@ def bench(
         raise CommandError(" ".join(report.failures))
 
 
-def _choose(session: Session, quick: bool, only: Sequence[str]) -> list[Section]:
-    possible = [section for section in SECTIONS if session.gpu or not section.needs_gpu]
+def _choose(
+    session: Session, sections: Sequence[Section], quick: bool, only: Sequence[str]
+) -> list[Section]:
+    possible = [section for section in sections if session.gpu or not section.gpu]
     if not only:
         asked_for = "traces" if session.plan.traces else None
         return [s for s in possible if s.quick or not quick or s.name == asked_for]
@@ -120,6 +124,9 @@ def _measure(display: Display, session: Session, sections: list[Section], report
     """Wrong bytes end the run. After any other failure the remaining sections still count."""
     for number, section in enumerate(sections, 1):
         display.stage(f"[{number}/{len(sections)}] {section.name}: {section.summary}")
+        if missing := [package for package in section.needs if not find_spec(package)]:
+            session.note(f"{missing[0]} is not installed, so '{section.name}' is left out.")
+            continue
         try:
             for table in section.measure(session):
                 report.tables.append(table)

@@ -1,4 +1,7 @@
-"""A contender in a process of its own, which answers each line of JSON with another."""
+"""A contender in a process of its own, which holds one object.
+
+A request is a line of JSON that names a method and its arguments, and the answer is another.
+"""
 
 import contextlib
 import json
@@ -6,11 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
-from pykernels.cli.bench.isolated import MARK
+from pykernels.cli.bench import serving
 from pykernels.cli.common.errors import CommandError
 
 
@@ -28,24 +31,33 @@ class Server:
     def receive(self) -> Any:
         assert self.process.stdout
         for line in self.process.stdout:
-            if MARK in line:
-                return json.loads(line.partition(MARK)[2])
+            if serving.MARK in line:
+                return json.loads(line.partition(serving.MARK)[2])
         status = self.process.wait()
         self.log.seek(0)
         last_words = " ".join(self.log.read().strip().splitlines()[-5:])
         raise CommandError(f"The '{self.name}' run ended with status {status}. {last_words}")
 
+    def ask(self, *request: object) -> Any:
+        self.send(*request)
+        return self.receive()
+
 
 @contextlib.contextmanager
 def started(
-    name: str, module: str, arguments: Sequence[object], environment: Mapping[str, str]
+    name: str,
+    worker: str,
+    arguments: Sequence[object],
+    environment: Mapping[str, str],
+    *,
+    one_core: bool = False,
 ) -> Iterator[Server]:
-    """It returns at once, so that the imports of several overlap."""
+    """`worker` is "module:Class". This returns at once, so that the imports of several overlap."""
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *map(str, arguments)],
+            [sys.executable, "-P", serving.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -55,7 +67,11 @@ def started(
         ) as process,
     ):
         try:
-            yield Server(name, process, log)
+            if one_core:  # not the first, which tends to serve the interrupts
+                os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
+            server = Server(name, process, log)
+            server.send(worker, *arguments)  # it imports nothing and starts no thread before this
+            yield server
         finally:
             process.kill()
 
@@ -65,8 +81,7 @@ def take_turns(team: Sequence[Server], rounds: int, *request: object) -> dict[st
     answers: dict[str, list[Any]] = {server.name: [] for server in team}
     for number in range(rounds):
         for server in [*team[number % len(team) :], *team[: number % len(team)]]:
-            server.send(*request)
-            answers[server.name].append(server.receive())
+            answers[server.name].append(server.ask(*request))
     return answers
 
 
@@ -75,8 +90,3 @@ def together(team: Sequence[Server], *request: object) -> dict[str, Any]:
     for server in team:
         server.send(*request)
     return {server.name: server.receive() for server in team}
-
-
-def serve(answer: Callable[..., object]) -> None:
-    for line in sys.stdin:
-        print(MARK + json.dumps(answer(*json.loads(line))), flush=True)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar, cast
 
 import pykernels as pk
 from pykernels.cli.bench import native, reference
-from pykernels.cli.bench.arrays.stock import Stock
 from pykernels.cli.bench.driver import Driver
 from pykernels.cli.bench.native import Copier
 from pykernels.cli.bench.plan import Plan
 from pykernels.cli.bench.regions import Regions
 from pykernels.cli.bench.report import OURS
 from pykernels.cli.common import system
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -22,8 +24,7 @@ class Session:
     plan: Plan
     progress: Callable[[str], None]
     notes: list[str] = field(default_factory=list)
-    _regions: Regions | None = None
-    _stock: Stock | None = None
+    _data: object = None
 
     @staticmethod
     def open(device: int, plan: Plan, progress: Callable[[str], None]) -> "Session":
@@ -47,22 +48,18 @@ class Session:
 
     @property
     def regions(self) -> Regions:
-        if self._regions is None:
-            self.progress("making random data")
-            self._regions = Regions(self.plan.region_bytes, self.reference)
-        return self._regions
+        return self.data(Regions)
 
-    @property
-    def stock(self) -> Stock:
-        """Takes the place of the regions: the plan has room for only one of them."""
-        if self._stock is None:
+    def data(self, kind: Callable[[int, Copier], T]) -> T:
+        """Random data of that class, kept for the next section. The plan has room for one kind."""
+        if type(self._data) is not kind:
             self.release_memory()
             self.progress("making random data")
-            self._stock = Stock(self.plan.region_bytes, self.reference)
-        return self._stock
+            self._data = kind(self.plan.region_bytes, self.reference)
+        return cast(T, self._data)
 
     def release_memory(self) -> None:
-        self._regions = self._stock = None
+        self._data = None
         system.trim_pools()
 
     def note(self, text: str) -> None:

@@ -4,9 +4,11 @@ import contextlib
 from dataclasses import replace
 
 import pytest
+from places import ROOT
 from toolchains import require_package
 
-from pykernels.cli.bench import plan, trainers, training
+from benchmarks.with_torch import trainers, training
+from pykernels.cli.bench import plan
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import CommandError, WrongBytesError
 
@@ -30,7 +32,6 @@ class FakeTrainer:
 
 @pytest.fixture
 def session(monkeypatch):
-    monkeypatch.setattr(training, "torch_is_installed", lambda: True)
     monkeypatch.setattr(training, "batch_for", lambda _: 4)
     monkeypatch.setattr(training, "SECONDS", 0)
     return Session.open(0, replace(plan.QUICK, min_rounds=2), lambda _: None)
@@ -66,26 +67,22 @@ def test_a_trainer_that_dies_gives_its_last_words(session, monkeypatch, tmp_path
         list(training.transformer(session))
 
 
-def test_without_torch_the_section_leaves_a_note(session, monkeypatch):
-    monkeypatch.setattr(training, "torch_is_installed", lambda: False)
-    assert list(training.transformer(session)) == []
-    assert session.notes == ["torch is not installed, so training is left out."]
-
-
 def test_the_batch_shrinks_with_the_free_memory():
     assert [training.batch_for(gib * plan.GIB) for gib in (2, 16, 80)] == [1, 8, 32]
 
 
 def test_the_torch_section_checks_and_times_each_case(run_python):
     require_package("torch")
-    source = """
-        import warnings
+    source = f"""
+        import sys, warnings
         from dataclasses import replace
-        from pykernels.cli.bench import plan, session, tensors
+        sys.path.append({str(ROOT)!r})
+        from benchmarks.with_torch import tensors
+        from pykernels.cli.bench import plan, session
         warnings.simplefilter("ignore")  # of more workers than cores
         tensors.BATCH_SHAPE = (64, 64)
         small = replace(plan.QUICK, min_rounds=1, row_seconds=0).within(16 << 20)
         (table,) = tensors.measure(session.Session.open(0, small, lambda _: None))
-        print(len(table.rows) >= 5, {len(row.figures) for row in table.rows})
+        print(len(table.rows) >= 5, *set(len(row.figures) for row in table.rows))
     """
-    assert run_python(source) == "True {2}\n"
+    assert run_python(source) == "True 2\n"

@@ -8,7 +8,7 @@ import pytest
 from machines import SIM_COPIES, SIM_KERNELS
 
 import pykernels as pk
-from pykernels.cli.bench.host_memory import peak_resident_bytes
+from benchmarks.copies.host_memory import peak_resident_bytes
 
 MIB, GIB = 2**20, 2**30
 STAGING = 48 * MIB

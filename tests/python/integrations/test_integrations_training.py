@@ -3,9 +3,10 @@
 import math
 
 import pytest
+from toolchains import require_package
 
 import pykernels as pk
-from pykernels.cli.bench import trainers, training
+from benchmarks.with_torch import trainers, training
 from pykernels.cli.common import system
 
 pytestmark = pytest.mark.gpu
@@ -13,8 +14,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(scope="module")
 def passes():
-    if not training.torch_is_installed():
-        pytest.skip("needs torch")
+    require_package("torch")
     pk.default_pool().trim()
     batch = training.batch_for(system.select_device(0).free_bytes)
     with trainers.started(0) as team:

@@ -3,19 +3,16 @@
 import ctypes
 import functools
 import gc
-import os
-import sys
-import time
 from collections.abc import Callable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
-from pykernels.cli.bench import native, servers
+from pykernels.cli.bench import native
 from pykernels.cli.bench.driver import Driver
-from pykernels.cli.bench.race import with_cpu_time
+from pykernels.cli.bench.race import timed
 
 ROW_BYTES = 16 << 10
 TINY_BYTES, TINY_REPEATS = 4096, 2000
@@ -44,19 +41,19 @@ class _Rows(ctypes.Structure):
     _fields_ = tuple((name, c_uint64) for name in _NAMES)
 
 
-def _with_driver(device: int, nbytes: int, suffix: str = "") -> Trip:
-    """The calls behind cudaMemcpy. The suffix is that of the per-thread default stream."""
+def _with_driver(device: int, nbytes: int) -> Trip:
+    """The calls behind cudaMemcpy."""
     driver = Driver(device)
     block = c_uint64(driver.create("cuMemAlloc_v2", c_size_t(nbytes)))
     result, size = np.ones(nbytes, np.uint8), c_size_t(nbytes)
     result_address = c_void_p(result.ctypes.data)
 
     def up(source: Array) -> None:
-        driver.call(f"cuMemcpyHtoD_v2{suffix}", block, c_void_p(source.ctypes.data), size)
+        driver.call("cuMemcpyHtoD_v2", block, c_void_p(source.ctypes.data), size)
         driver.synchronize()
 
     def down(_: None) -> Array:
-        driver.call(f"cuMemcpyDtoH_v2{suffix}", result_address, block, size)
+        driver.call("cuMemcpyDtoH_v2", result_address, block, size)
         return result
 
     return Trip(up, down, repeats=TINY_REPEATS if nbytes <= TINY_BYTES else 1)
@@ -134,7 +131,6 @@ def _with_jax(device: int, _: int) -> Trip:
 
 TRIPS: dict[str, Callable[[int, int], Trip]] = {
     "driver": _with_driver,
-    "per-thread": functools.partial(_with_driver, suffix="_ptds"),
     "rows": _every_other_row,
     "torch": _with_torch,
     "state": functools.partial(_with_torch, tensors=TENSORS),
@@ -144,24 +140,13 @@ TRIPS: dict[str, Callable[[int, int], Trip]] = {
 }
 
 
-def _timed(work: Callable[[], Any], repeats: int) -> tuple[Any, list[float]]:
-    def run() -> tuple[Any, float]:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            result = work()
-        return result, time.perf_counter() - start
-
-    (result, seconds), cpu_seconds = with_cpu_time(run)
-    return result, [seconds / repeats, cpu_seconds / repeats]
-
-
 def _same(a: Array, b: Array) -> bool:
     if a.nbytes != b.nbytes:
         return False
     return native.first_difference(a.ctypes.data, b.ctypes.data, a.nbytes) is None
 
 
-class _Program:
+class Program:
     def __init__(self, device: int, largest: int) -> None:
         self._device = device
         self._noise = np.empty(largest + SHIFTS * SHIFT_BYTES, np.uint8)
@@ -169,18 +154,8 @@ class _Program:
         self._round = 0
         self._trip = functools.cache(lambda name, nbytes: TRIPS[name](device, nbytes))
 
-    @functools.cached_property
-    def _model(self) -> Any:
-        from pykernels.cli.bench.transformer import Transformer
-
-        return Transformer(f"cuda:{self._device}")
-
-    def answer(self, name: str, size: int) -> dict[str, Any]:
-        """Seconds and CPU seconds for each part, and a result that is the same in any process."""
-        if name == "training":
-            model = self._model
-            losses, costs = _timed(lambda: model.train(size), 1)
-            return {"step": [cost / len(losses) for cost in costs], "result": losses}
+    def trip(self, name: str, size: int) -> dict[str, Any]:
+        """The seconds and CPU seconds of each direction, and whether the bytes came back."""
         try:
             trip = self._trip(name, size)
         except (ImportError, RuntimeError) as error:
@@ -190,14 +165,9 @@ class _Program:
         place = self._round * size % (self._noise.size - SHIFTS * SHIFT_BYTES - size + 1)
         source = self._noise[(place // SHIFT_BYTES + self._round % SHIFTS) * SHIFT_BYTES :][:size]
         gc.collect(0)  # or JAX would free the last round's result in its next call
-        moved, up = _timed(lambda: trip.up(source), trip.repeats)
+        moved, up = timed(lambda: trip.up(source), repeats=trip.repeats)
         ctypes.CDLL(None).malloc_trim(0)  # or some rounds' results would get memory that is warm
-        back, down = _timed(lambda: trip.down(moved), trip.repeats)
+        back, down = timed(lambda: trip.down(moved), repeats=trip.repeats)
         pieces = zip(back if isinstance(back, list) else [back], trip.expected(source), strict=True)
-        return {"up": up, "down": down, "result": all(_same(*pair) for pair in pieces)}
-
-
-if __name__ == "__main__":
-    if sys.argv[3] == "one-core":  # not the first, which tends to serve the interrupts
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    servers.serve(_Program(int(sys.argv[1]), int(sys.argv[2])).answer)
+        right = all(_same(*pair) for pair in pieces)
+        return {"up": astuple(up), "down": astuple(down), "right": right}

@@ -19,7 +19,6 @@ from pykernels.cli.common.errors import WrongBytesError
 
 WITHOUT = "without"
 IMAGE_BATCH_BYTES = 64 * 3 * 224 * 224 * 4
-TRAINING_BATCH = 8
 QUICK_ROUNDS = 2  # times as many, for cases that take little time
 
 
@@ -37,7 +36,6 @@ def _cases(large: int) -> list[Case]:
     tiny, batch = programs.TINY_BYTES, min(IMAGE_BATCH_BYTES, large)
     return [
         Case("cuMemcpy", "driver", large),
-        Case("cuMemcpy, per-thread stream", "per-thread", large),
         Case("cuMemcpy2D, every other 16 KiB", "rows", 2 * large, parts=("up",), moved=large),
         Case("cuMemcpy", "driver", tiny),
         Case("torch", "torch", large, "torch"),
@@ -54,49 +52,39 @@ def with_and_without(session: Session) -> Iterator[Table]:
     session.release_memory()
     # Two processes each hold several times this much.
     large = min(session.plan.largest, session.plan.region_bytes // 2)
-    rows, steps = [], []
-    training = Case("a step", "training", TRAINING_BATCH, "torch", ("step",))
+    rows = []
     # Each library has new processes, or it would find memory that another had touched and freed.
     for package, cases in itertools.groupby(_cases(large), lambda case: case.package):
         if importlib.util.find_spec(package) is None:
             session.note(f"{package} is not installed, so it is left out.")
             continue
-        with _pair(session, 2 * large, "all-cores") as pair:
+        with _pair(session, 2 * large) as pair:
             rows += [row for case in cases for row in _rows(session, pair, case)]
-            if package == training.package:
-                steps = [Row(training.label, row.figures) for row in _rows(session, pair, training)]
-    with _pair(session, large, "one-core") as pair:
+    with _pair(session, large, one_core=True) as pair:
         rows += _rows(session, pair, Case("cuMemcpy, one core", "driver", large))
     yield Table("run/copies", "Unchanged programs under `pykernels run`", "seconds", rows)
-    if steps:
-        yield Table("run/training", "Training with no large copy, likewise", "seconds", steps)
 
 
 @contextlib.contextmanager
-def _pair(session: Session, largest: int, cores: str) -> Iterator[list[Server]]:
-    common = {
-        **os.environ,
-        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # for losses that repeat
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    }
-    arguments = programs.__name__, [session.device.index, largest, cores]
+def _pair(session: Session, largest: int, one_core: bool = False) -> Iterator[list[Server]]:
+    common = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    worker = f"{programs.__name__}:Program", [session.device.index, largest]
     with (
-        servers.started(OURS, *arguments, preload.with_us(common)) as ours,
-        servers.started(WITHOUT, *arguments, preload.without_us(common)) as theirs,
+        servers.started(OURS, *worker, preload.with_us(common), one_core=one_core) as ours,
+        servers.started(WITHOUT, *worker, preload.without_us(common), one_core=one_core) as theirs,
     ):
         yield [ours, theirs]
 
 
 def _rows(session: Session, pair: list[Server], case: Case) -> list[Row]:
     session.progress(case.label)
-    first = servers.together(pair, case.program, case.size)
+    first = servers.together(pair, "trip", case.program, case.size)
     if reason := first[WITHOUT].get("missing"):
         session.note(f"{case.label} is left out: {reason}")
         return []
     rounds = session.plan.min_rounds * (QUICK_ROUNDS if case.size < 64 * MIB else 1)
-    answers = servers.take_turns(pair, rounds, case.program, case.size)
-    results = [[one.get("result") for one in (first[name], *answers[name])] for name in answers]
-    if results[0] != results[1] or not all(results[0]):
+    answers = servers.take_turns(pair, rounds, "trip", case.program, case.size)
+    if not all(one.get("right") for name in answers for one in (first[name], *answers[name])):
         raise WrongBytesError(f"'{case.label}' gave wrong results.")
     moved = case.moved or case.size
 

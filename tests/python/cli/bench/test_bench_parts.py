@@ -1,11 +1,6 @@
 """The benchmark's method and output, piece by piece."""
 
 import json
-import mmap
-import os
-import signal
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +8,11 @@ import numpy as np
 import pytest
 from places import DATA
 
-from pykernels.cli.bench import allocators, native, plan, plot, processes, reference, workloads
-from pykernels.cli.bench.arrays.stock import Stock
+from pykernels.cli.bench import allocators, native, plan, plot, reference, workloads
 from pykernels.cli.bench.display import Display
 from pykernels.cli.bench.heap import Heap, NoRoomError, check_blocks, make_steps
-from pykernels.cli.bench.host_memory import peak_resident_bytes
 from pykernels.cli.bench.plan import GIB, MIB
-from pykernels.cli.bench.race import Contender, Sample, knockout, race
+from pykernels.cli.bench.race import Contender, Sample, race
 from pykernels.cli.bench.regions import Regions
 from pykernels.cli.bench.report import Figure, Report, Row, Table
 from pykernels.cli.check import link
@@ -77,25 +70,6 @@ def test_a_race_takes_turns_drops_the_warm_up_and_gives_medians():
     assert [figure.value for figure in figures] == [2.0, 2.0]
 
 
-@pytest.mark.parametrize(("scale", "rounds_of_slow"), [(1, 1), (1e-6, 3)])
-def test_a_knockout_drops_only_baselines_that_are_far_behind_and_costly(scale, rounds_of_slow):
-    times = [("ours", 9), ("baseline", 1), ("baseline", 2), ("baseline", 4), ("limit", 0.1)]
-    contenders = [Contender("name", role, lambda _, t=t: Sample(t * scale)) for role, t in times]
-    figures = knockout(contenders, replace(plan.FULL, row_seconds=0))
-    assert [len(figure.samples) for figure in figures] == [3, 3, 3, rounds_of_slow, 3]
-    assert [figure.value for figure in figures] == [t * scale for _, t in times]
-
-
-@pytest.mark.parametrize(("source", "result"), [("f8", "f4"), ("f4", "f2"), ("f2", "f2")])
-def test_the_stock_is_varied_and_stays_finite_when_narrowed(source, result):
-    stock = Stock(8 * MIB, reference.plain_memcpy())
-    view = stock.source((700, 900), source).T
-    expected = stock.expect(view, result)
-    assert np.array_equal(expected, view.astype(result))
-    assert np.isfinite(expected).all()
-    assert len(np.unique(expected)) > 10_000
-
-
 def test_the_plan_shrinks_to_the_free_memory():
     assert plan.FULL.fitted(100 * GIB) == plan.FULL
     small = plan.FULL.fitted(2 * GIB)
@@ -151,34 +125,6 @@ def test_a_mix_is_the_same_every_time_and_covers_each_power_of_two_alike():
     counts, _ = np.histogram(np.log2(cycle[:, 1]), bins=16, range=(8, 24))
     assert counts.sum() == 16_000
     assert counts.min() > 850
-
-
-def test_resident_memory_that_work_takes_is_seen():
-    before = peak_resident_bytes(lambda: None)
-    with mmap.mmap(-1, 64 * MIB) as memory:
-        growth = peak_resident_bytes(lambda: np.frombuffer(memory, np.uint8).fill(1)) - before
-    assert 56 * MIB < growth < 72 * MIB
-
-
-def test_every_core_gets_a_spinner_that_is_gone_afterwards():
-    cores = os.sched_getaffinity(0)
-    with processes.every_core_busy() as spinners:
-        assert [os.sched_getaffinity(pid) for pid in spinners] == [{core} for core in cores]
-        assert os.sched_getaffinity(0) == cores
-    assert not any(Path(f"/proc/{pid}").exists() for pid in spinners)
-
-
-def test_spinners_end_when_their_parent_is_killed():
-    # They inherit the pipe in place of /dev/null, so it closes only when the last has gone.
-    script = """
-import os, signal, subprocess
-from pykernels.cli.bench import processes
-subprocess.DEVNULL = None
-with processes.every_core_busy():
-    os.kill(os.getpid(), signal.SIGKILL)
-"""
-    result = subprocess.run([sys.executable, "-c", script], stderr=subprocess.PIPE, timeout=60)
-    assert result.returncode == -signal.SIGKILL
 
 
 def test_a_result_replaces_the_target_of_a_link_and_keeps_its_mode(tmp_path):

@@ -25,7 +25,7 @@ def session(monkeypatch):
 
 def test_each_case_has_both_figures_and_missing_libraries_a_note(session):
     (table,) = tables.with_and_without(session)
-    assert [row.nbytes for row in table.rows] == [4 * plan.MIB] * 5 + [4096] * 2 + [
+    assert [row.nbytes for row in table.rows] == [4 * plan.MIB] * 3 + [4096] * 2 + [
         4 * plan.MIB
     ] * 2
     for row in table.rows:
@@ -35,6 +35,6 @@ def test_each_case_has_both_figures_and_missing_libraries_a_note(session):
 
 def test_a_wrong_result_ends_the_run(session, monkeypatch):
     receive = servers.Server.receive
-    monkeypatch.setattr(servers.Server, "receive", lambda s: receive(s) | {"result": False})
+    monkeypatch.setattr(servers.Server, "receive", lambda s: receive(s) | {"right": False})
     with pytest.raises(WrongBytesError, match="cuMemcpy"):
         list(tables.with_and_without(session))

@@ -1,0 +1,1 @@
+"""What produces the manual's figures. Run `python -m benchmarks --help` in the checkout."""

@@ -1,0 +1,1 @@
+"""Allocation, in more ways than `pykernels bench` tries."""

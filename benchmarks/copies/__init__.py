@@ -1,0 +1,1 @@
+"""Contiguous copies, under more conditions than `pykernels bench` tries."""

@@ -1,0 +1,1 @@
+"""pykernels.torch, and torch on our pools, against torch alone."""
