@@ -10,9 +10,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from .._errors import InvalidTypeError, InvalidValueError
-from . import npy, safetensors
 from .contents import Contents
 from .errors import MissingFileError, bad_file, brief, system_errors
+from .formats import npy, safetensors
 
 UNNAMED = ""
 """The name under which the array of a .npy file goes."""

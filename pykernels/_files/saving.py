@@ -8,8 +8,9 @@ import numpy as np
 
 from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
-from . import npy, pieces, safetensors, transfer
+from . import pieces, transfer
 from .checkpoint import UNNAMED
+from .formats import npy, safetensors
 from .library import Library, Place
 from .replacing import replacing
 from .stored import Stored

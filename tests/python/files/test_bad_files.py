@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import save
 
 import pykernels as pk
-from pykernels._files import safetensors as our_parser
 from pykernels._files import transfer
+from pykernels._files.formats import safetensors as our_parser
 
 GOOD = save({"a": np.arange(6, dtype="f4").reshape(2, 3), "b": np.ones(2, "u1")}, {"k": "v"})
 

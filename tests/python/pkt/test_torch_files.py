@@ -5,7 +5,7 @@ import pytest
 from tensors import DEVICE, assert_alike, noise, pkt, torch
 
 import pykernels as pk
-from pykernels._files.safetensors import _CODES
+from pykernels._files.formats.safetensors import _CODES
 
 theirs = pytest.importorskip("safetensors.torch")
 nn = torch.nn

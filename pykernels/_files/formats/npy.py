@@ -8,11 +8,11 @@ import warnings
 import numpy as np
 from numpy.lib import format as npy_format
 
-from .._cffi import lib
-from .._dtypes import Dtype
-from .._errors import InvalidTypeError, InvalidValueError
-from .errors import bad_file, brief
-from .stored import Element, Ints, Stored, c_strides
+from ..._cffi import lib
+from ..._dtypes import Dtype
+from ..._errors import InvalidTypeError, InvalidValueError
+from ..errors import bad_file, brief
+from ..stored import Element, Ints, Stored, c_strides
 
 MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 10_000  # as for numpy.load

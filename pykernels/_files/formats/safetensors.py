@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._cffi import lib
-from .._errors import InvalidTypeError, InvalidValueError
-from .contents import Contents
-from .errors import bad_file, brief
-from .stored import Element, Ints, Stored
+from ..._cffi import lib
+from ..._errors import InvalidTypeError, InvalidValueError
+from ..contents import Contents
+from ..errors import bad_file, brief
+from ..stored import Element, Ints, Stored
 
 MAX_HEADER_BYTES = 100_000_000
 _METADATA = "__metadata__"
