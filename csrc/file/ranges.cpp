@@ -1,5 +1,7 @@
 #include "file/ranges.h"
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 #include <vector>
 
@@ -27,6 +29,22 @@ void require_apart(std::vector<Interval> written, bool writes) {
   }
 }
 
+// Fewer, longer groups keep the link busier.
+std::vector<Group> one_for_each_device(std::vector<Group> groups) {
+  std::vector<Group> merged;
+  for (Group& group : groups) {
+    const auto device_of = [](const Group& one) { return one.ends.front().device; };
+    const auto same = std::ranges::find(merged, device_of(group), device_of);
+    if (same == merged.end()) {
+      merged.push_back(std::move(group));
+    } else {
+      std::ranges::move(group.ends, std::back_inserter(same->ends));
+      std::ranges::copy(group.ranges, std::back_inserter(same->ranges));
+    }
+  }
+  return merged;
+}
+
 }  // namespace
 
 void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, size_t count,
@@ -35,8 +53,7 @@ void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, s
     fail(PK_ERROR_INVALID_VALUE, "A batch may have up to %d ranges, not %zu.", PK_MAX_BATCH, count);
   }
   const char* role = writes ? "source" : "destination";
-  std::map<int, Group> groups;  // by device
-  Group* latest = nullptr;
+  std::vector<Group> groups;  // a new one begins wherever the device changes
   std::vector<Interval> written;
   Interval reach{UINT64_MAX, 0};
   for (const pk_file_range& range : std::span(ranges, count)) {
@@ -46,17 +63,17 @@ void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, s
            static_cast<unsigned long long>(range.offset));
     }
     // Rows that follow each other in one block are looked up, and cross the link, as one.
-    End* last = latest != nullptr ? &latest->ends.back() : nullptr;
+    End* last = groups.empty() ? nullptr : &groups.back().ends.back();
     if (last != nullptr && range.data == last->pointer + last->bytes &&
         address_of(range.data) + range.bytes <= limit_of(*last)) {
       last->bytes += range.bytes;
     } else {
       End end(range.data, range.bytes, find_block(range.data, range.bytes, range.data, role));
       end.require_no_overrun(role);
-      latest = &groups[end.device];
-      latest->ends.push_back(std::move(end));
+      if (last == nullptr || last->device != end.device) groups.emplace_back();
+      groups.back().ends.push_back(std::move(end));
     }
-    latest->ranges.push_back(range);
+    groups.back().ranges.push_back(range);
     const uint64_t start = writes ? range.offset : address_of(range.data);
     written.emplace_back(start, start + range.bytes);
     reach = {std::min(reach.first, range.offset),
@@ -64,12 +81,14 @@ void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, s
   }
   if (groups.empty()) return;
   require_apart(std::move(written), writes);
-  for (const auto& [device, group] : groups) {
-    std::vector<const End*> ends;
+  std::map<int, std::vector<const End*>> by_device;
+  for (const Group& group : groups) {
     for (const End& end : group.ends) {
       writes ? await_background({}, end.span()) : await_background(end.span(), {});
-      ends.push_back(&end);
+      by_device[end.device].push_back(&end);
     }
+  }
+  for (const auto& [device, ends] : by_device) {
     const Order order(stream, *ends.front(), *ends.front());
     order.require_no_capture();
     order.follow(ends);
@@ -77,7 +96,9 @@ void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, s
   }
   const QuietWrites quietly;
   OpenFile file(descriptor, writes, reach.first, reach.second);
-  for (const auto& [device, group] : groups) transfer_group(file, group);
+  // Mounts of object stores refuse a write out of order, and read ahead only for reads in order.
+  if (!writes && !file.access().one_thread) groups = one_for_each_device(std::move(groups));
+  for (const Group& group : groups) transfer_group(file, group);
 }
 
 }  // namespace pk

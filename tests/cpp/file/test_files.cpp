@@ -77,10 +77,31 @@ TEST(a_batch_mixes_memories_sizes_and_orders) {
       std::memcpy(written.data() + offset, contents.data() + offset, bytes);
     }
   }
+  std::swap_ranges(ranges.begin() + 100, ranges.begin() + 200, ranges.begin() + 1000);
   CHECK_OK(pk_read_many(file.get(), ranges.data(), ranges.size(), nullptr));
   for (size_t which = 0; which < 2; ++which) CHECK_BYTES(buffers[which].read(), expected[which]);
   CHECK_OK(pk_write_many(copy.get(), ranges.data(), ranges.size(), nullptr));
   CHECK_BYTES(contents_of(copy), written);
+}
+
+// A size limit refuses the last range. If the writes came in order, all before it are in the file.
+TEST(host_and_device_ranges_are_written_in_the_order_given) {
+  in_fresh_process({kFourThreads}, [] {
+    const rlimit limit{3 * kSmall, RLIM_INFINITY};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    const Buffer host(Memory::heap, kSmall);
+    const Buffer device(Memory::device, kSmall);
+    const File file = new_file(false);
+    std::vector<pk_file_range> ranges;
+    Bytes expected;
+    for (const Buffer* buffer : {&device, &host, &device, &host}) {
+      ranges.push_back({buffer->data(), expected.size(), kSmall});
+      expected.insert(expected.end(), buffer->initial().begin(), buffer->initial().end());
+    }
+    check_fails(EFBIG, pk_write_many(file.get(), ranges.data(), ranges.size(), nullptr));
+    expected.resize(3 * kSmall);
+    CHECK_BYTES(contents_of(file), expected);
+  });
 }
 
 TEST(both_follow_the_stream_and_the_blocks_pending_work) {
