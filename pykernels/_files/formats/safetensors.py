@@ -4,11 +4,11 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
-from operator import itemgetter
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._cffi import lib
 from ..._errors import InvalidTypeError, InvalidValueError
@@ -37,10 +37,12 @@ _TYPES: dict[str, tuple[int, str | None]] = {
     "F6_E2M3": (6, None),
     "F6_E3M2": (6, None),
 }
-_USUAL_ENTRY = re.compile(
+_OFFSET = "(?:0|[1-9][0-9]{0,17}+)"
+_COMPACT_ENTRY = re.compile(
     r'"([^"\\\x00-\x1f]*+)":\{("dtype":"\w++","shape":\[[0-9,]*+\]),'
-    r'"data_offsets":\[([0-9]++),(0|[1-9][0-9]{0,17})\]\}'
+    rf'"data_offsets":\[({_OFFSET},{_OFFSET})\]\}}'
 )
+_COMPACT_HEAD = re.compile(r'\{(?:"__metadata__":(\{(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+\}),)?')
 _CODES = {name: code for code, (_, name) in _TYPES.items() if name}
 
 
@@ -53,8 +55,7 @@ def read_header(fd: int, path: str, size: int) -> Contents:
     if start > size:
         raise bad_file(path, f"it is cut off within its header, after {size:,} bytes")
     try:
-        text = os.pread(fd, length, 8).decode()
-        arrays, end = _parse_usual(text, start) or _parse(json.loads(text), start)
+        arrays, end = _parse(os.pread(fd, length, 8).decode(), start)
     except _Malformed as error:
         raise bad_file(path, str(error)) from None
     except (ValueError, RecursionError) as error:
@@ -70,77 +71,83 @@ class _Malformed(Exception):
     pass
 
 
-def _parse_usual(text: str, start: int) -> tuple[Contents, int] | None:
-    """Do as _parse does for a faultless header in the writers' own spelling, or return None.
+class _Columns(NamedTuple):
+    """A header's JSON, not yet checked. A checkpoint has thousands of tensors, in a few forms."""
 
-    It makes no Python call for each tensor.
-    """
-    parts = _USUAL_ENTRY.split(text)
-    (before, *commas), names, spellings, begins, ends = (parts[i::5] for i in range(5))
-    if not names or commas.pop().rstrip(" ") != "}" or set(commas) - {","}:
-        return None
-    numbers = {one: number for number, one in enumerate(set(spellings))}
-    try:
-        others = json.loads(f'{before}"":0}}')
-        forms = [_form(*json.loads(f"{{{one}}}").values()) for one in numbers]
-    except (_Malformed, ValueError, RecursionError):
-        return None
-    if (
-        not _is_metadata(others.pop(_METADATA, None))
-        or others != {"": 0}
-        or re.search(r'""\s*:', before)
-    ):
-        return None
-    if begins != ["0", *ends[:-1]] or len({_METADATA, *names}) <= len(names):
-        return None
-    bounds = np.fromstring(",".join(["0", *ends]), np.int64, sep=",")
-    arrays = Contents(
-        names,
-        start + bounds[:-1],
-        np.fromiter(map(numbers.__getitem__, spellings), np.intp, len(names)),
-        [Stored(element, shape, 0, nbytes) for element, shape, nbytes in forms],
-    )
-    return (arrays, start + int(ends[-1])) if (np.diff(bounds) == arrays.sizes).all() else None
+    metadata: Any
+    names: list[str]
+    keys: list[str]
+    """Each tensor's key in `forms`."""
+    forms: dict[str, Iterable[Any]]
+    """The dtypes and shapes that occur."""
+    offsets: NDArray[np.int64]
+    """Each tensor's begin, and then its end."""
 
 
-def _parse(header: Any, start: int) -> tuple[Contents, int]:
-    """Return the arrays, and where the last one ends."""
-    if type(header) is not dict:
-        raise _Malformed("its header is not a JSON object")
-    if not _is_metadata(header.pop(_METADATA, None)):
+def _parse(text: str, start: int) -> tuple[Contents, int]:
+    """Check a header, and return its arrays and where the last one ends."""
+    metadata, names, keys, given, offsets = _columns(text)
+    if not _is_metadata(metadata):
         raise _Malformed("its metadata is not a map of strings")
-    # A checkpoint has thousands of tensors, in a few forms.
-    forms: dict[str, tuple[Element, Ints, int]] = {}
-    latest: Any = None
-    rows = []
-    for name, entry in header.items():
+    forms = []
+    for key, form in given.items():
         try:
-            given, (begin, end) = (entry["dtype"], entry["shape"]), entry["data_offsets"]
-            if given != latest:
-                key = repr(latest := given)
-                element, shape, nbytes = forms.get(key) or forms.setdefault(key, _form(*given))
-            if not (type(begin) is type(end) is int and begin >= 0 and end - begin == nbytes):
-                raise _Malformed(
-                    f"needs {nbytes:,} bytes, unlike its offsets {brief([begin, end])}"
-                )
+            forms.append(_form(*form))
         except _Malformed as error:
-            raise _Malformed(f"the tensor {brief(name)} {error}") from None
-        except (TypeError, ValueError, KeyError):
-            raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets") from None
-        rows.append((begin, end, name, element, shape))
-    rows.sort(key=itemgetter(0, 1))
-    arrays, reached = {}, 0
-    for begin, end, name, element, shape in rows:
-        if begin != reached:
-            fault = "overlaps another" if begin < reached else "comes after a hole"
-            raise _Malformed(f"the tensor {brief(name)} {fault}")
-        arrays[name], reached = Stored(element, shape, start + begin, end - begin), end
-    if start + reached >= 2**63:
+            raise _Malformed(f"the tensor {brief(names[keys.index(key)])} {error}") from None
+    numbers = {key: number for number, key in enumerate(given)}
+    form_numbers = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(names))
+    begins, ends = offsets[0::2], offsets[1::2]
+    if (begins[1:] != ends[:-1]).any():
+        order = np.lexsort((ends, begins))
+        names = [names[row] for row in order.tolist()]
+        begins, ends, form_numbers = begins[order], ends[order], form_numbers[order]
+    arrays = Contents(names, start + begins, form_numbers, forms)
+    reached = np.concatenate([[0], ends])
+    for row in np.flatnonzero((begins != reached[:-1]) | (ends - begins != arrays.sizes))[:1]:
+        begin, end, nbytes = int(begins[row]), int(ends[row]), arrays.at(row).nbytes
+        if begin < 0 or end - begin != nbytes:
+            fault = f"needs {nbytes:,} bytes, unlike its offsets {[begin, end]}"
+        else:
+            fault = "overlaps another" if begin < reached[row] else "comes after a hole"
+        raise _Malformed(f"the tensor {brief(names[row])} {fault}")
+    return arrays, start + int(reached[-1])
+
+
+def _columns(text: str) -> _Columns:
+    """Decode the JSON, as json.loads does."""
+    # An object for each tensor makes a load of small ones half as long again. So where all entries
+    # are spelled as the usual writers do, with only metadata before them, a pattern lifts them out.
+    parts = _COMPACT_ENTRY.split(text)
+    (before, *commas), names, keys, pairs = (parts[i::4] for i in range(4))
+    if (
+        len({_METADATA, *names}) > len(names) > 0
+        and (head := _COMPACT_HEAD.fullmatch(before))
+        and commas.pop().rstrip(" ") == "}"
+        and set(commas) <= {","}
+    ):
+        offsets = np.fromstring(",".join(pairs), np.int64, sep=",")
+        forms = {key: json.loads(f"{{{key}}}").values() for key in dict.fromkeys(keys)}
+        return _Columns(json.loads(head[1] or "null"), names, keys, forms, offsets)
+    header = json.loads(text)  # an object, as the file was recognized by its brace
+    metadata, keys, forms = header.pop(_METADATA, None), [], {}
+    numbers: list[int] = []
+    for name, entry in header.items():
+        match entry:
+            case {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]} if (
+                type(begin) is type(end) is int
+            ):
+                keys.append(repr((dtype, shape)))
+                forms[keys[-1]] = dtype, shape
+                numbers += begin, end
+            case _:
+                raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets")
+    if max(map(abs, numbers), default=0) >= 2**62:
         raise _Malformed("the sum of its tensors' sizes overflows")
-    return Contents.of(arrays), start + reached
+    return _Columns(metadata, list(header), keys, forms, np.array(numbers, np.int64))
 
 
-def _form(code: Any, extents: Any) -> tuple[Element, Ints, int]:
+def _form(code: Any, extents: Any) -> Stored:
     if type(code) is not str or code not in _TYPES:
         raise _Malformed(f"has the unknown dtype {brief(code)}")
     if type(extents) is not list or not all(type(n) is int and n >= 0 for n in extents):
@@ -154,10 +161,11 @@ def _form(code: Any, extents: Any) -> tuple[Element, Ints, int]:
     if spare:
         raise _Malformed("does not fill whole bytes")
     if name is None or (name == _PACKED and shape[-1] % 2):
-        return Element("uint8", 1, f"packs its {code} elements as no array can"), shape, nbytes
+        problem = f"packs its {code} elements as no array can"
+        return Stored(Element("uint8", 1, problem), shape, 0, nbytes)
     if name == _PACKED:
         shape = (*shape[:-1], shape[-1] // 2)
-    return Element(name, max(bits // 8, 1)), shape, nbytes
+    return Stored(Element(name, max(bits // 8, 1)), shape, 0, nbytes)
 
 
 def _is_metadata(metadata: object) -> bool:
