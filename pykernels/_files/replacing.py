@@ -5,18 +5,33 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
 from .._errors import InvalidValueError
 from .errors import system_errors
 
+_POSIX_ACL = "system.posix_acl_access"
+_ACCESS_LISTS = _POSIX_ACL, "system.nfs4_acl"
+
+
+class _Access(NamedTuple):
+    owner: int
+    group: int
+    mode: int
+    attributes: dict[str, bytes]
+
 
 @contextmanager
 def replacing(path: str) -> Iterator[int]:
-    """Give a new file's descriptor. Only if all goes well does it take the place of `path`."""
+    """Give a new file's descriptor. Only if all goes well does it take the place of `path`.
+
+    A link is replaced itself, since its target may be shared, as a blob in a hub's cache is.
+    """
     with system_errors(path), ExitStack() as stack:
+        folder_name, name = _place_of(path)
+        path = os.path.join(folder_name, name)
         old = _check_old(path)
-        folder_name, name = os.path.split(os.path.realpath(path))
         folder = os.open(folder_name, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, folder)
         draft = f".pykernels-{secrets.token_hex(8)}"
@@ -37,20 +52,53 @@ def replacing(path: str) -> Iterator[int]:
                 raise
 
 
-def _check_old(path: str) -> os.stat_result | None:
+def _place_of(path: str) -> tuple[str, str]:
+    """Return the folder and the name in it."""
+    if not path:
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     if path.endswith("/") or os.path.isdir(path):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    folder, name = os.path.split(path)
+    folder = os.path.realpath(folder)
+    # The system's own links, such as /dev/stdout, are only other names for an open file.
+    if (folder == "/dev" or folder.startswith("/proc/")) and os.path.isfile(path):
+        return os.path.split(os.path.realpath(path))
+    return folder, name
+
+
+def _check_old(path: str) -> _Access | None:
+    """Return who may use the file that is there, or the one that a link there leads to."""
+    is_link = os.path.islink(path)
     try:
         old = os.stat(path)
-    except FileNotFoundError:
-        if not path:
-            raise
-        return None
+    except OSError as error:
+        if is_link or error.errno == errno.ENOENT:
+            return None
+        raise
     if not stat.S_ISREG(old.st_mode):
         raise InvalidValueError(f"Cannot save to {path!r}: it is not a regular file.")
+    mode, attributes = stat.S_IMODE(old.st_mode), _attributes(path)
+    if is_link:  # the new file is ours, and must take the next save even if the target is read-only
+        return _Access(-1, old.st_gid, mode & 0o777 | stat.S_IWUSR, attributes)
     if not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    return old
+    return _Access(old.st_uid, old.st_gid, mode, attributes)
+
+
+def _attributes(file: str | int) -> dict[str, bytes]:
+    """Return the extended attributes that a new version of a file should have too."""
+    try:
+        names = os.listxattr(file)
+    except OSError as error:
+        if error.errno not in (errno.ENOTSUP, errno.ENOSYS):
+            raise
+        return {}
+    found = {name: os.getxattr(file, name) for name in names if name in _ACCESS_LISTS}
+    for name in names:
+        if name.startswith("user.") or name == "security.selinux":
+            with suppress(OSError):
+                found[name] = os.getxattr(file, name)
+    return found
 
 
 def _create(name: str, folder: int, mode: int) -> tuple[int, bool]:
@@ -61,12 +109,21 @@ def _create(name: str, folder: int, mode: int) -> tuple[int, bool]:
     return os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), True
 
 
-def _inherit(fd: int, old: os.stat_result) -> None:
-    for owner in old.st_uid, -1:
+def _inherit(fd: int, old: _Access) -> None:
+    """Give the new file the old one's access, and never more."""
+    for owner in old.owner, -1:
         with suppress(OSError):  # only root can give a file away
-            os.fchown(fd, owner, old.st_gid)
-    if os.fstat(fd).st_mode != old.st_mode:
-        os.fchmod(fd, stat.S_IMODE(old.st_mode))
+            os.fchown(fd, owner, old.group)
+    if _POSIX_ACL in _attributes(fd).keys() - old.attributes:  # the folder's default
+        os.removexattr(fd, _POSIX_ACL)
+    for name, value in old.attributes.items():
+        with nullcontext() if name in _ACCESS_LISTS else suppress(OSError):
+            os.setxattr(fd, name, value)
+    new, mode = os.fstat(fd), old.mode
+    if new.st_gid != old.group:  # we are not in it, and our own group gets no more than anyone
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    if stat.S_IMODE(new.st_mode) != mode:
+        os.fchmod(fd, mode)
 
 
 def _remove(name: str, folder: int) -> None:
