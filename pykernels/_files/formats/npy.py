@@ -17,6 +17,7 @@ from ..stored import Element, Ints, Stored, c_strides
 MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 10_000  # as for numpy.load
 _BEFORE_HEADER = 12
+_ALIGNMENT = 64
 
 
 def read_header(fd: int, path: str, size: int) -> Stored:
@@ -44,14 +45,15 @@ def _parse(start: bytes, path: str) -> tuple[Ints, bool, Dtype, int]:
     first = version == (1, 0)
     if (length := int.from_bytes(start[8 : 10 if first else 12], "little")) > MAX_HEADER_BYTES:
         raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
-    if version == (3, 0) and not start[_BEFORE_HEADER:][:length].isascii():
-        raise bad_file(path, "its field names are not Latin-1; use numpy.load and to_device")
     read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
-    file = io.BytesIO(start)
-    file.seek(8)
+    header, end = start[8:], (10 if first else 12) + length
     try:
+        if version == (3, 0) and end <= len(start):
+            # It is 2.0 in UTF-8. NumPy has no public reader for it, but escapes mean the same.
+            text = start[_BEFORE_HEADER:end].decode().encode("ascii", "backslashreplace")
+            header = len(text).to_bytes(4, "little") + text
         with warnings.catch_warnings(action="ignore"):  # of a file from Python 2
-            return (*read(file), file.tell())
+            return (*read(io.BytesIO(header), max_header_size=len(header)), end)
     except Exception as error:  # its parsers raise many kinds
         raise bad_file(path, f"its header is cut off or damaged ({brief(str(error))})") from None
 
@@ -67,6 +69,10 @@ def make_header(element: Element, shape: Ints) -> bytes:
     fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     try:
         npy_format.write_array_header_1_0(file, fields)
+    except UnicodeEncodeError:  # field names beyond Latin-1 need version 3.0
+        text = repr(fields).encode()
+        text += b" " * (-(_BEFORE_HEADER + len(text) + 1) % _ALIGNMENT) + b"\n"
+        file.write(npy_format.magic(3, 0) + len(text).to_bytes(4, "little") + text)
     except ValueError as error:
         raise InvalidValueError(f"A .npy header cannot describe this dtype: {error}") from None
     if file.tell() > MAX_HEADER_BYTES:
