@@ -32,7 +32,7 @@ from ._copy import copy
 from ._create import empty_like, full, to_device, zeros
 from ._enums import MathDomain, MemorySpace
 from ._errors import Error, OutOfMemoryError
-from ._files.calls import load, save
+from ._files import load, save
 from ._foreign import as_buffer
 from ._leaks import LeakError, leak_check
 from ._native import empty

@@ -13,8 +13,8 @@ from .._stream_like import StreamLike
 from .._typing import Space
 from . import loading, saving
 from .buffers import Buffers
-from .checkpoint import as_path
 from .errors import Path
+from .names import NPY, as_path, format_to_save
 
 
 def load(
@@ -35,9 +35,11 @@ def load(
         path: A .npy file, a .safetensors file, the index of its shards, or a folder that holds one.
         select: The names to load, or a dict from name to a basic index such as `np.s_[:, :2048]`;
             for .npy, one index. The rest is not read, apart from gaps under 1 KiB.
-        dtype: What floating arrays are cast to.
+        dtype: What floating arrays are cast to. The scales of quantized tensors keep their own
+            dtype, unless the cast is exact.
         out: Arrays with the result's names and shapes, in any memory and layout, to fill in place
-            and return. Of tied ones, the file need have only one. All is checked before they are
+            and return. Of tied ones, the file need have only one, and several must be equal.
+            All is checked before they are
             written. If a read then fails, the error says that they are partly filled.
         progress: Shows a bar on stderr.
 
@@ -69,8 +71,10 @@ def save(
 
     Arrays are anything that copy takes, in any layout and memory. Tied ones are each written in
     full. `metadata` maps strings to strings. On return the file is on disk; after any failure, the
-    old one is whole. The file keeps its mode, and a symbolic link is followed; other hard links
-    keep the old contents.
+    old one is whole. The file keeps its owner, mode and ACL. A symbolic link is replaced, so its
+    target keeps the old contents, as do other hard links. A name that means another format, such as
+    .pt or .json, is refused.
     """
     name = as_path(path)
-    saving.save(name, data, Buffers(stream, by_name=not saving.is_npy(name)), metadata, progress)
+    buffers = Buffers(stream, by_name=format_to_save(name) != NPY)
+    saving.save(name, data, buffers, metadata, progress)

@@ -1,23 +1,24 @@
 """From a path to open files, and the arrays in each."""
 
 import errno
-import json
 import os
 import stat
-from collections.abc import Collection
-from contextlib import ExitStack
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from .._errors import InvalidTypeError, InvalidValueError
 from .contents import Contents
 from .errors import MissingFileError, bad_file, brief, system_errors
-from .formats import npy, safetensors
+from .formats import index, npy, safetensors
+from .names import find_in, is_index
 
 UNNAMED = ""
 """The name under which the array of a .npy file goes."""
 
-_INDEX = ".safetensors.index.json"
+# An open file survives its replacement by a save, but a process may often have only 1,024. Shards
+# beyond this many are closed after their headers are read, and opened again for their data.
+_MOST_KEPT_OPEN = 64
+
 _A_PICKLE = "which could run any code; read it with {} if you trust it, and save it as safetensors"
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -29,47 +30,52 @@ _OTHER_FORMATS = {
 }
 
 
-class OpenFile(NamedTuple):
+class File(NamedTuple):
+    """One whose header has been read."""
+
     path: str
-    fd: int
+    fd: int | None
+    """None if it has been closed meanwhile."""
+    version: tuple[int, ...]
     arrays: Contents
-    is_npy: bool = False
+    is_npy: bool
+
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        """Give a descriptor of the very file that the header came from."""
+        with ExitStack() as stack:
+            if (fd := self.fd) is None:
+                with system_errors(self.path):
+                    fd, facts, _ = _open_plain(self.path, stack)
+                if _version(facts) != self.version:
+                    raise bad_file(self.path, "it was changed while it was being loaded")
+            yield fd
 
 
-def open_checkpoint(path: str, wanted: Collection[str] | None, stack: ExitStack) -> list[OpenFile]:
+def open_checkpoint(path: str, wanted: Collection[str] | None, stack: ExitStack) -> list[File]:
     """Of an index's shards, only those with a wanted tensor are opened."""
     if os.path.isdir(path):
-        path = _find_in(path)
-    if not path.endswith(".json"):
+        path = find_in(path, lambda found: _read_index(found).values())
+    if not is_index(path):
         return [_open(path, stack)]
     by_shard: dict[str, set[str]] = {}
-    for name, shard in _read_index(path, stack).items():
+    for name, shard in _read_index(path).items():
         if wanted is None or name in wanted:
             by_shard.setdefault(shard, set()).add(name)
-    return [_open_shard(path, shard, names, stack) for shard, names in sorted(by_shard.items())]
+    shards = sorted(by_shard.items())
+    files = [_open_shard(path, shard, names, stack) for shard, names in shards[:_MOST_KEPT_OPEN]]
+    for shard, names in shards[_MOST_KEPT_OPEN:]:
+        with ExitStack() as briefly:
+            files.append(_open_shard(path, shard, names, briefly)._replace(fd=None))
+    return files
 
 
-def _find_in(folder: str) -> str:
-    with system_errors(folder):
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    if set(both := ["model.safetensors", f"model{_INDEX}"]) <= set(names):
-        raise bad_file(folder, f"it holds {brief(both)}, and either may be out of date; name one")
-    for suffix in _INDEX, ".safetensors", ".npy":
-        found = [name for name in names if name.endswith(suffix)]
-        if f"model{suffix}" in found:
-            found = [f"model{suffix}"]
-        if len(found) == 1 and "-of-" not in found[0].removesuffix(f"-00001-of-00001{suffix}"):
-            return os.path.join(folder, found[0])
-        if found:
-            cure = "the index of these shards is missing" if "-of-" in found[0] else "name one"
-            raise bad_file(folder, f"it holds {brief(found)}; {cure}")
-    pickles = [name for name in names if name.endswith((".bin", ".pt", ".pth"))]
-    others = f", only the pickles {brief(pickles)}" if pickles else ""
-    raise MissingFileError(errno.ENOENT, f"No .safetensors file or index is there{others}", folder)
+def _version(facts: os.stat_result) -> tuple[int, ...]:
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
-def _open_plain(path: str, stack: ExitStack) -> tuple[int, int, bytes]:
-    """Return the descriptor, the size and the first bytes."""
+def _open_plain(path: str, stack: ExitStack) -> tuple[int, os.stat_result, bytes]:
+    """Return the descriptor, its status and the first bytes."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a pipe would wait for its writer
     stack.callback(os.close, fd)
     facts = os.fstat(fd)
@@ -78,7 +84,7 @@ def _open_plain(path: str, stack: ExitStack) -> tuple[int, int, bytes]:
     if facts.st_size == 0:
         raise bad_file(path, "it is empty")
     os.set_blocking(fd, True)
-    return fd, facts.st_size, os.pread(fd, 32, 0)
+    return fd, facts, os.pread(fd, 32, 0)
 
 
 def _refuse_other_formats(path: str, start: bytes) -> None:
@@ -87,61 +93,39 @@ def _refuse_other_formats(path: str, start: bytes) -> None:
             raise bad_file(path, f"it is {kind}")
 
 
-def _open(path: str, stack: ExitStack) -> OpenFile:
+def _open(path: str, stack: ExitStack) -> File:
     with system_errors(path):
-        fd, size, start = _open_plain(path, stack)
-        if start.startswith(npy.MAGIC):
-            return OpenFile(path, fd, Contents.of({UNNAMED: npy.read_header(fd, path, size)}), True)
-        # A header's length can begin like anything.
-        if not start[8:].lstrip().startswith(b"{"):
+        fd, facts, start = _open_plain(path, stack)
+        size = facts.st_size
+        if is_npy := start.startswith(npy.MAGIC):
+            arrays = Contents.of({UNNAMED: npy.read_header(fd, path, size)})
+        elif start[8:].lstrip().startswith(b"{"):  # a header's length can begin like anything
+            arrays = safetensors.read_header(fd, path, size)
+        else:
             _refuse_other_formats(path, start)
             cause = "it is cut off" if size <= 8 else "it is neither a .safetensors nor a .npy file"
             raise bad_file(path, cause)
-        return OpenFile(path, fd, safetensors.read_header(fd, path, size))
+        return File(path, fd, _version(facts), arrays, is_npy)
 
 
-def _read_index(path: str, stack: ExitStack) -> dict[str, str]:
-    with system_errors(path):
-        fd, size, start = _open_plain(path, stack)
+def _read_index(path: str) -> dict[str, str]:
+    with system_errors(path), ExitStack() as stack:
+        fd, facts, start = _open_plain(path, stack)
         _refuse_other_formats(path, start)
-        if size > (most := safetensors.MAX_HEADER_BYTES):
-            raise bad_file(path, f"it has {size:,} bytes; the most for an index is {most:,}")
-        text = os.pread(fd, size, 0)
-    try:
-        index = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise bad_file(path, f"it is cut off, or is not JSON ({str(error)[:100]})") from None
-    shards = index.get("weight_map") if isinstance(index, dict) else None
-    if not isinstance(shards, dict) or not all(isinstance(name, str) for name in shards.values()):
-        raise bad_file(path, "it has no `weight_map` from tensors to files")
-    for shard in set(shards.values()):
-        name = PurePosixPath(shard)
-        if name.is_absolute() or ".." in name.parts or not shard.isprintable():
-            raise bad_file(path, f"the shard {brief(shard)} is outside its folder")
-    return shards
+        return index.read(fd, path, facts.st_size)
 
 
-def _open_shard(index: str, shard: str, names: set[str], stack: ExitStack) -> OpenFile:
+def _open_shard(index_path: str, shard: str, names: set[str], stack: ExitStack) -> File:
     # Beside the index as it was named, since a hub's cache links each file to a blob elsewhere.
-    path = os.path.join(os.path.dirname(index), shard)
+    path = os.path.join(os.path.dirname(index_path), shard)
     try:
         file = _open(path, stack)
     except MissingFileError:
-        raise MissingFileError(errno.ENOENT, f"A shard of {index!r} is missing", path) from None
+        raise MissingFileError(
+            errno.ENOENT, f"A shard of {index_path!r} is missing", path
+        ) from None
     if lacking := sorted(names.difference(file.arrays)):
         raise bad_file(path, f"it lacks {brief(lacking)}, which the index places there")
     if len(names) == len(file.arrays):
         return file
     return file._replace(arrays=Contents.of({n: file.arrays[n] for n in file.arrays if n in names}))
-
-
-def as_path(path: object) -> str:
-    try:
-        text = os.fsdecode(path)  # type: ignore[arg-type]
-    except TypeError:
-        raise InvalidTypeError(
-            f"A path is a string or a Path, not a {type(path).__name__}."
-        ) from None
-    if "\0" in text:
-        raise InvalidValueError(f"The path {text!r} has a null character.")
-    return text

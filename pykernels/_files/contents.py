@@ -4,7 +4,7 @@ A checkpoint has thousands of tensors in a few forms. What depends on the form a
 once, since a Python step for each tensor takes longer than reading a small one.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -38,6 +38,11 @@ class Contents(Mapping[str, Stored]):
     @property
     def sizes(self) -> NDArray[np.int64]:
         return np.array([form.nbytes for form in self.forms], np.int64)[self.form_numbers]
+
+    def names_where(self, holds: Callable[[Stored], bool]) -> list[str]:
+        """Return the arrays whose form passes a test."""
+        passes = np.array([holds(form) for form in self.forms], bool)[self.form_numbers]
+        return [self.names[row] for row in np.flatnonzero(passes).tolist()]
 
     def at(self, row: int) -> Stored:
         form = self.forms[self.form_numbers[row]]

@@ -17,7 +17,6 @@ from .._cffi import ffi, lib
 from .._errors import OutOfRangeError
 from .._runtime import check
 from . import pieces, transfer
-from .checkpoint import OpenFile
 from .errors import brief
 from .reading import Piece, Reader, Targets
 from .stored import name_of
@@ -47,7 +46,7 @@ class _Cast(NamedTuple):
     high: Any
 
 
-def require_fit(file: OpenFile, targets: Targets) -> None:
+def require_fit(ranges: transfer.Ranges, targets: Targets) -> None:
     """Raise OutOfRangeError if a value in the file is beyond the range of its target's dtype."""
 
     def scan(scratch: Any, waiting: list[Piece]) -> None:
@@ -55,12 +54,11 @@ def require_fit(file: OpenFile, targets: Targets) -> None:
             cast = piece.owner
             if (value := _find_misfit(scratch, piece)) is not None:
                 raise OutOfRangeError(
-                    f"Cannot load {file.path!r}: {brief(cast.name) if cast.name else 'it'} holds "
+                    f"Cannot load {ranges.path!r}: {brief(cast.name) if cast.name else 'it'} holds "
                     f"{value!s}, which does not fit {cast.target}. Load it with a wider dtype."
                 )
 
     contents = targets.contents
-    ranges = transfer.Ranges(lib.pk_read_many, file.fd, file.path, lambda: 0, None)
     reader = Reader(ranges, _host_scratch, scan)
     for row in np.flatnonzero((targets.pointers == 0) & (contents.sizes != 0)).tolist():
         stored, target = contents.at(row), name_of(targets.arrays[row].dtype)
@@ -73,6 +71,11 @@ def require_fit(file: OpenFile, targets: Targets) -> None:
 def _host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:
     array = np.empty(nbytes, np.uint8)
     return array, array.ctypes.data
+
+
+def is_exact(source: str, target: str) -> bool:
+    """Say whether one floating type has every value of another."""
+    return target == "float64" or (target == "float32" and source in _SHORT_FLOATS)
 
 
 @cache

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
 from . import pieces, reading, transfer
-from .checkpoint import UNNAMED, OpenFile, as_path, open_checkpoint
+from .checkpoint import UNNAMED, File, open_checkpoint
 from .contents import Contents
 from .errors import bad_file, brief, saying
-from .fitting import require_fit
+from .fitting import is_exact, require_fit
 from .library import Library
+from .names import as_path
 from .reading import Targets
+from .scales import find_scales, may_be_scale
+from .stored import name_of
 
 _PARTLY_FILLED = "The load stopped part-way, so `out` may hold a mix of old and new values"
 
@@ -38,7 +42,11 @@ def _load(
     names = select if isinstance(select, list | tuple | Mapping) else None
     if names is not None and not all(isinstance(name, str) for name in names):
         names = None  # an index, or a mistake
-    files = open_checkpoint(path, None if names is None else set(names), stack)
+    wanted = None if names is None else set(names)
+    if dtype is not None and any(map(may_be_scale, wanted or ())):
+        wanted = None  # whether it is one depends on tensors that may be in other shards
+    files = open_checkpoint(path, wanted, stack)
+    uncast = set() if dtype is None else _scales_to_keep(files, name_of(dtype))
     reads_all = select is None
     if is_npy := bool(files) and files[0].is_npy:
         select, given = {UNNAMED: select}, None if out is None else {UNNAMED: out}
@@ -50,29 +58,49 @@ def _load(
         given = out
     files = _choose(path, files, select)
     if given is None:
-        result, targets = _allocate(files, library, dtype)
+        result, targets = _allocate(files, library, dtype, uncast)
     else:
-        result, targets = given, _match(path, files, library, dtype, given)
+        result, targets = given, _match(path, files, library, dtype, uncast, given)
         for file, in_file in zip(files, targets, strict=True):
-            require_fit(file, in_file)
+            with file.opened() as fd:
+                require_fit(_ranges(file, fd, library), in_file)
     total = sum(int(file.arrays.sizes.sum()) for file in files)
     with (
         transfer.progress_bar(progress, path, total) as advance,
         nullcontext() if given is None else saying(_PARTLY_FILLED),
     ):
         for file, in_file in zip(files, targets, strict=True):
-            if reads_all:  # doubles the kernel's read-ahead
-                os.posix_fadvise(file.fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-            if given is None:  # as late as this, the second read finds the file in the page cache
-                require_fit(file, in_file)
-            reading.fill(file, in_file, library, advance)
+            with file.opened() as fd:
+                if reads_all:  # doubles the kernel's read-ahead
+                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+                if given is None:  # only now, so that the second read finds the file in the cache
+                    require_fit(_ranges(file, fd, library), in_file)
+                reading.fill(_ranges(file, fd, library, advance), in_file, library)
     return result[UNNAMED] if is_npy else result
 
 
-def _choose(path: str, files: list[OpenFile], select: Any) -> list[OpenFile]:
+def _ranges(
+    file: File, fd: int, library: Library, advance: transfer.Advance = None
+) -> transfer.Ranges:
+    return transfer.Ranges(lib.pk_read_many, fd, file.path, library.stream, advance)
+
+
+def _scales_to_keep(files: list[File], cast: str) -> set[str]:
+    """Return the scales that the cast could change."""
+    scales = find_scales([file.arrays for file in files])
+    return {
+        name
+        for file in files
+        for name in (filter(scales.__contains__, file.arrays) if scales else ())
+        if not is_exact(file.arrays[name].element.name, cast)
+    }
+
+
+def _choose(path: str, files: list[File], select: Any) -> list[File]:
     if select is not None:
         indices = select if isinstance(select, Mapping) else dict.fromkeys(select)
-        if lacking := [name for name in indices if not any(name in file.arrays for file in files)]:
+        present = {name for file in files for name in file.arrays}
+        if lacking := [name for name in indices if name not in present]:
             raise InvalidValueError(f"{path!r} has no tensor named {brief(lacking)}.")
         files = [file._replace(arrays=_parts(file, indices)) for file in files]
     for file in files:
@@ -82,7 +110,7 @@ def _choose(path: str, files: list[OpenFile], select: Any) -> list[OpenFile]:
     return files
 
 
-def _parts(file: OpenFile, indices: Mapping[str, Any]) -> Contents:
+def _parts(file: File, indices: Mapping[str, Any]) -> Contents:
     parts = {name: file.arrays[name] for name in file.arrays if name in indices}
     for name, stored in parts.items():
         try:
@@ -93,7 +121,7 @@ def _parts(file: OpenFile, indices: Mapping[str, Any]) -> Contents:
 
 
 def _allocate(
-    files: list[OpenFile], library: Library, cast: Any
+    files: list[File], library: Library, cast: Any, uncast: set[str]
 ) -> tuple[dict[str, Any], list[Targets]]:
     result: dict[str, Any] = {}
     targets = []
@@ -105,19 +133,21 @@ def _allocate(
             else library.dtype_for(element)
             for element in set(elements)
         }
-        new, addresses = library.allocate(
-            contents.spread([form.shape for form in contents.forms]),
-            contents.spread([dtypes[element] for element in elements]),
-        )
+        by_row = contents.spread([dtypes[element] for element in elements])
         kept = {e for e, dtype in dtypes.items() if library.is_stored_as(e, dtype)}
         as_they_are = np.array([e in kept for e in elements], bool)[contents.form_numbers]
+        for row, name in enumerate(contents.names if uncast else ()):
+            if name in uncast:
+                by_row[row], as_they_are[row] = library.dtype_for(contents.at(row).element), True
+        shapes = contents.spread([form.shape for form in contents.forms])
+        new, addresses = library.allocate(shapes, by_row)
         result.update(zip(contents.names, new, strict=True))
         targets.append(Targets(contents, new, np.array(addresses, np.int64) * as_they_are))
     return result, targets
 
 
 def _match(
-    path: str, files: list[OpenFile], library: Library, cast: Any, out: Any
+    path: str, files: list[File], library: Library, cast: Any, uncast: set[str], out: Any
 ) -> list[Targets]:
     """Of tied arrays, one is filled: the last that the checkpoint has."""
     if not isinstance(out, Mapping):
@@ -134,7 +164,8 @@ def _match(
         place, label = places[name], f"`out[{name!r}]`" if name else "`out`"
         if place.shape != array.shape:
             raise InvalidValueError(f"{label} has the shape {place.shape}, not {array.shape}.")
-        if cast is not None and array.element.is_floating and place.array.dtype != cast:
+        is_cast = cast is not None and array.element.is_floating and name not in uncast
+        if is_cast and place.array.dtype != cast:
             raise InvalidValueError(f"{label} has the dtype {place.array.dtype}, not {cast}.")
         try:
             library.check_cast(array.element, place.array)

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._cffi import lib
 from .._dtypes import DTYPE_NAMES
 from . import pieces, transfer
-from .checkpoint import OpenFile
 from .contents import Contents
 from .library import Library
 from .stored import Element, Stored
@@ -69,13 +67,12 @@ class Reader:
             self._consume(self._scratch.array, waiting)
 
 
-def fill(file: OpenFile, targets: Targets, library: Library, advance: transfer.Advance) -> None:
+def fill(ranges: transfer.Ranges, targets: Targets, library: Library) -> None:
     def unpack(scratch: Any, waiting: list[Piece]) -> None:
         for array, key, packed in waiting:
             library.unpack(array[key], scratch, packed)
 
     contents, arrays, pointers = targets
-    ranges = transfer.Ranges(lib.pk_read_many, file.fd, file.path, library.stream, advance)
     reader = Reader(ranges, library.scratch, unpack)
     sizes = contents.sizes
     in_c_order = np.array([form.strides is None for form in contents.forms], bool)

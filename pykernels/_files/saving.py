@@ -12,21 +12,19 @@ from . import pieces, transfer
 from .checkpoint import UNNAMED
 from .formats import npy, safetensors
 from .library import Library, Place
+from .names import NPY, format_to_save
 from .replacing import replacing
 from .stored import Stored
 
 
-def is_npy(path: str) -> bool:
-    return path.lower().endswith(".npy")
-
-
 def save(path: str, data: Any, library: Library, metadata: Any, progress: bool) -> None:
-    if isinstance(data, Mapping) == is_npy(path) or path.lower().endswith(".npz"):
+    is_npy = format_to_save(path) == NPY
+    if isinstance(data, Mapping) == is_npy:
         raise InvalidTypeError(
             f"Cannot save a {type(data).__name__} to {path!r}: a .npy file takes one array, and a "
             ".safetensors file a mapping of names to arrays."
         )
-    if is_npy(path):
+    if is_npy:
         if metadata is not None:
             raise InvalidValueError("A .npy file has no room for metadata.")
         places = {UNNAMED: library.describe(data, written=False)}

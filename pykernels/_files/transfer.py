@@ -36,7 +36,10 @@ def progress_bar(shown: bool, path: str, total: int) -> Iterator[Advance]:
         *(progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()),
     )
     name = os.fsencode(os.path.basename(path.rstrip("/"))).decode(errors="replace")
-    with progress.Progress(*columns, console=console.Console(stderr=True)) as bar:
+    # By default rich replaces sys.stdout and sys.stderr, for every thread of the program.
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), redirect_stdout=False, redirect_stderr=False
+    ) as bar:
         task = bar.add_task(name, total=total)
         yield lambda nbytes: bar.advance(task, nbytes)
         bar.update(task, completed=total)
@@ -48,7 +51,7 @@ class Ranges:
     def __init__(
         self, call: Any, fd: int, path: str, stream: Callable[[], int], advance: Advance
     ) -> None:
-        self._call, self._fd, self._path = call, fd, path
+        self._call, self._fd, self.path = call, fd, path
         self._stream, self._advance = stream, advance
         self._waiting: list[NDArray[np.int64]] = []
         self._count = 0
@@ -78,8 +81,8 @@ class Ranges:
         if status != lib.PK_ERROR_FILE:
             return check(status)
         if (cause := ffi.errno) == errno.ENODATA:
-            raise bad_file(self._path, "it was cut short while it was being read")
-        with system_errors(self._path):
+            raise bad_file(self.path, "it was cut short while it was being read")
+        with system_errors(self.path):
             raise OSError(cause, os.strerror(cause))
 
 

@@ -9,13 +9,18 @@ import torch
 from .. import _copy, _tensors
 from .._cffi import ffi, lib
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._files import loading, saving
-from .._files.buffers import view_of
-from .._files.checkpoint import as_path
-from .._files.errors import Path
-from .._files.library import Place
-from .._files.pieces import strides_of
-from .._files.stored import Element, Ints, Stored
+from .._files import (
+    Element,
+    Ints,
+    Path,
+    Place,
+    Stored,
+    as_path,
+    load_with,
+    save_with,
+    strides_of,
+    view_of,
+)
 from .._foreign import as_buffer
 from .._runtime import backend, check
 from ._batches import check_floating
@@ -43,7 +48,7 @@ def load(
     if isinstance(out, torch.nn.Module):
         _require_own_state(out, given)
     with torch.no_grad():
-        result = loading.load(path, tensors, select, dtype, given, progress)
+        result = load_with(path, tensors, select, dtype, given, progress)
     if out is None:
         return result
     for tensor in given.values() if isinstance(given, Mapping) else [given]:
@@ -67,7 +72,7 @@ def save(
     """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor."""
     state = state.state_dict() if isinstance(state, torch.nn.Module) else state
     with torch.no_grad():
-        saving.save(as_path(path), state, _Tensors(torch.device("cpu")), metadata, progress)
+        save_with(as_path(path), state, _Tensors(torch.device("cpu")), metadata, progress)
 
 
 def _dtype_of(element: Element) -> torch.dtype:

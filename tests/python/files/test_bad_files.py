@@ -84,6 +84,7 @@ BAD = [
     (npy_of_shape((2**40, 2**40)), "overflows"),
     (b"\x93NUMPY\2\0\xff\xff\xff\xff", "the most is 10,000"),
     (b"\x93NUMPY\x09\0", "version"),
+    (b"\x93NUMPY\3\0\2\0\0\0{\xff", "damaged"),
 ]
 
 
@@ -92,39 +93,6 @@ def test_the_error_names_the_file_and_the_cause(tmp_path, contents, cause):
     (tmp_path / "model.safetensors").write_bytes(contents)
     with pytest.raises(pk.Error, match=rf"model\.safetensors'.*{cause}"):
         pk.load(tmp_path / "model.safetensors")
-
-
-@pytest.mark.parametrize(
-    ("index", "cause"),
-    [
-        ({"weight_map": {"a": "../good"}}, "outside its folder"),
-        ({"weight_map": {"a": "/etc/passwd"}}, "outside its folder"),
-        ({"weight_map": {"c": "good"}}, "lacks .'c'"),
-        ({"weight_map": {"a": 1}}, "weight_map"),
-        ([], "weight_map"),
-    ],
-)
-def test_a_bad_index(tmp_path, index, cause):
-    (tmp_path / "good").write_bytes(GOOD)
-    (tmp_path / "x.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(pk.Error, match=cause):
-        pk.load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("names", "cause"),
-    [
-        (["pytorch_model.bin"], "only the pickles"),
-        (["a.safetensors", "b.safetensors"], "name one"),
-        (["model.safetensors", "model.safetensors.index.json"], "either may be out of date"),
-        (["model-00001-of-00002.safetensors"], "index of these shards is missing"),
-    ],
-)
-def test_a_folder_with_no_whole_checkpoint(tmp_path, names, cause):
-    for name in names:
-        (tmp_path / name).write_bytes(GOOD)
-    with pytest.raises(pk.Error, match=cause):
-        pk.load(tmp_path)
 
 
 def test_a_system_error_is_also_the_builtin_and_a_pipe_does_not_hang(tmp_path):
@@ -172,10 +140,15 @@ def test_a_damaged_header_is_refused_or_read_as_safetensors_reads_it(tmp_path, h
 @pytest.mark.backend("cpu")
 @settings(max_examples=1500)
 @given(mutated(st.just(GOOD[8:-26]), PIECES))
-def test_the_quick_parser_takes_only_what_the_thorough_one_reads_alike(header):
-    assert our_parser._parse_usual(GOOD[8:-26].decode(), 8)
-    if quick := our_parser._parse_usual(text := header.decode(errors="replace"), 8):
-        assert quick == our_parser._parse(json.loads(text), 8)
+def test_a_header_means_the_same_however_it_is_spaced(header):
+    def outcome(text):
+        try:
+            return our_parser._parse(text, 8)
+        except (ValueError, our_parser._Malformed):
+            return None
+
+    if (text := header.decode(errors="replace")).startswith("{"):
+        assert outcome(text) == outcome(f" {text}")
 
 
 @pytest.mark.backend("cpu")

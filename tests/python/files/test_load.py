@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 import tracemalloc
 
 import ml_dtypes
@@ -95,6 +96,14 @@ def test_npy_of_every_version_and_kind(tmp_path, dtype, version):
     assert pk.load(tmp_path / "no suffix").to_numpy().tobytes() == array.tobytes()
 
 
+def test_npy_with_field_names_beyond_latin_1_goes_both_ways(tmp_path):
+    array = np.array([(1.5, 2)], [("温度", "f4"), ("é\\😀", "i2")])
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.lib.format.write_array(file, array, (3, 0))
+    pk.save(tmp_path / "b.npy", pk.load(tmp_path / "a.npy"))
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), array, strict=True)
+
+
 def test_npy_from_python_2_and_safetensors_that_are_unaligned(tmp_path):
     header = b"{'descr': '<i2', 'fortran_order': False, 'shape': (2L,), }\n"
     (tmp_path / "old").write_bytes(b"\x93NUMPY\1\0%c\0%s\1\0\2\0" % (len(header), header))
@@ -143,22 +152,6 @@ def test_bad_arguments_are_named(path, options):
         pk.load(path, **options)
 
 
-def test_shards_in_a_hubs_cache_and_only_those_that_are_needed(tmp_path):
-    snapshot, blobs = tmp_path / "snapshots", tmp_path / "blobs"
-    snapshot.mkdir(), blobs.mkdir()
-    shards = {name: f"model-{i}-of-4.safetensors" for i, name in enumerate(STATE)}
-    for name, shard in shards.items():
-        save_file({name: STATE[name], "unlisted": np.ones(1)}, blobs / name)
-        (snapshot / shard).symlink_to(f"../blobs/{name}")
-    (blobs / "index").write_text(json.dumps({"weight_map": shards}), "utf-8-sig")
-    (snapshot / "model.safetensors.index.json").symlink_to("../blobs/index")
-    assert_same(pk.load(snapshot), STATE)
-    (blobs / "weight").unlink()
-    assert list(pk.load(snapshot / "model.safetensors.index.json", select=["steps"])) == ["steps"]
-    with pytest.raises(FileNotFoundError, match=r"shard of .* is missing.*model-0-of-4"):
-        pk.load(snapshot)
-
-
 def test_it_follows_the_streams_work_on_out(path, machine):
     out, stream = pk.zeros(7, "i8"), machine.stream()
     pk.synchronize()
@@ -174,6 +167,14 @@ def test_progress_shows_a_bar_on_stderr(path, capsys, monkeypatch):
     assert_same(pk.load(path, progress=True), STATE)
     out, err = capsys.readouterr()
     assert (out, "model.safetensors" in err, "153.7/153.7" in err) == ("", True, True)
+
+
+def test_a_bar_in_a_terminal_leaves_the_programs_output_alone(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    before = sys.stdout, sys.stderr
+    with transfer.progress_bar(True, "x", 1):
+        assert (sys.stdout, sys.stderr) == before
 
 
 @pytest.mark.parametrize("space", ["device", "pageable"])

@@ -1,5 +1,7 @@
 """A cast on loading may round, and never wraps, overflows or cuts a value short."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -96,3 +98,36 @@ def test_a_cast_that_holds_every_value_reads_the_file_once(path, monkeypatch):
     save_file({"x": np.ones(50, "f2")}, path)
     pk.load(path, dtype="bfloat16")
     assert read == [100]
+
+
+QUANTIZED = {
+    "attn.q.weight": np.array([1, 448], ml_dtypes.float8_e4m3fn),
+    "attn.q.weight_scale_inv": np.array([1e-9], "f4"),
+    "attn.q.bias": np.ones(1, "f4"),
+    "attn.k_scale": np.array([1.0001], "f4"),
+    "attn.norm.scale": np.ones(1, "f4"),
+    "mlp.qweight": np.ones((1, 1), "i4"),
+    "mlp.scales": np.array([1.0001], "f4"),
+    "exponents": np.array([2.0**-40, 2.0**40], ml_dtypes.float8_e8m0fnu),
+    "logit_scale": np.ones(1, "f4"),
+}
+SCALES = ["attn.q.weight_scale_inv", "attn.k_scale", "mlp.scales", "exponents"]
+
+
+def test_dtype_leaves_the_scales_of_quantized_tensors_exact(path):
+    pk.save(path, QUANTIZED)
+    loaded = pk.load(path, dtype="f2")
+    assert pk.load(path, dtype="f2", out=loaded) is loaded
+    for name, array in QUANTIZED.items():
+        expected = array if name in [*SCALES, "mlp.qweight"] else array.astype("f2")
+        np.testing.assert_array_equal(loaded[name].to_numpy(), expected, strict=True)
+    assert pk.load(path, dtype="f4")["exponents"].to_numpy().tolist() == [2.0**-40, 2.0**40]
+    assert pk.load(path, dtype="f4")["exponents"].dtype == "f4"
+
+
+def test_so_does_a_load_of_a_scale_alone_from_a_shard_of_its_own(tmp_path):
+    for name, array in QUANTIZED.items():
+        pk.save(tmp_path / name, {name: array})
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {name: name for name in QUANTIZED}}))
+    assert pk.load(index, dtype="f2", select=SCALES[:1])[SCALES[0]].dtype == "f4"

@@ -1,8 +1,10 @@
 """pk.save is read back by the formats' own libraries, and never loses the old file."""
 
+import contextlib
 import errno
 import os
 import signal
+import struct
 import sys
 
 import ml_dtypes
@@ -124,16 +126,93 @@ def test_the_file_and_then_its_folder_are_flushed(tmp_path, monkeypatch):
     ]
 
 
-def test_it_keeps_the_mode_follows_a_link_and_may_save_a_map_of_itself(tmp_path):
-    path, link = tmp_path / "real.npy", tmp_path / "link.npy"
-    link.symlink_to("real.npy")
+def test_it_keeps_the_mode_and_may_save_a_map_of_itself(tmp_path):
     (tmp_path / "usual").touch()
-    pk.save(link, MATRIX)
+    pk.save(path := tmp_path / "x.npy", MATRIX)
     assert path.stat().st_mode == (tmp_path / "usual").stat().st_mode
     path.chmod(0o640)
-    pk.save(link, np.load(path, mmap_mode="r")[::-1])
-    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
+    pk.save(path, np.load(path, mmap_mode="r")[::-1])
+    assert path.stat().st_mode & 0o777 == 0o640
     assert np.array_equal(np.load(path), MATRIX[::-1])
+
+
+@pytest.mark.parametrize("target", ["blob", "missing", "link.npy"])
+def test_a_link_is_replaced_and_its_target_is_left_alone(tmp_path, target):
+    (tmp_path / "blob").write_bytes(b"shared")
+    (tmp_path / "blob").chmod(0o400)
+    (link := tmp_path / "link.npy").symlink_to(target)
+    pk.save(link, MATRIX)
+    assert not link.is_symlink()
+    assert np.array_equal(np.load(link), MATRIX)
+    assert sorted(os.listdir(tmp_path)) == ["blob", "link.npy"]
+    assert (tmp_path / "blob").read_bytes() == b"shared"
+    assert target != "blob" or link.stat().st_mode & 0o777 == 0o600
+
+
+def test_links_to_a_folder_or_a_descriptor_are_followed(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "latest").symlink_to("real")
+    pk.save(tmp_path / "latest/x", {"a": MATRIX})
+    with open(tmp_path / "real/x") as file:
+        pk.save(f"/dev/fd/{file.fileno()}", {"b": MATRIX})
+    assert list(load_file(tmp_path / "real/x")) == ["b"]
+
+
+def set_acl(path, name):
+    """Let the owner and user 1234 read and write, and nobody else."""
+    anyone = 0xFFFFFFFF
+    entries = (1, 6, anyone), (2, 6, 1234), (4, 0, anyone), (0x10, 6, anyone), (0x20, 0, anyone)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    try:
+        os.setxattr(path, name, acl)
+    except OSError:
+        pytest.skip("this file system has no ACLs")
+
+
+def access_to(path):
+    return path.stat().st_mode, {name: os.getxattr(path, name) for name in os.listxattr(path)}
+
+
+@pytest.mark.parametrize("on_folder", [False, True])
+def test_it_keeps_the_files_acl_and_takes_none_from_the_folder(tmp_path, on_folder):
+    pk.save(path := tmp_path / "x.npy", MATRIX)
+    if on_folder:
+        set_acl(tmp_path, "system.posix_acl_default")
+    else:
+        set_acl(path, "system.posix_acl_access")
+    with contextlib.suppress(OSError):
+        os.setxattr(path, "user.run", b"7")
+    before = access_to(path)
+    pk.save(path, MATRIX)
+    assert access_to(path) == before
+
+
+def test_a_group_that_cannot_be_kept_passes_its_rights_to_no_other(tmp_path, monkeypatch):
+    pk.save(path := tmp_path / "x.npy", MATRIX)
+    path.chmod(0o664)
+    try:
+        os.chown(path, -1, os.getegid() + 1)
+    except OSError:
+        pytest.skip("needs the right to give a file to another group")
+    monkeypatch.setattr(os, "fchown", lambda *_: None)
+    pk.save(path, MATRIX)
+    assert path.stat().st_mode & 0o777 == 0o644
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors.index.json", "m.pt", "M.PTH", "m.bin", "m.ckpt.tmp", "m.npz"]
+)
+def test_a_name_that_means_another_format_is_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(b"old")
+    with pytest.raises(pk.Error, match=r"means .*End the name with \.safetensors"):
+        pk.save(tmp_path / name, {"a": MATRIX})
+    assert (tmp_path / name).read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("name", ["m", "m.1000", "m.pt.safetensors", "m.safetensors.tmp"])
+def test_any_other_name_gets_safetensors(tmp_path, name):
+    pk.save(tmp_path / name, {"a": MATRIX})
+    assert list(load_file(tmp_path / name)) == ["a"]
 
 
 def test_only_a_regular_file_is_replaced(tmp_path):
