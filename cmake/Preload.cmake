@@ -6,7 +6,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
   return()
 endif()
 
-set(exported "    dlsym;\n    cuMemcpy*;\n    cuGetProcAddress*;\n    __asan_default_options")
+set(exported "    dlsym;\n    dl_iterate_phdr;\n    __gmon_start__")
 set(script "${PROJECT_BINARY_DIR}/pykernels_preload.map")
 configure_file(cmake/exports.map.in "${script}" @ONLY)
 
@@ -17,7 +17,10 @@ target_include_directories(pykernels_preload SYSTEM PRIVATE "${cuda_include}")
 target_compile_options(pykernels_preload PRIVATE
   -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-lto -U_GLIBCXX_ASSERTIONS
   # Or a loop might become a call of libc, which a sanitizer takes over before it is ready.
-  -fno-builtin)
+  -fno-builtin
+  # The library must load under musl too, which lacks glibc's checked functions, and on aarch64 the
+  # library that holds the stack guard.
+  -U_FORTIFY_SOURCE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-fno-stack-protector>)
 target_link_libraries(pykernels_preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(pykernels_preload PROPERTIES LINK_DEPENDS "${script}")
 target_link_options(pykernels_preload PRIVATE

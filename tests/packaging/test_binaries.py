@@ -100,5 +100,4 @@ def test_preload_library_links_only_libc_and_exports_only_its_hooks(installed):
     needed = {name.partition(".so")[0] for name in dynamic_entries(installed, preload, "NEEDED")}
     assert "libc" in needed
     assert needed <= {"libc", "libdl", "libpthread"}
-    others = {name for name in exports(installed, preload) if not name.startswith("cuMemcpy")}
-    assert others == {"dlsym", "cuGetProcAddress", "cuGetProcAddress_v2", "__asan_default_options"}
+    assert set(exports(installed, preload)) == {"dlsym", "dl_iterate_phdr", "__gmon_start__"}

@@ -1,37 +1,39 @@
-// Our dlsym, by which most clients find the driver's functions.
+// The route of code that finds the driver's functions by dlsym, as the CUDA runtime does.
+//
+// Purpose. We export dlsym. A lookup of one of our entry points (entry_points.h) gives a stand-in
+// for the function that it would have found.
+//
+// Invariants. Every other lookup, and one of those names that finds nothing or a variable, gets
+// the answer and the dlerror message that it would get without us. The loader takes the scope of
+// RTLD_DEFAULT and RTLD_NEXT from the return address, so such a lookup must be passed on by a jump.
+// choose_dlsym therefore only picks a function, and the assembly at the end jumps to it.
+//
+// Locks. None of ours. Sanitizers and allocators call dlsym while they start, so other lookups
+// allocate nothing and call no string function.
 #include <dlfcn.h>
-#include <link.h>
 
 #include "engine.h"
 #include "hooks.h"
+#include "library.h"
 #include "loader.h"
-#include "variables.h"
 
 namespace pk::preload {
 namespace {
 
-bool is_in_program(const void* address) {
-  Dl_info place{};
-  link_map* library = nullptr;
-  return dladdr1(address, &place, reinterpret_cast<void**>(&library), RTLD_DL_LINKMAP) != 0 &&
-         library->l_prev == nullptr;
+// What RTLD_DEFAULT or RTLD_NEXT gives the caller, or nullptr if that is nothing or is in doubt.
+void* find_relative(void* handle, const char* name, const void* caller) {
+  // The loader takes code that is in no library, such as a JIT's, for the program's.
+  const Library library = Library::containing(caller).value_or(Library::program());
+  if (handle == RTLD_DEFAULT) return find_for(library, name, next_dlsym());
+  return library.is_program() ? find_after_program(name) : nullptr;
 }
 
-// Without us, the lookup would find nothing. A plug-in may have a driver in a scope of its own.
-bool is_only_ours(const EntryPoint& entry, void* handle, const char* name, const void* caller) {
-  if (handle == RTLD_DEFAULT && loaded_driver() != nullptr && !is_in_program(caller)) return false;
-  return next_dlsym()(handle, name) == exported(entry) && libc_dlsym()(RTLD_NEXT, name) == nullptr;
-}
-
-// The lookup fails, and leaves dlerror its message. As a tail call it would start at our caller.
-void* find_nothing(void* /*handle*/, const char* name) {
-  libc_dlsym()(RTLD_NEXT, name);
-  return nullptr;
-}
-
+// It is reached by a jump, so its return address is in the code that called dlsym.
 void* find_and_wrap(void* handle, const char* name) {
-  void* real = next_dlsym()(handle, name);
-  return real != nullptr ? wrap(*find_entry_point(name), real) : nullptr;
+  void* found = handle == RTLD_DEFAULT || handle == RTLD_NEXT
+                    ? find_relative(handle, name, __builtin_return_address(0))
+                    : next_dlsym()(handle, name);
+  return is_function(found) ? wrap(*find_entry_point(name), found) : found;
 }
 
 }  // namespace
@@ -40,25 +42,17 @@ void* find_and_wrap(void* handle, const char* name) {
 extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym choose_dlsym(void* handle,
                                                                        const char* name,
                                                                        const void* caller) {
-  if (name == nullptr) return next_dlsym();
-  restore_variables(name);
-  const EntryPoint* entry = find_entry_point(name);
-  if (entry == nullptr || is_in_engine(caller)) return next_dlsym();
-  // These two find our export by themselves, if it is in the caller's scope.
-  const bool relative = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
-  if (is_only_ours(*entry, relative ? RTLD_DEFAULT : handle, name, caller)) return find_nothing;
-  return relative ? next_dlsym() : find_and_wrap;
-}
-
-// A shared AddressSanitizer refuses to start unless it is the first library.
-extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-identifier)
-  return "verify_asan_link_order=0";
+  if (name == nullptr || find_entry_point(name) == nullptr) return next_dlsym();
+  // libpykernels needs the driver's own functions, or our copies would come back to us.
+  if (!has_glibc() || is_in_engine(caller)) return next_dlsym();
+  if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return find_and_wrap;
+  return is_function(find_relative(handle, name, caller)) ? find_and_wrap : next_dlsym();
 }
 
 }  // namespace pk::preload
 
-// The loader tells a lookup's scope from the return address, so we must jump and not call. Only
-// assembly guarantees that.
+// Calls choose_dlsym(handle, name, return address), restores the arguments, and jumps to the
+// result. Only assembly guarantees a jump at every level of optimization.
 #if defined(__x86_64__)
 #define PK_JUMP_TO_CHOICE        \
   "endbr64\n"                    \

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -24,7 +25,11 @@ constinit char beside_us[PATH_MAX + sizeof kLibrary] = "";
 
 [[gnu::constructor]] void find_folder() {
   Dl_info self{};
-  if (dladdr(beside_us, &self) == 0 || realpath(self.dli_fname, beside_us) == nullptr) {
+  const int saved = errno;  // realpath sets it even on success, and main must find it zero
+  const bool found =
+      dladdr(beside_us, &self) != 0 && realpath(self.dli_fname, beside_us) != nullptr;
+  errno = saved;
+  if (!found) {
     beside_us[0] = '\0';
     return;
   }
@@ -49,14 +54,10 @@ bool start(Engine& pk) {
     return function != nullptr;
   };
   decltype(&pk_backend) backend = nullptr;
-  // The first release loads kernels for pitched rows, which waits for the whole device.
-  decltype(&pk_warm_up) since_then = nullptr;
   if (!find(pk.copy_bytes, "pk_memcpy") || !find(pk.copy_views, "pk_copy") ||
       !find(pk.thread_count, "pk_thread_count") || !find(pk.pointer_info, "pk_get_pointer_info") ||
-      !find(pk.last_error, "pk_last_error") || !find(backend, "pk_backend") ||
-      !find(since_then, "pk_warm_up")) {
-    dlerror();
-    return refuse("The program has loaded an older libpykernels.so.");
+      !find(pk.last_error, "pk_last_error") || !find(backend, "pk_backend")) {
+    return refuse(dlerror());
   }
   const char* name = nullptr;
   int threads = 0;

@@ -3,7 +3,9 @@
 
 #include <cuda.h>
 
-// X(exported name, base name, a version that gives this signature, form, async, per thread)
+// PK_ENTRY_POINTS calls X for each, with: the name that the driver exports, the name for
+// cuGetProcAddress, a CUDA version that gives this signature, the form (see hooks.cpp), whether it
+// takes a stream, and whether its null stream is the per-thread one.
 #define PK_COPY(X, name, suffix, version, Form)      \
   X(name##suffix, name, version, Form, false, false) \
   X(name##suffix##_ptds, name, 7000, Form, false, true)
@@ -20,19 +22,6 @@
   PK_COPY(X, cuMemcpy2DUnaligned, _v2, 3020, Rows)                   \
   X(cuGetProcAddress, cuGetProcAddress, 11030, Lookup, false, false) \
   X(cuGetProcAddress_v2, cuGetProcAddress, 12000, Lookup2, false, false)
-
-// For each form: (the parameters), (the same as arguments).
-#define PK_FORM_Unified (CUdeviceptr dst, CUdeviceptr src, size_t bytes), (dst, src, bytes)
-#define PK_FORM_Upload (CUdeviceptr dst, const void* src, size_t bytes), (dst, src, bytes)
-#define PK_FORM_Download (void* dst, CUdeviceptr src, size_t bytes), (dst, src, bytes)
-#define PK_FORM_Rows (const CUDA_MEMCPY2D* call), (call)
-#define PK_FORM_Planes (const CUDA_MEMCPY3D* call), (call)
-#define PK_FORM_Lookup \
-  (const char* name, void** found, int version, cuuint64_t flags), (name, found, version, flags)
-#define PK_FORM_Lookup2                                           \
-  (const char* name, void** found, int version, cuuint64_t flags, \
-   CUdriverProcAddressQueryResult* status),                       \
-      (name, found, version, flags, status)
 
 // cuda.h renames these to their newest variants.
 #undef cuMemcpy

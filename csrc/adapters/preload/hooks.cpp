@@ -1,9 +1,16 @@
-// A client may reach one entry point through several functions: the driver's export, what a lookup
-// gives, another preload's hook. Each gets a stand-in of its own, which passes on to that very one,
-// so a chain of hooks cannot become a loop.
+// The stand-ins: our functions that a program calls in place of the driver's.
+//
+// Purpose. A stand-in for a copy function describes the call as a Copy and hands it to take.cpp.
+// One for cuGetProcAddress wraps the functions that it finds. dlsym.cpp and imports.cpp put them
+// in the program's hands; none is exported.
+//
+// Invariants. A program may reach one entry point through several real functions: the driver's
+// export, what cuGetProcAddress gives, another preload's hook. Each gets a stand-in of its own,
+// which for the rest of the process passes on to that very one. So a chain of hooks cannot become
+// a loop, and two lookups of one function give equal pointers.
+//
+// Locks. None. A stand-in is claimed by one compare-and-swap on its element of `reals`.
 #include "hooks.h"
-
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
@@ -16,16 +23,16 @@
 
 namespace pk::preload {
 
-inline constexpr size_t kStandIns = 4;  // the first is our export
+// For each entry point: enough for the three kinds of real function above, and one to spare.
+inline constexpr size_t kStandIns = 4;
 
 struct EntryPoint {
-  const char* symbol;
-  const char* name;  // for cuGetProcAddress
-  int version;       // likewise, one that gives this signature
-  bool per_thread;
+  const char* symbol;  // as the driver exports it
+  const char* name;    // as cuGetProcAddress knows it
+  int version;         // a CUDA version for which cuGetProcAddress gives this signature
+  bool per_thread;     // the null stream means the per-thread one, and not the legacy one
   std::array<void*, kStandIns> (*stand_ins)();
-  void* (*exported)();
-  std::atomic<void*>* reals;
+  std::atomic<void*>* reals;  // what each stand-in passes on to, or nullptr while it is unclaimed
 };
 
 namespace {
@@ -41,21 +48,6 @@ constinit std::atomic<void*> reals[kEntryPoints][kStandIns]{};
 
 const EntryPoint& entry_point(size_t id);
 
-// RTLD_NEXT misses a driver that a plug-in has loaded for itself. A program that has none yet
-// reaches us through a stub of its own, which would now load it.
-void* find_next(size_t id) {
-  const char* symbol = entry_point(id).symbol;
-  void* real = libc_dlsym()(RTLD_NEXT, symbol);
-  if (real == nullptr) {
-    void* library = loaded_driver() != nullptr ? loaded_driver() : dlopen("libcuda.so.1", RTLD_NOW);
-    if (library != nullptr) real = next_dlsym()(library, symbol);
-    dlerror();
-  }
-  note_hooked();
-  reals[id][0] = real;
-  return real;
-}
-
 template <class Make>
 class OriginalCall final : public Original {
  public:
@@ -66,7 +58,7 @@ class OriginalCall final : public Original {
   Make make_;
 };
 
-// An asynchronous call has one more argument.
+// `stream` is one argument for an asynchronous call, and none for a synchronous one.
 template <bool kPerThread, class Make, class... Stream>
 CUresult intercept(Copy copy, Make make, Stream... stream) {
   copy.async = sizeof...(stream) != 0;
@@ -75,7 +67,8 @@ CUresult intercept(Copy copy, Make make, Stream... stream) {
   return take_or_pass(copy, OriginalCall(make));
 }
 
-// Each form has `call`, which takes the real function and then that function's arguments.
+// A form is what the entry points of one signature share. Its `call` takes the real function, and
+// then that function's arguments.
 template <class Dst, Side kDst, class Src, Side kSrc>
 struct Linear {
   template <bool kPerThread, class... Stream>
@@ -112,8 +105,8 @@ using Planes = Pitched<CUDA_MEMCPY3D>;
 
 template <class... Status>
 struct ProcAddress {
-  // Only the very function that a version known to us gives is wrapped, so a later driver's new
-  // signatures pass untouched.
+  // A later driver may give a function of a new signature under an old name. So we ask again with
+  // the version whose signature we know, and wrap the answer only if it is the same function.
   template <bool>
   static CUresult call(CUresult (*real)(const char*, void**, int, cuuint64_t, Status...),
                        const char* name, void** found, int version, cuuint64_t flags,
@@ -140,6 +133,7 @@ struct ProcAddress {
 using Lookup = ProcAddress<>;
 using Lookup2 = ProcAddress<CUdriverProcAddressQueryResult*>;
 
+// The kStandIns functions of one entry point, with the parameters of its form.
 template <size_t kId, auto kCall>
 struct StandIns;
 
@@ -149,10 +143,6 @@ struct StandIns<kId, kCall> {
   template <size_t kSlot>
   static CUresult function(Arguments... arguments) {
     void* real = reals[kId][kSlot].load(std::memory_order_acquire);
-    if (kSlot == 0 && real == nullptr) {
-      real = find_next(kId);
-      if (real == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
-    }
     return kCall(reinterpret_cast<CUresult (*)(Arguments...)>(real), arguments...);
   }
 
@@ -163,34 +153,14 @@ struct StandIns<kId, kCall> {
   }
 };
 
-}  // namespace
-
-// The exports. Each has a hidden twin, since the address of the public name may be another's.
-#define PK_ALL(...) __VA_ARGS__
 #define PK_IF_true(...) , __VA_ARGS__
 #define PK_IF_false(...)
-#define PK_DEFINE(symbol, async, parameters, arguments)                               \
-  extern "C" [[gnu::visibility("hidden")]] CUresult ours_##symbol(                    \
-      PK_ALL parameters PK_IF_##async(CUstream stream)) {                             \
-    return StandInsFor_##symbol::function<0>(PK_ALL arguments PK_IF_##async(stream)); \
-  }                                                                                   \
-  decltype(ours_##symbol) exported_##symbol asm(#symbol) __attribute__((alias("ours_" #symbol)));
-#define PK_EXPAND(macro, ...) macro(__VA_ARGS__)
-#define PK_EXPORT(symbol, name, version, Form, async, per_thread)             \
-  using StandInsFor_##symbol =                                                \
-      StandIns<id_##symbol, &Form::call<per_thread PK_IF_##async(CUstream)>>; \
-  PK_EXPAND(PK_DEFINE, symbol, async, PK_FORM_##Form)
-PK_ENTRY_POINTS(PK_EXPORT)
-
-namespace {
-
-#define PK_ENTRY(symbol, name, version, Form, async, per_thread)    \
-  EntryPoint{#symbol,                                               \
-             #name,                                                 \
-             version,                                               \
-             per_thread,                                            \
-             StandInsFor_##symbol::all,                             \
-             [] { return reinterpret_cast<void*>(ours_##symbol); }, \
+#define PK_ENTRY(symbol, name, version, Form, async, per_thread)                          \
+  EntryPoint{#symbol,                                                                     \
+             #name,                                                                       \
+             version,                                                                     \
+             per_thread,                                                                  \
+             StandIns<id_##symbol, &Form::call<per_thread PK_IF_##async(CUstream)>>::all, \
              reals[id_##symbol]},
 constexpr std::array kTable{PK_ENTRY_POINTS(PK_ENTRY)};
 
@@ -199,6 +169,8 @@ const EntryPoint& entry_point(size_t id) { return kTable[id]; }
 }  // namespace
 
 const EntryPoint* find_entry_point(const char* symbol) {
+  // Every import of every library comes through here, and few begin as the driver's names do.
+  if (symbol[0] != 'c' || symbol[1] != 'u') return nullptr;
   for (const EntryPoint& entry : kTable) {
     if (same_text(entry.symbol, symbol)) return &entry;
   }
@@ -208,15 +180,13 @@ const EntryPoint* find_entry_point(const char* symbol) {
 void* wrap(const EntryPoint& entry, void* real) {
   note_hooked();
   const auto stand_ins = entry.stand_ins();
-  if (real == exported(entry) || std::ranges::find(stand_ins, real) != stand_ins.end()) return real;
-  for (size_t slot = 1; slot < kStandIns; ++slot) {
+  if (std::ranges::find(stand_ins, real) != stand_ins.end()) return real;
+  for (size_t slot = 0; slot < kStandIns; ++slot) {
     void* bound = nullptr;
     if (entry.reals[slot].compare_exchange_strong(bound, real) || bound == real)
       return stand_ins[slot];
   }
   return real;
 }
-
-void* exported(const EntryPoint& entry) { return entry.exported(); }
 
 }  // namespace pk::preload

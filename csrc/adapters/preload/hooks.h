@@ -5,13 +5,11 @@ namespace pk::preload {
 
 struct EntryPoint;
 
-// The one that the driver exports under this name, if we stand in for it.
+// The entry point that the driver exports under this name, or nullptr if we leave that name alone.
 const EntryPoint* find_entry_point(const char* symbol);
 
-// A function of the same signature that passes on to `real`; or `real`, if we have none left.
+// A stand-in: a function with the entry point's signature, which takes the copies that we can speed
+// up and passes the rest on to `real`. If the entry point has none left, this returns `real`.
 void* wrap(const EntryPoint& entry, void* real);
-
-// What we export under the entry point's name.
-void* exported(const EntryPoint& entry);
 
 }  // namespace pk::preload

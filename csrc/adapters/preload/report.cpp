@@ -1,7 +1,12 @@
+// Counts the copies that were taken and passed on, and prints them when the process exits.
+//
+// Invariants. The report changes nothing that the program can see: not its exit status, its signal
+// mask, or a file that it has since opened as descriptor 2. A forked child counts from zero.
+//
+// Locks. None. The counters are atomic, and the rest is written before main or in a new child.
 #include "report.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,10 +22,15 @@
 
 #include "loader.h"
 
+// What pthread_atfork calls in glibc. It is named here so that it can be weak, as loader.h asks.
+extern "C" [[gnu::weak, gnu::visibility("default")]] int
+__register_atfork(  // NOLINT(bugprone-reserved-identifier)
+    void (*before)(), void (*in_parent)(), void (*in_child)(), void* library);
+
 namespace pk::preload {
 namespace {
 
-// By Reason.
+// The words for each Reason, in its order.
 constexpr std::array kReasons = {
     "",
     "under 2 MiB",
@@ -130,24 +140,30 @@ void describe(Text& text, bool any_taken, bool any_passed) {
 [[gnu::constructor]] void begin() {
   const char* setting = std::getenv("PYKERNELS_REPORT");
   if (setting == nullptr || same_text(setting, "") || same_text(setting, "0")) return;
-  if (fstat(STDERR_FILENO, &stderr_file) != 0) return;
+  if (__register_atfork == nullptr || fstat(STDERR_FILENO, &stderr_file) != 0) return;
   wanted = true;
   const char* command = std::getenv("PYKERNELS_REPORT_PID");
-  always = command == nullptr || std::strtol(command, nullptr, 10) == getpid();
+  // Compared as text, since recent glibc gives strtol a name that musl lacks.
+  char pid[16];
+  std::snprintf(pid, sizeof pid, "%d", static_cast<int>(getpid()));
+  always = command == nullptr || same_text(command, pid);
   constexpr int kOutOfTheWay = 200;
+  const int saved = errno;
   stderr_copy = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, kOutOfTheWay);
-  pthread_atfork(nullptr, nullptr, [] {
+  errno = saved;
+  const auto in_child = [] {
     always = false;
     for (Tally& tally : taken) tally.clear();
     for (Tally& tally : passed) tally.clear();
-    // Or a daemon would keep the reader of our stderr waiting.
+    // A daemon closes its stderr, and our copy would keep the reader of that pipe waiting.
     struct stat now{};
     if (fstat(stderr_copy, &now) == 0 && now.st_dev == stderr_file.st_dev &&
         now.st_ino == stderr_file.st_ino) {
       close(stderr_copy);
     }
     stderr_copy = -1;
-  });
+  };
+  __register_atfork(nullptr, nullptr, in_child, nullptr);
 }
 
 [[gnu::destructor]] void finish() {

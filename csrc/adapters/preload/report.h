@@ -28,9 +28,9 @@ uint64_t nanoseconds_now();
 
 void note_taken(bool upload, size_t bytes, uint64_t nanoseconds);
 void note_passed(Reason reason, size_t bytes);
-// The first one is shown.
+// Only the first failure is shown in the report.
 void note_failure(const char* message);
-// That the program has been given one of our functions.
+// Records that the program has been given a stand-in, which helps to say why nothing was taken.
 void note_hooked();
 
 }  // namespace pk::preload

@@ -2,6 +2,7 @@
 // program that loads it.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -27,6 +28,7 @@ static void ask(char** names) {
 #ifdef MAIN
 // asker PLUGIN NAME...
 int main(int count, char** arguments) {
+  printf("errno %d\n", errno);
   show("at the start", "", NULL);
   void* plugin = dlopen(arguments[1], RTLD_NOW | RTLD_LOCAL);
   if (plugin == NULL) return 1;

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from adapters import run
 from places import CLIENTS
+from preloading import routes_command
 from toolchains import MPI_SETTINGS, require_package, require_programs
 
 pytestmark = pytest.mark.gpu
@@ -41,6 +42,29 @@ def both_ways(tmp_path, *command):
     reports = re.split(r"\(pid \d+\)", ours.stderr)
     taken = [sum(map(int, re.findall(r"took (\d+) cop", report))) for report in reports]
     return ours.stdout.splitlines(), theirs.stdout.splitlines(), [n for n in taken if n]
+
+
+@pytest.mark.parametrize(
+    ("route", "options", "opened_with"),
+    [
+        ("linked", "-Wl,-z,lazy", None),
+        ("linked", "-Wl,-z,relro,-z,now", None),
+        ("linked", "-Wl,-z,lazy", os.RTLD_LAZY),
+        ("linked", "-Wl,-z,lazy", os.RTLD_NOW),
+        ("dlsym", "-Wl,-z,lazy", None),
+        ("default", "-Wl,-z,lazy", os.RTLD_NOW),
+        ("lookup", "-Wl,-z,lazy", None),
+    ],
+)
+def test_each_route_to_the_driver_is_taken(route, options, opened_with, tmp_path):
+    *_, taken = both_ways(tmp_path, *routes_command(options, opened_with=opened_with), route)
+    assert taken == [2]
+
+
+def test_the_runtimes_route_is_taken(tmp_path):
+    require_package("torch")
+    source = "import torch; a = torch.arange(2**20); print(torch.equal(a.cuda().cpu(), a))"
+    assert both_ways(tmp_path, sys.executable, "-c", source) == (["True"], ["True"], [2])
 
 
 @pytest.mark.parametrize(("runtime", "stream"), [("static", "legacy"), ("shared", "per-thread")])

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import pytest
+from adapters import build
 from preloading import (
     DOWN,
     SHARED,
@@ -16,6 +17,7 @@ from preloading import (
     preload,
     run_copies,
 )
+from toolchains import require_programs
 
 pytestmark = once
 
@@ -42,14 +44,6 @@ def test_with_no_driver_our_names_are_not_found():
     answers = [line for line in lines if " cu" in line]
     assert len(answers) == 16
     assert all("undefined symbol" in line and line.endswith("in nowhere") for line in answers)
-
-
-def test_variables_may_have_the_drivers_names_and_a_local_driver_stays_local():
-    loader = compiled("variables.c", "loader.so", *SHARED, "-DLOADER", "-Wl,-z,now")
-    user = compiled("variables.c", "user.so", *SHARED, "-DUSER", loader)
-    result = launch(compiled("variables.c", "variables", user))
-    assert result.stdout.splitlines()[-1] == "1 0"
-    assert "passed on 1 copy" in result.stderr
 
 
 def test_a_signature_that_we_do_not_know_is_not_wrapped():
@@ -105,3 +99,32 @@ def test_a_sanitized_program_runs(options):
     for copy in large:
         copy.assert_passed_on() if options == "thread" else copy.assert_taken()
     small.assert_passed_on()
+
+
+@pytest.mark.parametrize("in_library", [False, True])
+def test_a_program_keeps_its_own_default_options_for_asan(in_library, tmp_path):
+    options, main = tmp_path / "options.c", tmp_path / "main.c"
+    options.write_text('const char* __asan_default_options(void) { return "verbosity=1"; }')
+    main.write_text("int main(void) { return 0; }")
+    if in_library:
+        options = build("cc", options, tmp_path / "options.so", *SHARED)
+    program = build(
+        "cc", main, tmp_path / "main", "-fsanitize=address", "-Wl,--no-as-needed", options
+    )
+
+    def is_verbose(**settings):
+        result = launch("setarch", "-R", program, ASAN_OPTIONS="detect_leaks=0", **settings)
+        return "Init done" in result.stderr
+
+    assert is_verbose() == is_verbose(LD_PRELOAD=None)
+    assert in_library or is_verbose()
+
+
+def test_a_musl_program_runs_and_its_lookups_are_its_own(tmp_path):
+    require_programs("musl-gcc")
+    plugin = build("musl-gcc", "preload/asker.c", tmp_path / "asker.so", *SHARED)
+    program = build("musl-gcc", "preload/asker.c", tmp_path / "asker", "-DMAIN")
+    command = program, plugin, *OTHER_NAMES, UP
+    ours, theirs = launch(*command), launch(*command, LD_PRELOAD=None)
+    assert (ours.stdout, ours.stderr) == (theirs.stdout, "")
+    assert "default malloc: error none" in ours.stdout

@@ -76,6 +76,13 @@ def copier(route):
     return compiled("copier.c", "copier")
 
 
+def routes_command(*options, opened_with=None):
+    """See routes.c. With flags for dlopen it is a plug-in. It runs on whichever driver is found."""
+    options = (*options, *(SHARED if opened_with else ()))
+    built = compiled("routes.c", f"routes{''.join(options)}", *options, driver())
+    return [compiled("opener.c", "opener"), str(opened_with), built] if opened_with else [built]
+
+
 def environment(**settings):
     """A setting of None removes the variable."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYKERNELS_")}
