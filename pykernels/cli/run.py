@@ -5,12 +5,10 @@ import errno
 import os
 import shutil
 import signal
-import stat
-import struct
 import sys
 from pathlib import Path
 
-from pykernels.cli.common import preload
+from pykernels.cli.common import executables, preload
 from pykernels.cli.common.arguments import Commands, add_command
 from pykernels.cli.common.errors import ExitCode, UsageError
 
@@ -33,20 +31,26 @@ def _run(args: argparse.Namespace) -> ExitCode:
     if not command:
         raise UsageError("a program is needed, as in `pykernels run -- python train.py`.")
     environment = preload.with_us(_environment_as_given())
-    program = shutil.which(command[0]) or command[0]
+    found = shutil.which(command[0])
+    program = found or command[0]
     if args.report:
         environment |= {"PYKERNELS_REPORT": "1", "PYKERNELS_REPORT_PID": str(os.getpid())}
-        if obstacle := _obstacle(program):
+        if obstacle := executables.obstacle_to_preloading(program):
             _say(f"{command[0]} {obstacle}, so only its children's copies can be taken.")
-    # Python ignores these two for itself.
+    # Python ignores these two for itself, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
     try:
         _become(program, command, environment)
     except OSError as error:
-        missing = error.errno == errno.ENOENT
-        _say(f"error: cannot run '{command[0]}': {error.strerror}.")
-    return ExitCode.NOT_FOUND if missing else ExitCode.CANNOT_RUN
+        cause, status = error.strerror, ExitCode.CANNOT_RUN
+        # The kernel gives the same code for a program whose interpreter or loader is missing.
+        if error.errno == errno.ENOENT and found:
+            cause = "the interpreter or loader that it names is missing"
+        elif error.errno == errno.ENOENT:
+            status = ExitCode.NOT_FOUND
+    _say(f"error: cannot run '{command[0]}': {cause}.")
+    return status
 
 
 def _say(text: str) -> None:
@@ -60,7 +64,7 @@ def _become(program: str, command: list[str], environment: dict[str, str]) -> No
     try:
         os.execvpe(program, command, environment)
     except OSError as error:
-        if error.errno != errno.ENOEXEC:
+        if error.errno != errno.ENOEXEC or not executables.is_text(program):
             raise
         # As in a shell, a script needs no #! line.
         os.execve("/bin/sh", ["sh", program, *command[1:]], environment)
@@ -75,31 +79,3 @@ def _environment_as_given() -> dict[str, str]:
         entries = (entry.partition("=") for entry in os.fsdecode(given.read_bytes()).split("\0"))
         environment |= {name: value for name, _, value in entries if name == "LC_CTYPE"}
     return environment
-
-
-def _obstacle(program: str) -> str | None:
-    """Why the loader would ignore LD_PRELOAD, in which case no report can come at exit."""
-    try:
-        with open(program, "rb") as file:
-            start, status = file.read(4096), os.fstat(file.fileno())
-    except OSError:
-        return None
-    if not start.startswith(b"\x7fELF"):
-        return None
-    if (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid()) or (
-        status.st_mode & stat.S_ISGID and status.st_gid != os.getgid()
-    ):
-        return "runs as another user or group"
-    return None if _has_interpreter(start) else "is linked statically"
-
-
-def _has_interpreter(elf: bytes) -> bool:
-    """For 64-bit little-endian files. Of any other, and of a short one, we assume so."""
-    interpreter, entry_bytes = 3, 56
-    if elf[4:6] != b"\2\1" or len(elf) < 64:
-        return True
-    table, count = struct.unpack_from("<32xQ16xH", elf)
-    entries = range(table, table + count * entry_bytes, entry_bytes)
-    return entries.stop > len(elf) or any(
-        struct.unpack_from("<I", elf, entry)[0] == interpreter for entry in entries
-    )

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from adapters import attempt, build
 from preloading import UP, Outcome, copier, launch, once, preload
+from toolchains import require_programs
 
 from pykernels.cli import main
 from pykernels.cli.common import system
@@ -40,6 +41,7 @@ def test_a_signal_ends_the_program_as_it_would(number):
 @pytest.mark.parametrize("given", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
 def test_the_environment_gains_only_the_preload(given):
     given = given | {"PATH": os.environ["PATH"], "PYKERNELS_BACKEND": "nonsense"}
+    given["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     lines = subprocess.check_output([*RUN, "env"], env=given, text=True).splitlines()
     assert dict(line.split("=", 1) for line in lines) == given | {"LD_PRELOAD": preload()}
 
@@ -65,9 +67,45 @@ def test_no_program_is_a_usage_error():
 
 def test_a_script_needs_no_first_line(tmp_path):
     script = tmp_path / "script"
-    script.write_text("echo $1")
+    script.write_bytes(b"echo $1; exit\n\0 an archive may follow")
     script.chmod(0o755)
     assert attempt(*RUN, script, "word").stdout == "word\n"
+
+
+def for_another_machine():
+    elf = bytearray(Path("/bin/true").read_bytes())
+    elf[18:20] = b"\xfe\xff"  # e_machine, with a value that no emulator is registered for
+    return elf
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (for_another_machine(), "Exec format error"),
+        (b"\xcf\xfa\xed\xfe\x0c\0\0\1\necho read as a script", "Exec format error"),
+        (b"#!/no/such/interpreter\n", "the interpreter or loader that it names is missing"),
+    ],
+    ids=["another machine", "another system", "no interpreter"],
+)
+def test_a_program_that_is_found_but_cannot_run_here_gets_126(contents, cause, tmp_path):
+    program = tmp_path / "program"
+    program.write_bytes(contents)
+    program.chmod(0o755)
+    result = attempt(*RUN, program)
+    assert (result.returncode, result.stdout) == (126, "")
+    assert result.stderr == f"pykernels: error: cannot run '{program}': {cause}.\n"
+
+
+def test_an_asan_program_with_its_own_default_options_starts(tmp_path):
+    source = tmp_path / "main.c"
+    source.write_text(
+        'const char* __asan_default_options(void) { return "protect_shadow_gap=0"; }\n'
+        "int main(void) { return 42; }\n"
+    )
+    program = build("cc", source, tmp_path / "main", "-fsanitize=address")
+    # Older runtimes crash at start-up under a recent kernel's address randomization.
+    result = attempt(*RUN, "setarch", "-R", program)
+    assert (result.returncode, result.stderr) == (42, "")
 
 
 def test_children_inherit_it_and_only_those_that_copy_report():
@@ -77,12 +115,18 @@ def test_children_inherit_it_and_only_those_that_copy_report():
     assert "true" not in result.stderr
 
 
-def test_the_report_names_a_static_program(tmp_path):
+@pytest.mark.parametrize(
+    ("compiler", "obstacle"), [("cc -static", "is linked statically"), ("musl-gcc", "uses musl")]
+)
+def test_a_program_that_we_cannot_enter_runs_and_the_report_says_why(compiler, obstacle, tmp_path):
+    compiler, *options = compiler.split()
+    require_programs(compiler)
     source = tmp_path / "main.c"
-    source.write_text("int main(void) { return 0; }")
-    program = build("cc", source, tmp_path / "static", "-static")
-    assert "is linked statically" in attempt(*RUN, "--report", program).stderr
-    assert attempt(*RUN, program).stderr == ""
+    source.write_text("int main(void) { return 42; }")
+    program = build(compiler, source, tmp_path / "program", *options)
+    assert obstacle in attempt(*RUN, "--report", program).stderr
+    result = attempt(*RUN, program)
+    assert (result.returncode, result.stderr) == (42, "")
 
 
 def test_config_prints_the_path(capsys):
