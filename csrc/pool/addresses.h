@@ -5,13 +5,14 @@
 #include <cstddef>
 
 #include "heap/zone.h"
+#include "pool/setup.h"
 
 namespace pk {
 
 // For a block of `size`, in a pool with this limit, or 0. Both sizes are whole pages of the zone.
-size_t next_reservation(const Zone& zone, size_t size, size_t limit);
+size_t next_reservation(const PoolSetup& setup, const Zone& zone, size_t size, size_t limit);
 // Whether the process has a limit on addresses that makes unused ones worth giving back.
-bool addresses_are_scarce();
+bool addresses_are_scarce(const PoolSetup& setup);
 // Of all pools.
 void count_reserved_addresses(ptrdiff_t change);
 

@@ -106,7 +106,7 @@ void PagedBacking::require_available(PagedZone& zone, size_t size) {
 
 void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
   size = round_up(size, zone.page_bytes);
-  size_t wanted = next_reservation(zone, size, books_.tuning().limit);
+  size_t wanted = next_reservation(books_.setup(), zone, size, books_.tuning().limit);
   void* base = nullptr;
   while (base == nullptr) {
     try {
@@ -280,7 +280,7 @@ void PagedBacking::release(const Release& release) {
   if (release.pending == Pending::wait) wait_for_vacated();
   const Guard growing(lock());
   // If it is addresses that are lacking, even the pages that the request could use are in the way.
-  const bool scarce = addresses_are_scarce();
+  const bool scarce = addresses_are_scarce(books_.setup());
   const PoolZone* needed = nullptr;
   if (release.request != nullptr && !scarce) {
     const Guard guard(books_.lock());

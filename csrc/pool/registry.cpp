@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "backend/host_pages.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/lock.h"
@@ -12,10 +13,10 @@
 namespace pk {
 namespace {
 
-// 2^15 tables of 2^13 huge pages cover the 49 bits of a device's addresses.
+// The tables have an entry for each huge page of every address that a pool can have.
 constexpr size_t kTablePages = size_t{1} << 13;
 using Table = std::array<std::atomic<Books*>, kTablePages>;
-constinit std::array<std::atomic<Table*>, size_t{1} << 15> tables{};
+constinit std::array<std::atomic<Table*>, kDryAddressesEnd / kHugePage / kTablePages> tables{};
 
 struct Ranges {
   struct Range {
