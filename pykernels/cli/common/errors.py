@@ -43,4 +43,8 @@ EXPECTED = (CommandError, pk.Error, MemoryError, OSError)
 
 
 def one_line(error: BaseException) -> str:
-    return " ".join(str(error).split()) or type(error).__name__
+    # Python's own MemoryError has no message.
+    unsaid = (
+        "The host is out of memory." if isinstance(error, MemoryError) else type(error).__name__
+    )
+    return " ".join(str(error).split()) or unsaid

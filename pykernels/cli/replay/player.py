@@ -10,9 +10,12 @@ import numpy as np
 from pykernels import ffi, lib
 from pykernels._runtime import check
 from pykernels.cli.common import system
+from pykernels.cli.common.errors import CommandError
 from pykernels.cli.common.trace.reader import Trace
 from pykernels.cli.replay.result import Failure, Result
 from pykernels.cli.replay.series import Series
+
+_BEYOND_ANY_GPU = 1 << 45
 
 
 def play(trace: Trace, *, gpu: system.Device | None, limit: int | None, passes: int) -> Result:
@@ -28,6 +31,8 @@ def play(trace: Trace, *, gpu: system.Device | None, limit: int | None, passes: 
             done = len(reserved)
             series.extend(live[:done], np.array(reserved, np.int64))
             if refusal is not None:
+                if gpu is None and _has_room(stats, int(sizes[done]), limit):
+                    raise CommandError(f"This process has too little memory to replay: {refusal}")
                 failure = Failure(int(trace.line[done]), number, int(sizes[done]), refusal)
                 break
     return Result(
@@ -42,6 +47,12 @@ def play(trace: Trace, *, gpu: system.Device | None, limit: int | None, passes: 
         driver_allocations=stats.driver_allocations,
         failure=failure,
     )
+
+
+def _has_room(stats: Any, size: int, limit: int | None) -> bool:
+    """If a dry pool refuses a block that it has room for, it lacked memory for its own records."""
+    most = min(limit or _BEYOND_ANY_GPU, _BEYOND_ANY_GPU)
+    return bool(stats.reserved + size + 2 * stats.page_bytes <= most)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pykernels.cli.common.trace.events import SPACES, Events, Memory
 from pykernels.cli.common.trace.sheet import Sheet, quoted, tidy
 from pykernels.cli.common.trace.sizes import PLAIN_DIGITS, SizeReader, is_scientific
 
+KIND = "a trace"
 COLUMNS, OPTIONAL_COLUMNS = ("op", "id", "bytes"), ("space", "device")
 _IS_ALLOC = {"alloc": True, "free": False}
 _TOTALS = ("total", "totals", "grand total", "sum")

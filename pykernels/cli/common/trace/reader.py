@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pykernels.cli.common.errors import UsageError
+from pykernels.cli.common.errors import CommandError, UsageError
 from pykernels.cli.common.trace import own_format, rmm_log, snapshot
 from pykernels.cli.common.trace.events import SPACES, Events, Memory, Trace
-from pykernels.cli.common.trace.sheet import as_sheet, open_unzipped
+from pykernels.cli.common.trace.sheet import Sheet, open_unzipped
 
 __all__ = ["SPACES", "Memory", "Trace", "read_trace"]
 
@@ -19,7 +19,14 @@ def read_trace(
     path: str | os.PathLike[str], *, space: str | None = None, device: int | None = None
 ) -> Trace:
     """Raises UsageError for a bad file. Of several memories, it prefers the first device's."""
-    path = Path(path)
+    try:
+        return _read_trace(Path(path), space, device)
+    except MemoryError:
+        pass  # Leaving the handler frees what was read, which makes room for the message.
+    raise CommandError(f"This process has too little memory to read {path}.")
+
+
+def _read_trace(path: Path, space: str | None, device: int | None) -> Trace:
     memories, notes = _read(path)
     present = sorted(memory for memory, events in memories.items() if events.sizes)
     memory = _choose(path, present, space, device)
@@ -52,13 +59,13 @@ def _read(path: Path) -> tuple[dict[Memory, Events], list[str]]:
     with open_unzipped(path) as data:
         if data.peek(2).startswith(snapshot.MAGIC):
             return snapshot.read(path, data), []
-        headers = own_format.COLUMNS, rmm_log.COLUMNS
-        with as_sheet(path, data, headers, own_format.OPTIONAL_COLUMNS) as sheet:
-            if "op" not in sheet.columns:
-                return rmm_log.read(sheet), []
-            parser = own_format.Parser(sheet)
-            parser.read_all()
-            return parser.memories, parser.notes
+        headers = {own_format.KIND: own_format.COLUMNS, rmm_log.KIND: rmm_log.COLUMNS}
+        sheet = Sheet(path, data, headers, own_format.OPTIONAL_COLUMNS)
+        if sheet.kind == rmm_log.KIND:
+            return rmm_log.read(sheet), []
+        parser = own_format.Parser(sheet)
+        parser.read_all()
+        return parser.memories, parser.notes
 
 
 def _choose(path: Path, present: list[Memory], space: str | None, device: int | None) -> Memory:

@@ -6,13 +6,14 @@ from pykernels.cli.common.trace.events import Events, Log, Memory
 from pykernels.cli.common.trace.sheet import Sheet, quoted, tidy
 from pykernels.cli.common.trace.sizes import SizeReader
 
-COLUMNS = "action", "pointer", "size"
+KIND, COLUMNS = "an RMM log", ("Action", "Pointer", "Size")
 _FREES = "free", "deallocate"
 _FAILURE = "allocate failure"
 
 
 def read(sheet: Sheet) -> dict[Memory, Events]:
     log, sizes = Log(), SizeReader(sheet)
+    places = [sheet.columns[name.lower()] for name in COLUMNS]
     for row in sheet.rows():
         if not row or sheet.is_filler(row):
             continue
@@ -20,7 +21,7 @@ def read(sheet: Sheet) -> dict[Memory, Events]:
             log.notes.append(f"Line {sheet.line} is cut off, as by a crash, and is left out.")
             continue
         row += [""] * (len(sheet.header) - len(row))
-        action, pointer, cell = (tidy(row[sheet.columns[name]]).lower() for name in COLUMNS)
+        action, pointer, cell = (tidy(row[place]).lower() for place in places)
         if action not in ("allocate", _FAILURE, *_FREES):
             raise sheet.error(f"the action {quoted(action)} is none of RMM's")
         if not re.fullmatch(r"0x[0-9a-f]{1,16}|0|\(nil\)", pointer):

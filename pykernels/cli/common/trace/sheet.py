@@ -1,18 +1,17 @@
 """Rows of a CSV file by column name, however a program or a spreadsheet saved it."""
 
-import codecs
 import csv
 import gzip
-import io
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from pykernels.cli.common.errors import UsageError
+from pykernels.cli.common.trace.text import read_lines
 
 # Far beyond any real row, and small enough that a file with no line ends costs no memory.
 MAX_ROW_CHARACTERS = 65_535
@@ -45,25 +44,31 @@ def tidy(cell: str) -> str:
 
 
 class Sheet:
-    """`columns` gives the place of each wanted column that the header has.
+    """A CSV file that has been read up to its header, and whose rows can then be read once.
 
-    The header must have all the columns of one of `headers`. Messages name those of the first.
+    `headers` has the required columns of each kind of file, and the header must have all those of
+    one `kind`. `columns` gives the place of each of them, and of each optional one that is there,
+    by its name in lower case. `line` is the number of the last line read, and `line_ended` says
+    whether it had a line end, which a file that was cut off lacks.
     """
 
     def __init__(
-        self, path: Path, text: TextIO, headers: Sequence[Sequence[str]], optional: Sequence[str]
+        self, path: Path, data: Any, headers: Mapping[str, Sequence[str]], optional: Sequence[str]
     ) -> None:
+        for magic, kind in _OTHER_FORMATS.items():
+            if data.peek(len(magic)).startswith(magic):
+                raise UsageError(f"{path} is {kind}; save it as CSV, plain or gzipped.")
         self.path = path
         self.line = 0
         self.line_ended = True
         self.header: list[str] = []
         self._complete = 0  # the last line of the latest whole row
-        self._lines = self._read_lines(text)
-        self._delimiter, self.header, required = self._find_header(headers)
+        self._lines = self._count_lines(read_lines(path, data, MAX_ROW_CHARACTERS))
+        self._delimiter, self.header, self.kind = self._find_header(headers)
         if len(self.header) > MAX_COLUMNS:
             raise self.error(f"the header has more than {MAX_COLUMNS} columns")
         self.columns: dict[str, int] = {}
-        for name in (*required, *optional):
+        for name in map(str.lower, (*headers[self.kind], *optional)):
             if self.header.count(name) > 1:
                 raise self.error(f"the header has more than one column named '{name}'")
             if name in self.header:
@@ -93,10 +98,10 @@ class Sheet:
             or (len(row) == len(self.header) and all(map(str.__eq__, cells, self.header)))
         )
 
-    def _read_lines(self, text: TextIO) -> Iterator[str]:
+    def _count_lines(self, lines: Iterator[str]) -> Iterator[str]:
         """Quoted line ends make a row of many lines, so the limit is on their sum."""
         room = MAX_ROW_CHARACTERS
-        while line := text.readline(room + 1):
+        for line in lines:
             self.line += 1
             self.line_ended = line[-1] == "\n"
             if len(line) - self.line_ended > room:
@@ -113,64 +118,39 @@ class Sheet:
         hint = "" if first == self.line else "; one of its quotes may lack an end"
         return self.error(f"it is longer than {MAX_ROW_CHARACTERS} characters{hint}", first)
 
-    def _find_header(
-        self, headers: Sequence[Sequence[str]]
-    ) -> tuple[str, list[str], Sequence[str]]:
-        required = headers[0]
-        nearest: tuple[set[str], int] = set(), 0
+    def _find_header(self, headers: Mapping[str, Sequence[str]]) -> tuple[str, list[str], str]:
+        """The delimiter, the header's names and the kind of file."""
+        # The line with the most columns of one kind is probably a header that lacks the others.
+        most_found, problem = 0, None
         for line in islice(self._lines, MAX_LINES_TO_HEADER):
             self._complete = self.line
+            bare = line.removeprefix("\ufeff").removeprefix("#")
             for delimiter in DELIMITERS:
-                cells = next(_reader([line.removeprefix("#")], delimiter, strict=False), [])
+                cells = next(_reader([bare], delimiter, strict=False), [])
                 names = [tidy(cell).lower() for cell in cells]
-                for header in headers:
+                for kind, required in headers.items():
+                    missing = [name for name in required if name.lower() not in names]
                     # A sentence in a title may name the columns, so spaces allow no other words.
-                    if set(header) <= set(names) and (delimiter != " " or names[0] in header):
-                        return delimiter, names, header
-                found = set(required).intersection(names)
-                if delimiter != " " and len(found) > len(nearest[0]):
-                    nearest = found, self.line
-        wanted = ",".join(required)
-        if nearest[0]:
-            missing = " or ".join(f"'{name}'" for name in required if name not in nearest[0])
-            raise self.error(f"the header has no {missing} column; it needs {wanted}", nearest[1])
+                    if delimiter == " " and not set(names[:1]) & set(map(str.lower, required)):
+                        continue
+                    if not missing:
+                        return delimiter, names, kind
+                    if len(required) - len(missing) > most_found:
+                        most_found = len(required) - len(missing)
+                        lacks = " or ".join(f"'{name.lower()}'" for name in missing)
+                        needs = f"{kind} needs {','.join(required)}"
+                        problem = self.error(f"the header has no {lacks} column; {needs}")
+        if problem:
+            raise problem
         if not self.line:
             raise UsageError(f"{self.path} is empty.")
         place = f"in its first {MAX_LINES_TO_HEADER} lines"
-        raise self.error(f"the file needs a header {place}, with the columns {wanted}", 1)
+        wanted = " or ".join(f"{','.join(names)} for {kind}" for kind, names in headers.items())
+        raise self.error(f"the file needs a header {place}: {wanted}", 1)
 
 
 def _reader(lines: Any, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[:2].count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8-sig"
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    """What is not UTF-8 is most often Windows-1252, whose no-break space groups digits."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("pykernels-cp1252", _as_windows_text)
-
-
-@contextmanager
-def as_sheet(
-    path: Path, data: Any, headers: Sequence[Sequence[str]], optional: Sequence[str]
-) -> Iterator[Sheet]:
-    start = data.peek(8)
-    for magic, kind in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise UsageError(f"{path} is {kind}; save it as CSV, plain or gzipped.")
-    with io.TextIOWrapper(data, _encoding(start), "pykernels-cp1252") as text:
-        yield Sheet(path, text, headers, optional)
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def read(path: Path, file: IO[bytes]) -> dict[Memory, Events]:
         cause = str(error) if "any code" in str(error) else "it is cut off or damaged"
     except KeyError as error:
         cause = f"it lacks {quoted(str(error.args[0]))}"
-    except (TypeError, ValueError, AttributeError, IndexError, OverflowError, MemoryError):
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError):
         cause = "its contents are of another form"
     raise UsageError(f"{path} is a pickle, but no PyTorch memory snapshot: {cause}.")
 

@@ -53,6 +53,8 @@ SAVED = {
     "Unicode text": PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": PLAIN.encode("utf-16-be"),
     "Windows-1252": f"Mémoire\n{PLAIN}".replace("2000000", "2\xa0000\xa0000").encode("cp1252"),
+    "a mark before a commented header": f"#{PLAIN}".encode("utf-8-sig"),
+    "zeros after a crash": PLAIN + "\0" * 4000,
     "old Mac lines": PLAIN.replace("\n", "\r"),
     "semicolons": "sep=;\n" + PLAIN.replace(",", ";"),
     "aligned with spaces": PLAIN.replace(",", "   "),
@@ -77,6 +79,15 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_the_way_a_file_was_saved_does_not_change_its_events(read, form):
     assert events(read(SAVED[form])) == EVENTS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("place", [2**16 - 1, 2**16, 2**18 - 1, 2**18 + 5])
+def test_a_character_that_tells_the_encoding_may_come_anywhere(read, encoding, place):
+    start = "op;id;bytes\r\n" + "".join(f"alloc;{n};8\r\n" for n in range(place // 16))
+    text = f"{start}alloc;last;".ljust(place - 1) + "2\xa0000\xa0000\r\n"
+    trace = read(text.encode(encoding))
+    assert (trace.nbytes[-1], trace.line[-1]) == (2_000_000, place // 16 + 2)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +158,7 @@ def workbook():
         ("op,id,bytes,Bytes\nalloc,1,8,9\n", "more than one column named 'bytes'"),
         ("op,id,bytes,space\nalloc,1,8,disk\n", "line 2: the space 'disk'"),
         (HEADER + "alloc,1,8\nfree,2,8", "line 3: id '2'"),
+        (b"\x81\xff\x81", "not text in UTF-8"),
         pytest.param(workbook(), "save it as CSV", id="workbook"),
         pytest.param(gzip.compress(PLAIN.encode())[:-9], "incomplete gzip", id="cut gzip"),
     ],

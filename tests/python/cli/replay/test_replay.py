@@ -1,6 +1,8 @@
 """`pykernels replay`."""
 
+import gzip
 import json
+import pickle
 import re
 
 import numpy as np
@@ -120,6 +122,42 @@ def test_a_trace_that_does_not_fit_names_the_line_and_writes_its_outputs(before,
 def test_a_trace_of_empty_blocks_has_no_ratio(replay, tmp_path):
     report = replay(write_trace(tmp_path, "alloc,1,0", "free,1,0"))
     assert (report["peak_live"], report["peak_reserved"], report["ratio"]) == (0, 0, None)
+
+
+def replay_with_few_addresses(run_python, *arguments):
+    """What it prints, and then its exit code, with 32 MiB more than Python has at the start."""
+    source = f"""
+        import contextlib, resource, sys
+        import charset_normalizer
+        from pykernels.cli.common.system import read_field
+        from pykernels.cli.dispatch import dispatch
+        now = int(read_field("/proc/self/status", r"^VmSize:\\s*(\\d+)")) << 10
+        resource.setrlimit(resource.RLIMIT_AS, (now + (32 << 20), resource.RLIM_INFINITY))
+        with contextlib.redirect_stderr(sys.stdout):
+            print(dispatch(["replay", *{list(map(str, arguments))!r}]))
+    """
+    said, _, exit_code = run_python(source).rstrip().rpartition("\n")
+    return said, int(exit_code)
+
+
+def test_a_limit_on_addresses_does_not_change_the_report(run_python, replay, tmp_path):
+    rows = [f"alloc,{number},{(number + 1) * GIB}" for number in range(8)]
+    trace = write_trace(tmp_path, *rows, "free,1,0", "free,3,0", "free,5,0", f"alloc,9,{11 * GIB}")
+    said, exit_code = replay_with_few_addresses(run_python, trace, "--limit=80GiB", "--json=-")
+    assert (json.loads(said), exit_code) == (replay(trace, "--limit=80GiB"), 0)
+
+
+def test_a_trace_is_not_blamed_if_the_pools_records_do_not_fit(run_python, tmp_path):
+    trace = write_trace(tmp_path, f"alloc,1,{16 << 40}")
+    said, exit_code = replay_with_few_addresses(run_python, trace)
+    assert ("too little memory" in said, exit_code) == (True, 5)
+
+
+def test_a_good_snapshot_is_not_blamed_if_it_does_not_fit_in_memory(run_python, tmp_path):
+    path = tmp_path / "snapshot.pickle"
+    path.write_bytes(gzip.compress(pickle.dumps({"segments": [], "notes": "x" * (64 * MIB)}), 1))
+    said, exit_code = replay_with_few_addresses(run_python, path)
+    assert (said.endswith(f"too little memory to read {path}."), exit_code) == (True, 5)
 
 
 def test_80_gb_replay_without_memory_or_the_driver(run_python, tmp_path):

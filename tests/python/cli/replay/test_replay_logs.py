@@ -143,3 +143,9 @@ def test_an_rmm_log(replay, save):
 )
 def test_a_bad_row_of_it_is_named(replay, old, new):
     assert "line 2" in replay(RMM.replace(old, new, 1).encode(), status=2).lower()
+
+
+@pytest.mark.parametrize("column", ["Action", "Pointer", "Size"])
+def test_a_column_that_it_lacks_is_named(replay, column):
+    said = replay(RMM.replace(column, "Other").encode(), status=2)
+    assert f"line 1: the header has no '{column.lower()}' column; an RMM log needs" in said
