@@ -39,14 +39,14 @@ def load(
             dtype, unless the cast is exact.
         out: Arrays with the result's names and shapes, in any memory and layout, to fill in place
             and return. Of tied ones, the file need have only one, and several must be equal.
-            All is checked before they are
-            written. If a read then fails, the error says that they are partly filled.
+            All is checked before they are written. If a read then fails, the error says that they
+            are partly filled.
         progress: Shows a bar on stderr.
 
     A cast may round, but a finite value beyond the range of its new dtype raises OverflowError.
     The other arguments are those of empty. Later work in `stream` sees the data. Beyond the header
-    and the staging slots, a load needs up to 64 MiB where the arrays are, and only to cast or
-    rearrange. Ctrl-C is heard within about a quarter of a second.
+    and the staging slots, a load needs up to 64 MiB, where the arrays are or on the host, and only
+    to cast, check or rearrange. Ctrl-C is heard within about a quarter of a second.
     """
     cast = None if dtype is None else as_dtype(dtype)
     if cast is not None and not is_floating(cast):
