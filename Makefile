@@ -53,12 +53,12 @@ endef
 
 all: $(BUILD)/package.stamp
 
-test: needs := cuda interop plot test torch
+test: needs := cuda interop plot test torch frameworks
 test: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests || status=1; $(python) -m pytest -q $(ARGS) && exit $$status)
 
 # The two halves run side by side. The first one's output comes last, and only its failures.
-quick: needs := cuda interop plot test torch
+quick: needs := cuda interop plot test torch frameworks
 quick: override BACKENDS := sim
 quick: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests >$(BUILD)/quick.log & \

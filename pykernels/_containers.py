@@ -8,6 +8,7 @@ from collections import UserString, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
 from ._errors import our_errors
@@ -15,6 +16,7 @@ from ._errors import our_errors
 Like: TypeAlias = Callable[[Sequence[object]], object]
 
 BUILT_IN = (list, tuple, dict)
+_OTHERS = (Mapping, Sequence, SimpleNamespace)
 # Their items are characters or numbers.
 _FLAT = (str, UserString, bytes, bytearray, memoryview, array.array, range)
 
@@ -23,7 +25,7 @@ def is_container(obj: object) -> bool:
     if isinstance(obj, BUILT_IN):
         return True
     kind = type(obj)
-    holds_items = issubclass(kind, Mapping | Sequence) or dataclasses.is_dataclass(kind)
+    holds_items = issubclass(kind, _OTHERS) or dataclasses.is_dataclass(kind)
     return holds_items and not _is_whole(kind)
 
 
@@ -38,6 +40,21 @@ def _is_whole(kind: type) -> bool:
 def is_batch(obj: object) -> bool:
     """Any other sequence, such as a deque of frames, stands for one array, as it does to NumPy."""
     return isinstance(obj, BUILT_IN) or (is_container(obj) and not isinstance(obj, Sequence))
+
+
+def hidden_in(obj: object, is_array: Callable[[object], bool]) -> str | None:
+    """Return the name of an attribute with arrays that no walk reaches, as `obj` is no container.
+
+    The attribute is an array, or a list, tuple or dict of them. Other objects are not followed,
+    since through those a leaf may lead to anything in the program.
+    """
+    if isinstance(obj, type | ModuleType) or is_container(obj):
+        return None
+    for name, value in _attributes(obj).items():
+        items = value.values() if isinstance(value, dict) else value
+        if any(map(is_array, items if isinstance(value, BUILT_IN) else [value])):
+            return name
+    return None
 
 
 def unpack(container: Any) -> tuple[tuple[Any, ...], Like]:
@@ -58,6 +75,8 @@ def unpack(container: Any) -> tuple[tuple[Any, ...], Like]:
         names = [field.name for field in dataclasses.fields(kind) if hasattr(container, field.name)]
         values = tuple(getattr(container, name) for name in names)
         return values, partial(_dataclass_like, container, names, values)
+    if isinstance(container, SimpleNamespace):
+        return tuple(vars(container).values()), partial(_namespace_like, container)
     if isinstance(container, Mapping):
         held = dict(container.items())
         return tuple(held.values()), partial(_mapping_like, container, list(held))
@@ -107,6 +126,12 @@ def _dataclass_like(
         return _twin(model, {name: now for name, was, now in fields if now is not was})
 
 
+def _namespace_like(model: SimpleNamespace, values: Sequence[object]) -> object:
+    result = SimpleNamespace.__new__(type(model))
+    vars(result).update(zip(vars(model), values, strict=True))
+    return result
+
+
 def _mapping_like(model: Any, keys: list[Any], values: Sequence[object]) -> object:
     items = dict(zip(keys, values, strict=True))
     for make in _ways_to_make(model, items):
@@ -154,7 +179,7 @@ def _twin(model: object, changes: dict[str, object]) -> object:
     return twin
 
 
-def _attributes(obj: object) -> dict[str, object]:
+def _attributes(obj: object) -> dict[str, Any]:
     state: Any = object.__getstate__(obj)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
     return {**(in_dict or {}), **in_slots}

@@ -94,12 +94,15 @@ def to_device(
     The other arguments are those of empty. Each buffer is in C order, in a block of its own. A
     container is copied in one batch, and gives the same structure:
 
-    - Lists, tuples and dicts may nest, and keep their types. Their other leaves pass through.
-    - So does any other mapping, or a dataclass, that is the whole argument. Mappings, sequences and
-      dataclasses within it are entered too. `__post_init__` does not run again, and a class that
-      cannot be made around other items, such as an open .npz file, gives a dict or a list.
+    - Mappings, sequences, dataclasses and SimpleNamespaces may nest, and keep their types.
+      `__post_init__` does not run again, and a class that cannot be made around other items, such
+      as an open .npz file, gives a dict or a list.
+    - A leaf that is an array, or has `__array__` as a Series and an h5py dataset do, is uploaded.
+      Any other object with arrays for attributes is refused. The rest, such as strings, numbers
+      and lists of those, pass through.
     - A list with no array in it, such as `[[1, 2], [3, 4]]`, or any other kind of sequence, gives
-      one buffer, as NumPy would make one array. An empty list, tuple or dict gives an empty one.
+      one buffer if it is the whole argument, as NumPy would make one array. An empty list, tuple or
+      dict gives an empty one.
     """
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
     source = None if isinstance(array, BUILT_IN) else find_source(array, stream)

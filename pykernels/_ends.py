@@ -18,8 +18,8 @@ from ._stream_like import StreamLike
 End: TypeAlias = _native.Buffer | NDArray[Any]
 
 _NUMBERS = frozenset({bool, int, float, complex})
-# These have, or seem to have, one of the protocols of an array.
-_NO_ARRAYS = (bytes, np.generic, type)
+# These are never arrays, though they may have, or seem to have, one of the protocols.
+_NO_ARRAYS = (bytes, np.generic, type, *_containers.BUILT_IN)
 
 
 def as_target(obj: object, stream: StreamLike) -> End:
@@ -65,16 +65,29 @@ def _in_place(obj: object, stream: StreamLike) -> End | None:
 
 
 def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
-    """Return the arrays of a batch as sources, and a function that makes it around others.
-
-    In a list, tuple or dict, other containers are leaves, which callers count on getting back.
-    """
+    """Return the arrays of a batch as sources, and a function that makes it around others."""
 
     def take(leaf: object) -> End | None:
-        return None if isinstance(leaf, _NO_ARRAYS) else find_source(leaf, stream)
+        if isinstance(leaf, _NO_ARRAYS):
+            return None
+        if (source := find_source(leaf, stream)) is not None:
+            return source
+        if _has_values(leaf):
+            return host_values(leaf, None, stream)
+        if (name := _containers.hidden_in(leaf, _has_values)) is not None:
+            raise InvalidTypeError(
+                f"A {type(leaf).__name__} has array data in `{name}`, which would be left behind. "
+                "Pass its arrays in a dict or a dataclass, or keep it out of the batch."
+            )
+        return None
 
-    any_container = not isinstance(tree, _containers.BUILT_IN)
-    return take_apart(tree, take, _native.all_plain, any_container=any_container)
+    return take_apart(tree, take, _native.all_plain)
+
+
+def _has_values(obj: object) -> bool:
+    kind = type(obj)
+    is_array = hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
+    return is_array and not isinstance(obj, np.generic)
 
 
 def download(source: End, stream: StreamLike) -> NDArray[Any]:
@@ -110,7 +123,7 @@ def _readable(values: object, stream: StreamLike) -> object:
     def take(leaf: object) -> End | None:
         return find_source(leaf, stream) if isinstance(leaf, special) else None
 
-    arrays, rebuild = take_apart(values, take, lambda _: False, any_container=True)
+    arrays, rebuild = take_apart(values, take, lambda _: False)
     return rebuild([download(array, stream) for array in arrays])
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ class Upload(NamedTuple):
     transfer: _native.Transfer | None
     hand_over: Callable[[], object]
     """Gives the batch, once the transfer has ended."""
+    holds_loader: bool = False
+    """The loader must not be advanced until the consumer asks for the batch after this one."""
 
 
 def parse_depth(depth: int) -> int:
@@ -22,6 +24,25 @@ def parse_depth(depth: int) -> int:
     if depth < 1:
         raise InvalidValueError(f"The depth must be at least 1, not {depth}.")
     return depth
+
+
+def shows_position(loader: object) -> bool:
+    """Say whether the program can ask a loader, or one that it wraps, how far it has come.
+
+    Such a loader must not be read ahead. A checkpoint of its `state_dict` would skip the batches
+    that nobody has used, and accelerate would step the optimizer and trim its metrics too soon.
+    """
+    waiting, seen = [loader], set()
+    while waiting:
+        part = waiting.pop()
+        # The state of a torch module, such as a Sequential of transforms, is not a position.
+        if id(part) in seen or hasattr(type(part), "named_parameters"):
+            continue
+        seen.add(id(part))
+        if hasattr(part, "state_dict") or hasattr(type(part), "end_of_dataloader"):
+            return True
+        waiting += (x for x in getattr(part, "__dict__", {}).values() if isinstance(x, Iterable))
+    return False
 
 
 def look_ahead(
@@ -53,6 +74,8 @@ class _Uploads:
         """Top up, and say whether there is a batch. An error comes after the batches before it."""
         try:
             while self._loader is not None and len(self._ahead) <= self._depth:
+                if self._ahead and self._ahead[-1].holds_loader:
+                    break
                 if self._reuses and self._ahead:
                     self._ahead.append(_finished(self._ahead.pop()))
                 try:

@@ -19,19 +19,15 @@ def take_apart(
     tree: object,
     take: Callable[[object], Leaf | None],
     takes_all: Callable[[tuple[object, ...]], bool],
-    *,
-    any_container: bool,
-    leaf_types: tuple[type, ...] = (),
 ) -> tuple[list[Leaf], Rebuild]:
     """Return the leaves taken from `tree`, and a function that makes the same tree around others.
 
-    `take` is offered everything but lists, tuples, dicts and Python's scalars, and declines with
-    None. With `any_container`, a mapping, sequence or dataclass that it declines is entered too;
-    it is built anew only if something in it was taken. `takes_all` is a short cut, which says that
-    `take` would return each of a container's items as it is. `leaf_types` are offered to `take`
-    even if they are tuples.
+    `take` is offered everything but plain lists, tuples and dicts and Python's scalars, and
+    declines with None. A container that it declines is entered. One that is no list, tuple or dict
+    is built anew only if something in it was taken. `takes_all` is a short cut, which says that
+    `take` would return each of a container's items as it is.
     """
-    walk = _Walk(take, takes_all, any_container, leaf_types)
+    walk = _Walk(take, takes_all)
     rebuild = walk.visit(tree, ())
     check_length(len(walk.leaves))
     return walk.leaves, rebuild
@@ -42,31 +38,28 @@ class _Walk(Generic[Leaf]):
         self,
         take: Callable[[object], Leaf | None],
         takes_all: Callable[[tuple[object, ...]], bool],
-        any_container: bool,
-        leaf_types: tuple[type, ...],
     ) -> None:
         self.leaves: list[Leaf] = []
         self._take = take
         self._takes_all = takes_all
-        self._any_container = any_container
-        self._leaf_types = leaf_types
 
     def visit(self, node: object, path: tuple[int, ...]) -> Rebuild:
         """`path` has the ids of the containers around `node`."""
         start = len(self.leaves)
-        built_in = isinstance(node, _containers.BUILT_IN) and not isinstance(node, self._leaf_types)
-        if not built_in:
-            leaf = None if type(node) in _SCALARS else self._take(node)
-            if leaf is not None:
+        if type(node) in _SCALARS:
+            return lambda _: node
+        if type(node) not in _containers.BUILT_IN:
+            if (leaf := self._take(node)) is not None:
                 self.leaves.append(leaf)
                 return lambda new: new[start]
-            if not (self._any_container and _containers.is_container(node)):
+            if not _containers.is_container(node):
                 return lambda _: node
         if id(node) in path:
             raise InvalidValueError("The container holds itself.")
         if len(path) == _MAX_DEPTH:
             raise InvalidValueError(f"Containers may be nested up to {_MAX_DEPTH} deep.")
         check_length(start)
+        built_in = isinstance(node, _containers.BUILT_IN)
         items, like = _containers.unpack(node)
         # Long containers are nearly always of one kind, and must not cost a Python call an item.
         if items and self._takes_all(items):

@@ -9,7 +9,7 @@ from . import _native
 from ._devices import DeviceLike
 from ._ends import take_arrays
 from ._errors import our_errors
-from ._lookahead import Upload, look_ahead, parse_depth
+from ._lookahead import Upload, look_ahead, parse_depth, shows_position
 from ._pool import PoolStats, default_pool
 from ._runtime import stream_device
 from ._stream import Stream
@@ -36,6 +36,8 @@ def prefetch(
 
     - There is no Python thread. `batches` is advanced inside `next`, and only once its previous
       batch has been read, so it may reuse its memory.
+    - A loader with a `state_dict`, or one that wraps such a loader, is not read ahead, so that a
+      resume skips nothing.
     - Uploads do not wait for your kernels, unless those write their source. A pinned buffer of ours
       counts as written by the stream it was made on, so give it an idle one.
     - If dropped batches pile up behind the work in `stream`, the host runs only a batch ahead of
@@ -50,7 +52,7 @@ def prefetch(
     uploader = _Uploader(stream_device(handle) if device is None else device, stream, depth, cast)
     with our_errors():
         loader = iter(batches)
-    return uploader.run(loader)
+    return uploader.run(loader, 0 if shows_position(batches) else depth)
 
 
 class _Uploader:
@@ -64,9 +66,9 @@ class _Uploader:
         self._started = 0
         self._brake: Stream | None = None  # follows the consumer's work up to the batch before
 
-    def run(self, loader: Iterator[object]) -> Generator[Any, None, None]:
+    def run(self, loader: Iterator[object], ahead: int) -> Generator[Any, None, None]:
         try:
-            yield from look_ahead(loader, self._depth, self._start)
+            yield from look_ahead(loader, ahead, self._start)
         finally:
             for stream in filter(None, [*self._streams, self._brake]):
                 stream.close()

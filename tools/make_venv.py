@@ -23,7 +23,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # An installed CUDA toolkit can stand in for it, and the build says so if there is none.
 CUDA_HEADERS = "nvidia-cuda-runtime"
 # Their tests are skipped without them, so an offline machine can still run the rest.
-OPTIONAL_GROUPS = {"interop", "torch"}
+OPTIONAL_GROUPS = {"frameworks", "interop", "torch"}
+BUILT_ON_TORCH = "accelerate", "lightning", "torchdata"
 ASK_FOR_BUILD_TOOLS = """
 from scikit_build_core.build import get_requires_for_build_wheel
 print(*get_requires_for_build_wheel(), sep="\\n")
@@ -52,6 +53,12 @@ def ensure_pip(python: Path) -> None:
     )
 
 
+def with_its_pins(requirement: str, optional: list[str]) -> list[str]:
+    """Asked for alone, a framework could make pip fetch a torch other than the pinned one."""
+    needs_torch = requirement.startswith(BUILT_ON_TORCH)
+    return [requirement, *(pin for pin in optional if needs_torch and pin.startswith("torch=="))]
+
+
 def install(python: Path, required: list[str], optional: list[str]) -> None:
     def pip(requirements: list[str], *, silent: bool) -> bool:
         command = [str(python), "-m", "pip", "install", "-q", "--disable-pip-version-check"]
@@ -65,7 +72,7 @@ def install(python: Path, required: list[str], optional: list[str]) -> None:
     if not pip(required, silent=False):
         sys.exit("Some required packages are missing, and pip could not install them (see above).")
     for requirement in optional:
-        if not pip([requirement], silent=True):
+        if not pip(with_its_pins(requirement, optional), silent=True):
             print(f"Going on without {requirement}: pip could not install it.", file=sys.stderr)
 
 

@@ -1,18 +1,21 @@
 """The tensors of a nested batch, with those that are tied counted once."""
 
 from collections.abc import Sequence
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from .._containers import hidden_in, is_container
 from .._errors import InvalidTypeError
 from .._nested import take_apart
-from . import _moves
+from . import _moves, _own_to
 
-# The sizes in a PackedSequence must stay on the host, which its own `to` sees to.
-_MOVED_WHOLE = torch.nn.Module, PackedSequence
-_LEAVES = torch.Tensor, *_MOVED_WHOLE
+_UNCHANGING = str, bytes, Number, np.generic, Enum, PurePath
 _USUAL = frozenset({torch.Tensor})
 
 
@@ -25,15 +28,14 @@ def check_floating(dtype: object) -> None:
 
 
 class Batch:
-    """`leaves` are tensors, modules and packed sequences."""
+    """`leaves` are tensors, and objects with their own `to`, such as modules."""
 
-    def __init__(self, tree: object) -> None:
+    def __init__(self, tree: object, device: Any) -> None:
+        self._device = device
+        self.has_objects = False
+        """Whether it holds anything but containers, tensors and values that cannot change."""
         self._all, self._rebuild = take_apart(
-            tree,
-            lambda leaf: leaf if isinstance(leaf, _LEAVES) else None,
-            lambda items: _USUAL.issuperset(map(type, items)),
-            any_container=True,
-            leaf_types=_MOVED_WHOLE,
+            tree, self._take, lambda items: _USUAL.issuperset(map(type, items))
         )
         self.leaves: list[Any] = self._all
         self.places, may_be_tied = _moves.survey(self._all)
@@ -41,6 +43,26 @@ class Batch:
         if self._firsts is not None:
             kept = [i for i, first in enumerate(self._firsts) if first == i]
             self.leaves, self.places = [self._all[i] for i in kept], [self.places[i] for i in kept]
+
+    def _take(self, node: object) -> Any:
+        if isinstance(node, torch.Tensor):
+            return node
+        moves_itself = _own_to.moves_itself(node)
+        if moves_itself or not (is_container(node) or isinstance(node, _UNCHANGING)):
+            self.has_objects = True
+        if moves_itself:
+            return node
+        if (name := hidden_in(node, self._is_elsewhere)) is not None:
+            raise InvalidTypeError(
+                f"A {type(node).__name__} has tensors in `{name}`, which would be left behind. "
+                "Give it a method `to(device)`, or make it a dataclass."
+            )
+        return None
+
+    def _is_elsewhere(self, value: object) -> bool:
+        if not isinstance(value, torch.Tensor) or self._device is None:
+            return False
+        return bool(value.device != _moves.resolve(self._device))
 
     def dtypes(self, dtype: torch.dtype | None) -> list[Any] | None:
         if dtype is None:
@@ -65,9 +87,9 @@ class Batch:
 
 
 def _is_cast(leaf: Any) -> bool:
-    if isinstance(leaf, torch.nn.Module):
-        return True
-    return bool((leaf.data if isinstance(leaf, PackedSequence) else leaf).is_floating_point())
+    """PackedSequence.to would cast its data even if those are integers."""
+    values = leaf.data if isinstance(leaf, PackedSequence) else leaf
+    return not isinstance(values, torch.Tensor) or bool(values.is_floating_point())
 
 
 def _first_alike(leaves: list[Any], places: _moves.Places) -> list[int]:

@@ -16,6 +16,7 @@ Places: TypeAlias = list[int | None]
 HOST = -1
 LARGE_BYTES = 2 << 20
 MANY = 8
+SMALL_NUMEL = LARGE_BYTES // 16  # of the widest type
 
 # torch takes every cast to a 16-bit float through float32, and so rounds the wider types twice.
 _EXACT_IN_FLOAT32 = "bool", "uint8", "int8", "int16", "float16", "bfloat16", "float32"
@@ -136,3 +137,35 @@ def move(
         if _native.copy_tensors(results, sources, stream, True) is not NotImplemented:
             moved.update(zip(group, results, strict=True))
     return moved
+
+
+def move_to(
+    tensors: Sequence[Any], dtypes: Sequence[Any] | None, device: Any, non_blocking: bool
+) -> dict[int, torch.Tensor]:
+    """Like move, for tensors that have not been surveyed, and `device` as Tensor.to takes it."""
+    if device is None or not tensors:
+        return {}
+    return move(tensors, survey(tensors)[0], dtypes, resolve(device), non_blocking)
+
+
+def move_if_large(tensor: torch.Tensor, device: Any, dtype: Any, non_blocking: bool) -> Any:
+    """Return what Tensor.to gives, or None if that is for torch to do."""
+    if tensor.numel() < SMALL_NUMEL:
+        return None
+    return move_to([tensor], [dtype], device, non_blocking).get(0)
+
+
+def copy_if_large(target: torch.Tensor, source: Any) -> bool:
+    """Do Tensor.copy_ from the host, or return False if that is for torch to do."""
+    if target.numel() < SMALL_NUMEL or is_recorded():
+        return False
+    there, here = survey([target, source])[0]
+    if there is None or here != HOST or not crosses(HOST, target.device):
+        return False
+    if target.shape != source.shape or not _casts_alike(source.dtype, target.dtype):
+        return False
+    stream = current_stream(there)
+    if _native.copy_tensors([target.detach()], [source], stream, True) is NotImplemented:
+        return False
+    torch.autograd.graph.increment_version(target)
+    return True

@@ -1,19 +1,18 @@
-"""Uploading a DataLoader's batches ahead of their use."""
+"""A stand-in for a loader, which trainers can inspect, shard and resume as they do the loader."""
 
-from collections.abc import Generator, Iterable
-from functools import partial
+import copy
+from collections.abc import Callable, Generator, Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch.utils import data
 
-from .. import _native
 from .._errors import InvalidTypeError
-from .._lookahead import Upload, look_ahead, parse_depth
-from .._stream import Stream
-from . import _moves
-from ._batches import Batch, check_floating
-from ._to import finish, to
+from .._lookahead import parse_depth
+from ._batches import check_floating
+from ._epochs import Epochs, Settings
+from ._to import to
 
 
 def prefetch(
@@ -21,72 +20,100 @@ def prefetch(
 ) -> "Prefetcher":
     """Return `loader` with its batches on `device`, while up to `depth` more are uploaded.
 
-    Each batch is what `to` gives, and is ready for the current stream. The result can be iterated
-    again for each epoch, and has the loader's length. `device` defaults to the current GPU, or to
-    the CPU if there is none. Leave the DataLoader's `pin_memory` off.
+    Each batch is what `to` gives, and is ready for the current stream. `device` defaults to the GPU
+    that is current when an epoch starts, or to the CPU if there is none. Leave the DataLoader's
+    `pin_memory` off.
+
+    The result can be iterated again for each epoch, and shares the loader's length, attributes and
+    methods. That of a DataLoader is an instance of its class, so trainers shard and reshuffle it.
+
+    A loader whose position can be asked for, by `state_dict` or by accelerate, is not read ahead,
+    so that a resume skips nothing. Each of its batches is uploaded when it is due.
     """
     if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):
         raise InvalidTypeError(f"A loader must be iterable, and a {type(loader).__name__} is not.")
     check_floating(dtype)
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    return Prefetcher(loader, _moves.resolve(device), parse_depth(depth), dtype)
+    return _stand_in(loader, Settings(torch.device(device), parse_depth(depth), dtype))
 
 
-def _may_reuse_memory(loader: Any) -> bool:
-    """Say whether asking for a batch could overwrite the one before."""
-    if type(loader) is not data.DataLoader:
-        return type(loader) not in (list, tuple, data.TensorDataset)
-    if loader.collate_fn is data.default_convert:
-        return _may_reuse_memory(loader.dataset) and loader.num_workers == 0
-    return loader.collate_fn is not data.default_collate and loader.num_workers == 0
+def _stand_in(loader: Any, settings: Settings) -> "Prefetcher":
+    stand_in: Prefetcher
+    kind: Any = type(loader)
+    if isinstance(loader, data.DataLoader):
+        stand_in = object.__new__(_subclass_of(kind, settings))
+        object.__setattr__(stand_in, "__dict__", vars(loader))
+    else:
+        stand_in = object.__new__(_StatefulProxy if hasattr(loader, "state_dict") else _Proxy)
+    object.__setattr__(stand_in, "_epochs_ahead", Epochs(loader, settings))
+    return stand_in
 
 
 class Prefetcher:
-    def __init__(self, loader: Any, device: torch.device, depth: int, dtype: Any) -> None:
-        self._loader, self._device, self._depth, self._dtype = loader, device, depth, dtype
+    __slots__ = ("_epochs_ahead",)
+    _epochs_ahead: Epochs
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._epochs_ahead.loader)
 
     def __iter__(self) -> Generator[Any, None, None]:
-        if _moves.crosses(_moves.HOST, self._device):
-            return self._ahead(iter(self._loader))
-        # With nothing to copy, reading ahead would only let the loader overwrite its batches.
-        return (to(batch, self._device, self._dtype) for batch in self._loader)
+        return self._epochs_ahead.start()
 
-    def _ahead(self, batches: Any) -> Generator[Any, None, None]:
-        with Stream(self._device.index) as stream:
-            start = partial(self._start, stream=stream)
-            yield from look_ahead(batches, self._depth, start, _may_reuse_memory(self._loader))
+    def __copy__(self) -> "Prefetcher":
+        return _stand_in(copy.copy(self._epochs_ahead.loader), self._epochs_ahead.settings)
 
-    def _start(self, tree: object, stream: Stream) -> Upload:
-        """The tensors are made in the consumer's stream, whose work so far the copy follows.
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _stand_in, (self._epochs_ahead.loader, self._epochs_ahead.settings)
 
-        So torch reuses a dropped batch at once, with no record_stream, and the host cannot run
-        ahead of the device by more than the depth.
-        """
-        batch, device = Batch(tree), self._device
-        leaves, dtypes = batch.leaves, batch.dtypes(self._dtype)
-        group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
-        sources = [leaves[i] for i in group]
-        results = _moves.empty_like_each(sources, dtypes and [dtypes[i] for i in group], device)
-        moved = dict(zip(group, results, strict=True))
-        finished = finish(leaves, moved, dtypes, device, False)
-        uploaded = batch.around(finished)
-        home = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        transfer = _native.copy_tensors_async(results, sources, stream, True)
-        if transfer is NotImplemented:
-            transfer = None
-            for result, source in zip(results, sources, strict=True):
-                result.copy_(source)
 
-        def hand_over() -> object:
-            if home is not None and (current := torch.cuda.current_stream(device)) != home:
-                current.wait_stream(home)
-                for leaf in finished:
-                    if isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided:
-                        leaf.record_stream(current)
-            return uploaded
+class _Proxy(Prefetcher):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # a protocol, such as __deepcopy__, would give the bare loader
+            raise AttributeError(name)
+        return getattr(self._epochs_ahead.loader, name)
 
-        return Upload(transfer, hand_over)
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._epochs_ahead.loader, name, value)
+
+
+class _StatefulProxy(_Proxy):
+    """From Python 3.12, Lightning's test for these two methods does not ask __getattr__."""
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._epochs_ahead.loader.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._epochs_ahead.loader.load_state_dict(*args, **kwargs)
+
+
+@lru_cache
+def _subclass_of(kind: Any, settings: Settings) -> type[Prefetcher]:
+    """Return the class of a stand-in that has the same `__dict__` as a DataLoader of this kind."""
+
+    class Rebuilding(type(kind)):  # type: ignore[misc]
+        def __call__(cls, *args: Any, **kwargs: Any) -> Prefetcher:
+            """Lightning shards a loader by calling its class again, with another sampler."""
+            return _stand_in(kind(*args, **kwargs), settings)
+
+    class PrefetchingDataLoader(Prefetcher, kind, metaclass=Rebuilding):  # type: ignore[misc]
+        def __del__(self) -> None:
+            """What the loader owns is for the loader to release."""
+
+        @property
+        def collate_fn(self) -> Any:
+            """accelerate makes a loader of its own around this, which must cast as we do."""
+            collate = self._epochs_ahead.loader.collate_fn
+            return (
+                partial(_collate_and_cast, collate, settings.dtype) if settings.dtype else collate
+            )
+
+        @collate_fn.setter
+        def collate_fn(self, collate: Any) -> None:
+            self._epochs_ahead.loader.collate_fn = collate
+
+    return PrefetchingDataLoader
+
+
+def _collate_and_cast(collate: Callable[[Any], Any], dtype: torch.dtype, samples: Any) -> Any:
+    return to(collate(samples), None, dtype)

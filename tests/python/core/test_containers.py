@@ -4,10 +4,11 @@ import array
 from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
+from toolchains import require_package
 
 import pykernels as pk
 
@@ -114,6 +115,7 @@ CONTAINERS = {
     "dataclass": (Sample(VALUES, "b"), lambda new: new.name == "b" and new.x),
     "frozen": (Sealed(x=VALUES), lambda new: not hasattr(new, "unset") and new.x),
     "init=False": (Derived(VALUES + 1), lambda new: new.note == "kept" and new.x),
+    "namespace": (SimpleNamespace(n=1, x=VALUES), lambda new: new.n == 1 and new.x),
     "nested": (Sample([Sealed(x={"a": UserDict(b=VALUES)})]), lambda new: new.x[0].x["a"]["b"]),
 }
 
@@ -129,10 +131,12 @@ def test_the_whole_argument_gives_its_own_type_and_is_left_as_it_was(name, uploa
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
-def test_in_a_list_tuple_or_dict_it_is_passed_through(name, upload):
-    leaf = CONTAINERS[name][0]
-    result = upload({"leaf": leaf, "deeper": [(leaf, VALUES)]})
-    assert result["leaf"] is result["deeper"][0][0] is leaf
+def test_in_a_list_tuple_or_dict_it_is_uploaded_too(name, upload):
+    tree, find = CONTAINERS[name]
+    result = upload({"leaf": tree, "deeper": [(tree, VALUES)]})
+    for new in result["leaf"], result["deeper"][0][0]:
+        assert type(new) is type(tree)
+        assert find(new).to_numpy().tolist() == VALUES.tolist()
 
 
 @pytest.mark.parametrize("kind", [deque, UserList])
@@ -173,13 +177,60 @@ def test_a_sequence_of_numbers_or_an_array_in_its_own_right_is_one_buffer(number
     assert pk.to_device(numbers).to_numpy().tolist() == [0, 1, 2]
 
 
+def assert_uploaded_as_it_is_alone(upload, leaf):
+    batch = upload({"leaf": leaf, "list": [leaf]})
+    for buffer in upload(leaf), batch["leaf"], batch["list"][0]:
+        assert isinstance(buffer, pk.MemoryBuffer)
+        assert buffer.to_numpy().tolist() == np.asarray(leaf).tolist()
+
+
+def test_a_leaf_that_converts_to_an_array_is_uploaded(upload):
+    assert_uploaded_as_it_is_alone(upload, Wrapped(VALUES))
+
+
+def test_a_series_and_a_frame_are_uploaded_unless_they_hold_objects(upload):
+    require_package("pandas")
+    import pandas as pd
+
+    assert_uploaded_as_it_is_alone(upload, pd.Series(VALUES, index=[7, 8, 9]))
+    assert_uploaded_as_it_is_alone(upload, pd.DataFrame({"a": VALUES, "b": VALUES / 2}))
+    with pytest.raises(pk.Error, match="object"):
+        upload({"names": pd.Series(["a", "b"])})
+
+
+def test_an_hdf5_dataset_is_uploaded_and_so_is_a_group(upload, tmp_path):
+    require_package("h5py")
+    import h5py
+
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["group/x"] = VALUES
+        assert_uploaded_as_it_is_alone(upload, file["group/x"])
+        assert upload([file])[0]["group"]["x"].to_numpy().tolist() == VALUES.tolist()
+
+
+class Opaque:
+    def __init__(self, held):
+        self.held = held
+
+
+@pytest.mark.parametrize("held", [VALUES, [1, VALUES], {"x": Wrapped(VALUES)}])
+def test_an_object_whose_arrays_would_be_left_behind_is_refused(upload, held):
+    with pytest.raises(pk.Error, match="Opaque has array data in `held`"):
+        upload({"x": VALUES, "other": Opaque(held)})
+
+
+def test_an_object_with_no_arrays_is_passed_through(upload):
+    leaves = [Opaque(np.float32(1)), Opaque([1, 2]), np, np.float32]
+    assert upload({"x": VALUES, "leaves": leaves})["leaves"] == leaves
+
+
 KEYS_AS_VALUES = {
     "copy": pk.copy,
     "copy_many": lambda dst, mapping: pk.copy_many([dst], mapping),
     "rows": lambda dst, mapping: pk.gather(dst, VALUES, mapping),
     "fill": pk.MemoryBuffer.fill,
     "full": lambda dst, mapping: pk.full(1, mapping),
-    "in a list": lambda dst, mapping: pk.to_device([mapping]),
+    "in a sequence": lambda dst, mapping: pk.to_device(deque([mapping])),
 }
 
 

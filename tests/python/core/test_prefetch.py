@@ -67,6 +67,24 @@ def test_a_loader_may_reuse_its_memory_and_its_containers(space):
         assert batch["ids"] == [i]
 
 
+class Resumable:
+    done = 0
+
+    def __iter__(self):
+        for batch in numbered(8):
+            self.done += 1
+            yield batch
+
+    def state_dict(self):
+        return {"done": self.done}
+
+
+def test_a_loaders_state_counts_only_the_batches_that_were_given_out():
+    loader = Resumable()
+    seen = [(number_of(batch), loader.state_dict()["done"]) for batch in pk.prefetch(loader)]
+    assert seen == [(i, i + 1) for i in range(8)]
+
+
 BAD_ARGUMENTS = [
     (TypeError, {"batches": 3}),
     (ValueError, {"depth": 0}),

@@ -23,7 +23,7 @@ def engine(monkeypatch):
     if not HAS_GPU:
         monkeypatch.setattr(_moves, "crosses", lambda place, target: target.type == "cpu")
     monkeypatch.setattr(_moves, "is_worth_it", bool)
-    monkeypatch.setattr("pykernels.torch._to._SMALL_NUMEL", 0)
+    monkeypatch.setattr(_moves, "SMALL_NUMEL", 0)
     for name in "copy_tensors", "copy_tensors_async":
         monkeypatch.setattr(pk._native, name, counted(getattr(pk._native, name)))
     return batches

@@ -1,7 +1,12 @@
 """pkt.prefetch around a DataLoader."""
 
+import copy
+import itertools
+import pickle
+
+import numpy as np
 import pytest
-from tensors import DEVICE, HAS_GPU, pkt, torch
+from tensors import DEVICE, HAS_GPU, Graph, pkt, torch
 
 import pykernels as pk
 
@@ -116,3 +121,139 @@ class Reusing(data.Dataset):
 def test_a_dataset_may_reuse_its_memory_however_it_is_collated(engine, options):
     batches = list(pkt.prefetch(data.DataLoader(Reusing(), **options)))
     assert [batch.unique().tolist() for batch in batches] == [[step] for step in range(8)]
+
+
+def test_what_is_passed_through_is_not_overwritten_by_reading_ahead(engine):
+    def loader():
+        array, graph = np.zeros(1), Graph(torch.zeros(1), None)
+        for step in range(5):
+            array[:], graph.x[:] = step, step
+            yield {"x": torch.ones(2), "other": graph if step % 2 else array}
+
+    others = (batch["other"] for batch in pkt.prefetch(loader()))
+    assert [getattr(other, "x", other).item() for other in others] == list(range(5))
+
+
+@on_gpu
+@pytest.mark.gpu
+def test_nor_is_a_batch_that_the_loader_makes_on_the_device():
+    tensor = torch.empty(4, device=DEVICE)
+    batches = pkt.prefetch(tensor.fill_(step) for step in range(5))
+    assert [batch[0].item() for batch in batches] == list(range(5))
+
+
+@pytest.mark.parametrize("device", [DEVICE, torch.device("meta")])
+def test_a_batch_with_its_own_to_is_moved_by_it(engine, device):
+    graphs = [{"graph": Graph(torch.ones(2), torch.arange(2)), "y": torch.ones(1)}] * 4
+    for batch in pkt.prefetch(graphs, device, dtype=torch.float16):
+        x, y, sizes = batch["graph"].x, batch["y"], batch["graph"].sizes
+        assert (x.device, x.dtype, y.device, y.dtype) == (device, torch.float16) * 2
+        assert sizes.device.type == "cpu"
+
+
+def test_an_iterator_loses_no_batch_between_two_loops(engine):
+    batches = pkt.prefetch(reusing(8))
+    loops = [[batch[0].item() for batch in itertools.islice(batches, 3)] for _ in range(4)]
+    assert loops == [[0, 1, 2], [3, 4, 5], [6, 7], []]
+
+
+def test_an_iterator_that_rewinds_itself_starts_again(engine):
+    class Rewinding:
+        def __iter__(self):
+            self.batches = reusing(8)
+            return self
+
+        def __next__(self):
+            return next(self.batches)
+
+    batches = pkt.prefetch(Rewinding())
+    assert [next(iter(batches))[0].item() for _ in range(2)] == [0, 0]
+
+
+class Resumable:
+    done = 0
+
+    def __iter__(self):
+        while self.done < 8:
+            self.done += 1
+            yield self.done - 1
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.done = state["done"]
+
+
+def test_a_stateful_loader_resumes_after_the_last_batch_that_was_used(engine):
+    loader = Resumable()
+    batches = pkt.prefetch(loader)
+    assert list(itertools.islice(batches, 3)) == [0, 1, 2]
+    assert batches.state_dict() == loader.state_dict() == {"done": 3}
+    resumed = pkt.prefetch(Resumable())
+    resumed.load_state_dict(batches.state_dict())
+    assert list(resumed) == list(batches) == [3, 4, 5, 6, 7]
+
+
+def test_so_does_a_stateful_sampler(engine):
+    sampler = Resumable()
+    batches = pkt.prefetch(data.DataLoader(torch.arange(8), 2, sampler=sampler))
+    assert [sampler.done for _ in batches] == [2, 4, 6, 8]
+    assert not hasattr(batches, "state_dict")
+
+
+def test_a_dataset_with_transforms_is_still_read_ahead(engine):
+    class Stream(data.IterableDataset):
+        def __init__(self):
+            self.transform = torch.nn.Sequential(torch.nn.Identity())
+
+        def __iter__(self):
+            return reusing(9)
+
+    next(iter(pkt.prefetch(data.DataLoader(Stream()), depth=2)))
+    assert engine == [1] * 3
+
+
+def test_a_dataloaders_stand_in_is_one_and_shares_its_attributes(engine):
+    dataset = data.TensorDataset(torch.arange(8))
+    sampler = data.DistributedSampler(dataset, 2, 0)
+    loader = data.DataLoader(dataset, 2, sampler=sampler)
+    batches = pkt.prefetch(loader)
+    assert isinstance(batches, data.DataLoader)
+    assert (batches.sampler, batches.dataset, batches.batch_size) == (sampler, dataset, 2)
+    batches.collate_fn = len
+    assert list(batches) == list(loader) == [2, 2]
+
+
+def test_any_other_loader_shares_its_attributes_too():
+    loader = Resumable()
+    batches = pkt.prefetch(loader)
+    batches.done = 6
+    assert (loader.done, list(batches), batches.done) == (6, [6, 7], 8)
+
+
+@pytest.mark.parametrize(
+    "again", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+@pytest.mark.parametrize("kind", [list, data.DataLoader])
+def test_a_copy_prefetches_as_the_original_does(engine, kind, again):
+    batches = again(pkt.prefetch(kind([torch.ones(2)] * 2), dtype=torch.float16))
+    assert [(batch.device, batch.dtype) for batch in batches] == [(DEVICE, torch.float16)] * 2
+
+
+def test_a_loop_that_stops_at_the_length_is_shuffled_as_without_prefetch(engine):
+    def epochs(wrap):
+        generator = torch.Generator().manual_seed(0)
+        loader = wrap(data.DataLoader(torch.arange(8), 2, shuffle=True, generator=generator))
+        return [[x.tolist() for x in itertools.islice(loader, len(loader))] for _ in range(3)]
+
+    assert epochs(pkt.prefetch) == epochs(lambda loader: loader)
+
+
+def test_the_gpu_is_chosen_when_an_epoch_starts(monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: asked.append("device") or 0)
+    batches = pkt.prefetch([], "cuda")
+    assert asked == []
+    assert list(batches) == []
+    assert asked

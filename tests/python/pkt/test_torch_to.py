@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensors import DEVICE, HAS_GPU, assert_alike, noise, pkt, torch
+from tensors import DEVICE, HAS_GPU, Graph, assert_alike, noise, pkt, torch
 
 import pykernels as pk
 
@@ -198,6 +198,135 @@ def test_a_modules_own_to_takes_note(engine):
             return super().to(device)
 
     assert pkt.to(Noting(2, 2), DEVICE).noted == DEVICE
+
+
+class KeepsRatesInTo(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("rates", 1e4 ** -torch.linspace(0, 1, 32))
+
+    def to(self, *args, **options):
+        exact = self.rates.clone()
+        super().to(*args, **options)
+        self.rates = exact.to(self.rates.device)
+        return self
+
+
+class KeepsRatesInApply(KeepsRatesInTo):
+    to = nn.Module.to
+
+    def _apply(self, fn):
+        exact = self.rates
+        super()._apply(fn)
+        self.rates = exact.to(self.rates.device)
+        return self
+
+
+class ChoosesItsDtype(KeepsRatesInTo):
+    def to(self, device, dtype):
+        return nn.Module.to(self, device, torch.float64)
+
+
+class MovesOnlyItsHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(9, 4), nn.Linear(4, 4)
+
+    def to(self, *args, **options):
+        self.head.to(*args, **options)
+        return self
+
+
+class ChoosesItsLayout(nn.Conv2d):
+    def to(self, *args, **options):
+        return super().to(*args, **options, memory_format=torch.channels_last)
+
+
+OVERRIDES = {
+    "to": (KeepsRatesInTo, [3]),
+    "_apply": (KeepsRatesInApply, [1, 1, 1]),
+    "a part's _apply": (lambda: nn.Sequential(nn.Linear(4, 4), KeepsRatesInApply()), [2, 1, 1, 1]),
+    "dtype": (ChoosesItsDtype, [3]),
+    "one part": (MovesOnlyItsHead, [2]),
+    "layout": (lambda: ChoosesItsLayout(2, 2, 2), []),
+}
+
+
+@pytest.mark.parametrize("name", OVERRIDES)
+def test_a_modules_overrides_decide_what_is_moved_and_cast(engine, name):
+    make, batches = OVERRIDES[name]
+    ours = make()
+    theirs = copy.deepcopy(ours).to(DEVICE, torch.bfloat16)
+    assert pkt.to(ours, DEVICE, torch.bfloat16) is ours
+    for a, b in zip(ours.state_dict().values(), theirs.state_dict().values(), strict=True):
+        assert_alike(a, b)
+    assert engine == batches
+    assert [vars(m).keys() for m in ours.modules()] == [vars(m).keys() for m in theirs.modules()]
+
+
+def test_a_cast_that_the_module_refuses_has_not_happened(engine):
+    class Refusing(nn.Linear):
+        def to(self, *args, **options):
+            raise ValueError("no cast")
+
+    module = Refusing(2, 2)
+    with pytest.raises(ValueError, match="no cast"):
+        pkt.to(module, DEVICE, torch.float16)
+    assert (module.weight.dtype, module.weight.device.type, engine) == (torch.float32, "cpu", [])
+    assert "_apply" not in vars(module)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "make", [lambda: nn.LazyLinear(2), lambda: torch.jit.script(nn.Linear(2, 2))]
+)
+def test_lazy_and_scripted_modules_move(engine, make):
+    weight = pkt.to(make(), DEVICE, torch.float64).weight
+    assert (weight.device, weight.dtype) == (DEVICE, torch.float64)
+
+
+class Padded(namedtuple("Padded", "x sizes")):
+    def to(self, *args, **options):
+        return Padded(self.x.to(*args, **options), self.sizes)
+
+
+@dataclasses.dataclass
+class MovedInPlace:
+    x: object
+    sizes: object
+
+    def to(self, device):
+        self.x = self.x.to(device, copy=True)
+
+
+@pytest.mark.parametrize("kind", [Graph, Padded, MovedInPlace])
+@pytest.mark.parametrize("nest", [lambda x: x, lambda x: {"graph": x}])
+def test_an_object_with_its_own_to_is_moved_by_it(engine, kind, nest):
+    x, sizes = torch.rand(3), torch.ones(2)
+    moved = pkt.to(nest(kind(x, sizes)), DEVICE, torch.float16, non_blocking=HAS_GPU)
+    moved = moved["graph"] if isinstance(moved, dict) else moved
+    assert_alike(moved.x, x.to(DEVICE, torch.float16))
+    assert (type(moved), moved.sizes is sizes) == (kind, True)
+    assert engine == ([] if kind is MovedInPlace else [1])
+
+
+def test_a_containers_own_to_may_call_ours(engine):
+    class Delegating(UserDict):
+        def to(self, device):
+            return pkt.to(self, device)
+
+    assert pkt.to([Delegating(x=torch.ones(2))], "meta")[0]["x"].is_meta
+
+
+def test_an_object_whose_tensors_would_be_left_behind_is_refused():
+    class Opaque:
+        def __init__(self):
+            self.images = [torch.ones(2)]
+
+    batch = {"other": Opaque()}
+    assert pkt.to(batch, "cpu") == batch
+    with pytest.raises(pk.Error, match="Opaque has tensors in `images`"):
+        pkt.to(batch, "meta")
 
 
 def test_a_state_dict_loads_back(engine):

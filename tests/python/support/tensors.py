@@ -11,7 +11,17 @@ import pykernels.torch as pkt  # noqa: E402
 HAS_GPU = pk.backend() == "cuda" and torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if HAS_GPU else "cpu")
 
-__all__ = ["DEVICE", "HAS_GPU", "assert_alike", "noise", "pkt", "torch"]
+__all__ = ["DEVICE", "HAS_GPU", "Graph", "assert_alike", "noise", "pkt", "torch"]
+
+
+class Graph:
+    """A batch with its own `to`, which keeps a part on the host."""
+
+    def __init__(self, x, sizes):
+        self.x, self.sizes = x, sizes
+
+    def to(self, device):
+        return Graph(self.x.to(device), self.sizes)
 
 
 def noise(shape, dtype, seed=0):
