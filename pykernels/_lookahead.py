@@ -1,9 +1,11 @@
 """Reading a loader ahead of its consumer, while the batches are uploaded."""
 
+import gc
 import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from types import CellType
 from typing import Any, NamedTuple
 
 from . import _native
@@ -41,8 +43,15 @@ def shows_position(loader: object) -> bool:
         seen.add(id(part))
         if hasattr(part, "state_dict") or hasattr(type(part), "end_of_dataloader"):
             return True
-        waiting += (x for x in getattr(part, "__dict__", {}).values() if isinstance(x, Iterable))
+        waiting += (inner for inner in _held_by(part) if isinstance(inner, Iterable | CellType))
     return False
+
+
+def _held_by(part: object) -> Iterable[object]:
+    """A generator, a closure's cell and the likes of `map` have no attributes, yet hold things."""
+    if hasattr(part, "__dict__"):
+        return vars(part).values()
+    return gc.get_referents(part) if isinstance(part, Iterator | CellType) else ()
 
 
 def look_ahead(

@@ -8,6 +8,7 @@ from .buffers import view_of
 from .calls import load, save
 from .errors import Path, brief, saying
 from .library import Library, Place
+from .loading import Owner
 from .loading import load as load_with
 from .names import as_path
 from .pieces import strides_of
@@ -18,6 +19,7 @@ __all__ = [
     "Element",
     "Ints",
     "Library",
+    "Owner",
     "Path",
     "Place",
     "Stored",

@@ -7,7 +7,8 @@ read to the host and scanned. Nothing has been written by then. Rounding is no f
 import math
 import sys
 import threading
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def require_fit(ranges: transfer.Ranges, targets: Targets) -> None:
                 )
 
     contents = targets.contents
-    reader = Reader(ranges, _host_scratch, scan)
+    reader = Reader(ranges, host_scratch, scan)
     for row in np.flatnonzero((targets.pointers == 0) & (contents.sizes != 0)).tolist():
         stored, target = contents.at(row), name_of(targets.arrays[row].dtype)
         if bounds := _narrower_range(stored.element.name, target):
@@ -68,7 +69,7 @@ def require_fit(ranges: transfer.Ranges, targets: Targets) -> None:
     reader.drain()
 
 
-def _host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:
+def host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:
     array = np.empty(nbytes, np.uint8)
     return array, array.ctypes.data
 
@@ -147,16 +148,23 @@ def _surely_fits(scratch: Any, piece: Piece) -> bool:
 
 
 def _suspects(scratch: Any, waiting: list[Piece]) -> list[Piece]:
-    """Return the pieces that need a closer look. NumPy drops the GIL, so threads share the work."""
-    fits, left = [False] * len(waiting), enumerate(waiting)
+    """Return the pieces that need a closer look."""
+    jobs = [partial(_surely_fits, scratch, piece) for piece in waiting]
+    fits = in_threads(jobs, sum(piece.packed.nbytes for piece in waiting))
+    return [piece for piece, fit in zip(waiting, fits, strict=True) if not fit]
+
+
+def in_threads(jobs: Sequence[Callable[[], bool]], nbytes: int) -> list[bool]:
+    """Return the answers of jobs that scan `nbytes` in all. NumPy drops the GIL for those."""
+    answers, left = [False] * len(jobs), enumerate(jobs)
 
     def work() -> None:
-        for number, piece in left:
-            fits[number] = _surely_fits(scratch, piece)
+        for number, job in left:
+            answers[number] = job()
 
     most = ffi.new("int*")
     check(lib.pk_thread_count(most))
-    wanted = min(most[0], sum(piece.packed.nbytes for piece in waiting) // _PIECE_BYTES)
+    wanted = min(most[0], nbytes // _PIECE_BYTES)
     # Unlike an executor's, plain threads still start once the main thread has returned.
     helpers = [threading.Thread(target=work) for _ in range(wanted - 1)]
     for helper in helpers:
@@ -164,7 +172,7 @@ def _suspects(scratch: Any, waiting: list[Piece]) -> list[Piece]:
     work()
     for helper in helpers:
         helper.join()
-    return [piece for piece, fit in zip(waiting, fits, strict=True) if not fit]
+    return answers
 
 
 def _find_misfit(scratch: Any, piece: Piece) -> Any:

@@ -2,9 +2,9 @@
 
 import os
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,22 +20,52 @@ from .names import as_path
 from .reading import Targets
 from .scales import find_scales, may_be_scale
 from .stored import name_of
+from .ties import require_ties_agree
 
 _PARTLY_FILLED = "The load stopped part-way, so `out` may hold a mix of old and new values"
 
 
-def load(path: object, library: Library, select: Any, dtype: Any, out: Any, progress: bool) -> Any:
+class Owner(NamedTuple):
+    """What the owner of the arrays that a load is for, such as a module, has to say."""
+
+    may_lack: Callable[[str], bool] = lambda _: False
+    """Says whether a name in `out` may be left unfilled."""
+    before_writing: Callable[[], object] = lambda: None
+    """Is called once every check has passed."""
+    copies_to: Mapping[str, tuple[Any, Hashable]] | None = None
+    """The arrays that it will copy the result to, each with a key that tied ones share. The file's
+    ranges and ties are checked against them, as they would be against `out`."""
+
+
+def load(
+    path: object,
+    library: Library,
+    select: Any,
+    dtype: Any,
+    out: Any,
+    progress: bool,
+    owner: Owner | None = None,
+) -> Any:
     """`dtype` is the library's own, or None."""
     try:
         with ExitStack() as stack:
-            return _load(as_path(path), library, select, dtype, out, progress, stack)
+            return _load(
+                as_path(path), library, select, dtype, out, progress, owner or Owner(), stack
+            )
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # or the exception would keep the arrays
         raise
 
 
 def _load(
-    path: str, library: Library, select: Any, dtype: Any, out: Any, progress: bool, stack: ExitStack
+    path: str,
+    library: Library,
+    select: Any,
+    dtype: Any,
+    out: Any,
+    progress: bool,
+    owner: Owner,
+    stack: ExitStack,
 ) -> Any:
     if isinstance(select, Iterable) and not isinstance(select, str | tuple | Mapping | np.ndarray):
         select = list(select)
@@ -57,13 +87,15 @@ def _load(
             )
         given = out
     files = _choose(path, files, select)
+    if owner.copies_to is not None:
+        _check_copies(files, library, owner.copies_to)
     if given is None:
         result, targets = _allocate(files, library, dtype, uncast)
     else:
-        result, targets = given, _match(path, files, library, dtype, uncast, given)
+        result, targets = given, _match(path, files, library, dtype, uncast, given, owner.may_lack)
         for file, in_file in zip(files, targets, strict=True):
-            with file.opened() as fd:
-                require_fit(_ranges(file, fd, library), in_file)
+            _require_fit(file, in_file, library)
+    owner.before_writing()
     total = sum(int(file.arrays.sizes.sum()) for file in files)
     with (
         transfer.progress_bar(progress, path, total) as advance,
@@ -83,6 +115,21 @@ def _ranges(
     file: File, fd: int, library: Library, advance: transfer.Advance = None
 ) -> transfer.Ranges:
     return transfer.Ranges(lib.pk_read_many, fd, file.path, library.stream, advance)
+
+
+def _require_fit(file: File, targets: Targets, library: Library) -> None:
+    with file.opened() as fd:
+        require_fit(_ranges(file, fd, library), targets)
+
+
+def _check_copies(
+    files: list[File], library: Library, places: Mapping[str, tuple[Any, Hashable]]
+) -> None:
+    require_ties_agree(files, {name: identity for name, (_, identity) in places.items()})
+    for file in files:
+        parts = Contents.of({name: file.arrays[name] for name in file.arrays if name in places})
+        arrays = [places[name][0] for name in parts]
+        _require_fit(file, Targets(parts, arrays, np.zeros(len(parts), np.int64)), library)
 
 
 def _scales_to_keep(files: list[File], cast: str) -> set[str]:
@@ -147,9 +194,15 @@ def _allocate(
 
 
 def _match(
-    path: str, files: list[File], library: Library, cast: Any, uncast: set[str], out: Any
+    path: str,
+    files: list[File],
+    library: Library,
+    cast: Any,
+    uncast: set[str],
+    out: Any,
+    may_lack: Callable[[str], bool],
 ) -> list[Targets]:
-    """Of tied arrays, one is filled: the last that the checkpoint has."""
+    """Of tied arrays, one is filled, once the checkpoint is seen to have the same for all."""
     if not isinstance(out, Mapping):
         raise InvalidTypeError(f"`out` must map names to arrays, as {path!r} does.")
     places = {name: library.describe(array, written=True) for name, array in out.items()}
@@ -157,7 +210,8 @@ def _match(
     if extra := [name for name in stored if name not in places]:
         raise InvalidValueError(f"`out` has no place for {brief(extra)}; `select` can leave them.")
     filled = {places[name].identity: name for name in stored}
-    if lacking := [name for name, place in places.items() if place.identity not in filled]:
+    unfilled = (name for name, place in places.items() if place.identity not in filled)
+    if lacking := [name for name in unfilled if not may_lack(name)]:
         raise InvalidValueError(f"Nothing that is loaded from {path!r} fills {brief(lacking)}.")
     pointers = {}
     for name, array in stored.items():
@@ -174,6 +228,8 @@ def _match(
         as_it_is = library.is_stored_as(array.element, place.array.dtype)
         if filled[place.identity] == name:
             pointers[name] = (as_it_is and place.pointer) or 0
+    if len(filled) < len(stored):
+        require_ties_agree(files, {name: places[name].identity for name in stored})
     return [
         Targets(
             Contents.of({name: stored[name] for name in names}),

@@ -1,6 +1,7 @@
 """Checkpoints to tensors, and back."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._errors import DeviceError, InvalidTypeError, InvalidValueError
 from .._files import (
     Element,
     Ints,
+    Owner,
     Path,
     Place,
     Stored,
@@ -23,6 +25,7 @@ from .._files import (
 )
 from .._foreign import as_buffer
 from .._runtime import backend, check
+from . import _module_state
 from ._batches import check_floating
 from ._memory import allocating
 from ._moves import resolve
@@ -39,38 +42,53 @@ def load(
 ) -> Any:
     """As pykernels.load, giving ordinary tensors on `device`, ready for its current stream.
 
-    `out` may also be a module, whose state is filled where it is. A name that is tied to one in the
-    checkpoint need not be there itself.
+    `out` may also be a module, which ends as load_state_dict would leave it. A name that is tied to
+    one in the checkpoint need not be there itself.
+
+    - A plain module is checked first, and then filled where it is.
+    - If its own code has a say, by a load hook, an override, extra state, a lazy parameter or a
+      tensor subclass, the checkpoint is loaded to `device` and given to load_state_dict. That finds
+      a wrong name or shape only as it writes, and the error then says that the module has changed.
     """
     check_floating(dtype)
     tensors = _Tensors(resolve(device))
-    given = out.state_dict(keep_vars=True) if isinstance(out, torch.nn.Module) else out
-    if isinstance(out, torch.nn.Module):
-        _require_own_state(out, given)
-    with torch.no_grad():
-        result = load_with(path, tensors, select, dtype, given, progress)
+
+    def read(into: Any, owner: Owner | None = None) -> Any:
+        with torch.no_grad():
+            return load_with(path, tensors, select, dtype, into, progress, owner)
+
     if out is None:
-        return result
-    for tensor in given.values() if isinstance(given, Mapping) else [given]:
-        if not tensor.is_inference():  # so that autograd notices, as after any write
-            torch.autograd.graph.increment_version(tensor)
+        return read(None)
+    if not isinstance(out, torch.nn.Module):
+        read(out, Owner(before_writing=partial(_tell_autograd, out)))
+    elif (own := _module_state.tensors_to_fill(out)) is not None:
+        read(own, Owner(partial(_module_state.may_lack, out), partial(_tell_autograd, own)))
+    else:
+        places = _module_state.places_of(out)
+        state = read(None, Owner(copies_to=places))
+        if not isinstance(state, dict):
+            raise InvalidTypeError(f"{as_path(path)!r} holds one array, not a module's state.")
+        _module_state.load_state(out, state, places)
     return out
 
 
-def _require_own_state(module: torch.nn.Module, state: Mapping[str, Any]) -> None:
-    own = {*map(id, module.parameters()), *map(id, module.buffers())}
-    if made := [name for name, value in state.items() if id(value) not in own]:
-        raise InvalidValueError(
-            f"The module makes up {made[0]!r} for its state_dict, so filling that would not reach "
-            "it. Use load_state_dict."
-        )
+def _tell_autograd(out: Any) -> None:
+    """As any write does, so that a backward pass that needs the old values raises."""
+    for tensor in out.values() if isinstance(out, Mapping) else [out]:
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
 
 
 def save(
     state: Any, path: Path, *, metadata: Mapping[str, str] | None = None, progress: bool = False
 ) -> None:
-    """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor."""
+    """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor.
+
+    A .safetensors file gets `"format": "pt"` in its metadata, unless `metadata` names a format.
+    """
     state = state.state_dict() if isinstance(state, torch.nn.Module) else state
+    if isinstance(state, Mapping) and (metadata is None or isinstance(metadata, Mapping)):
+        metadata = {"format": "pt", **(metadata or {})}  # accelerate and transformers look for it
     with torch.no_grad():
         save_with(as_path(path), state, _Tensors(torch.device("cpu")), metadata, progress)
 
@@ -144,6 +162,8 @@ class _Tensors:
         element = Element(str(tensor.dtype).removeprefix("torch."), tensor.itemsize)
         plain = tensor.is_contiguous() and not _tensors.is_lazy(tensor)
         pointer, shape = tensor.data_ptr(), tuple(tensor.shape)
+        if written and not plain and tensor.numel() and _is_expanded(tensor):
+            raise InvalidValueError("A tensor in `out` is expanded: its elements share memory.")
         identity = pointer, shape, tensor.stride(), tensor.dtype
         device = self._meet(tensor.device)
         return Place(tensor, shape, element, device, pointer if plain else None, identity)
@@ -158,6 +178,11 @@ class _Tensors:
         return tensor, tensor.data_ptr()
 
     def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
+        # Outside inference mode, torch refuses a write to a tensor that was made inside it.
+        with torch.inference_mode() if target.is_inference() else nullcontext():
+            self._unpack(target, scratch, stored)
+
+    def _unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
         self._follow(target)
         backward = any(step < 0 for step in strides_of(stored))
         if not (backward or _is_swapped(stored.element)):
@@ -182,6 +207,11 @@ class _Tensors:
         storage = tensor.untyped_storage()
         start, stream = (ffi.cast("void*", at) for at in (storage.data_ptr(), self.stream()))
         check(lib.pk_follow(start, storage.nbytes(), stream))
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return any(extent > 1 and not stride for extent, stride in axes)
 
 
 def _view(scratch: Any, stored: Stored) -> Any:

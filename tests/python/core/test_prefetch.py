@@ -79,9 +79,20 @@ class Resumable:
         return {"done": self.done}
 
 
-def test_a_loaders_state_counts_only_the_batches_that_were_given_out():
+def in_a_closure(loader):
+    def batches():
+        yield from loader
+
+    return batches()
+
+
+WRAPPERS = [lambda x: x, iter, lambda x: map(np.copy, x), lambda x: (y for y in x), in_a_closure]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_loaders_state_counts_only_the_batches_that_were_given_out(wrap):
     loader = Resumable()
-    seen = [(number_of(batch), loader.state_dict()["done"]) for batch in pk.prefetch(loader)]
+    seen = [(number_of(batch), loader.state_dict()["done"]) for batch in pk.prefetch(wrap(loader))]
     assert seen == [(i, i + 1) for i in range(8)]
 
 

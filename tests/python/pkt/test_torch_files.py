@@ -107,3 +107,10 @@ def test_what_has_no_plain_values_is_refused_by_name(path, make):
     with pytest.raises(pk.Error, match="'bad'"):
         pkt.save({"bad": make()}, path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("metadata", [None, {"step": "3"}, {"format": "mlx"}])
+def test_a_save_is_marked_as_torchs_unless_the_caller_says_otherwise(path, metadata):
+    pkt.save({"x": torch.ones(1)}, path, metadata=metadata)
+    with theirs.safe_open(path, "pt") as file:
+        assert file.metadata() == {"format": "pt", **(metadata or {})}
