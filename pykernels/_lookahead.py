@@ -51,6 +51,8 @@ def _held_by(part: object) -> Iterable[object]:
     """A generator, a closure's cell and the likes of `map` have no attributes, yet hold things."""
     if hasattr(part, "__dict__"):
         return vars(part).values()
+    if isinstance(part, map | zip):  # these keep their iterators in a tuple
+        return gc.get_referents(*(held for held in gc.get_referents(part) if type(held) is tuple))
     return gc.get_referents(part) if isinstance(part, Iterator | CellType) else ()
 
 
