@@ -4,13 +4,13 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from benchmarks.copies.link import COPIER
 from pykernels.cli.bench import servers
 from pykernels.cli.bench.race import Contender, Sample, race
 from pykernels.cli.bench.report import OURS, Role, Row, Table
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import WrongBytesError
 
-COPIER = "benchmarks.copies.copiers:Copier"
 PROCESSES, THREADS_EACH = 4, 2
 PASSES = 3  # back to back, so that the processes overlap for nearly all of their time
 
@@ -29,7 +29,7 @@ def four_processes(session: Session) -> Iterator[Table]:
             team = [stack.enter_context(servers.started(str(i), *start)) for i in range(PROCESSES)]
 
             def run(_: int) -> Sample:
-                answers = servers.together(team, "upload", PASSES)
+                answers = servers.together(team, "upload", nbytes, 1, True, PASSES)
                 seconds, cpu_seconds, right = zip(*answers.values(), strict=True)
                 if not all(right):
                     raise WrongBytesError(f"WRONG BYTES from {name}, in {PROCESSES} processes.")

@@ -18,6 +18,8 @@ TEXT_COLUMNS = 80
 # Tables are laid out as if there were room for anything, so that no number is ever cut.
 UNLIMITED_COLUMNS = 1000
 
+Pick = Callable[[Row], Figure | None]
+
 
 class Display:
     def __init__(self, *, silent: bool = False) -> None:
@@ -90,28 +92,42 @@ def _value(table: Table, row: Row, figure: Figure) -> str:
 
 
 def _columns(table: Table) -> dict[str, Callable[[Row], str]]:
-    def value(name: str) -> Callable[[Row], str]:
-        return lambda row: next((_value(table, row, f) for f in row.figures if f.name == name), "")
+    def named(name: str) -> Pick:
+        return lambda row: next((f for f in row.figures if f.name == name), None)
 
-    def versus(role: Role, form: Callable[[float], str]) -> Callable[[Row], str]:
-        return lambda row: "" if (ratio := row.versus(role)) is None else form(ratio)
+    def best(role: Role) -> Pick:
+        return lambda row: row.best(role)
 
-    def cores(role: Role) -> Callable[[Row], str]:
+    def value(pick: Pick) -> Callable[[Row], str]:
+        return lambda row: _value(table, row, figure) if (figure := pick(row)) else ""
+
+    def ratio(over: Pick, under: Pick, form: str) -> Callable[[Row], str]:
         def cell(row: Row) -> str:
-            figure = row.best(role)
+            top, bottom = over(row), under(row)
+            return form.format(top.value / bottom.value) if top and bottom and bottom.value else ""
+
+        return cell
+
+    def cores(pick: Pick) -> Callable[[Row], str]:
+        def cell(row: Row) -> str:
+            figure = pick(row)
             if figure is None or figure.cpu_seconds is None or not figure.value:
                 return ""
             return f"{figure.cpu_seconds / figure.value:.1f}"
 
         return cell
 
-    rivals = {f.name for row in table.rows for f in row.figures if f.role == "baseline"}
-    rival = rivals.pop().split()[0] if len(rivals) == 1 else "best"
+    roles = {figure.name: figure.role for row in table.rows for figure in row.figures}
+    rivals = [name for name in roles if roles[name] == "baseline"]
+    # Another installation's times are compared with ours, as a baseline's are.
+    others = {n: named(n) for n in roles if roles[n] == "other" and table.unit == "seconds"}
+    peers = {rivals[0].split()[0] if len(rivals) == 1 else "best": best("baseline"), **others}
+    ours, limit = best("ours"), best("limit")
     return {
         "": lambda row: row.case,
-        **{name.replace(" ", "\n", 1): value(name) for name in table.contenders()},
-        f"vs\n{rival}": versus("baseline", lambda ratio: f"{ratio:.2f}x"),
-        "of\nlimit": versus("limit", lambda ratio: f"{ratio:.0%}"),
-        "cores\nours": cores("ours"),
-        f"cores\n{rival}": cores("baseline"),
+        **{name.replace(" ", "\n", 1): value(named(name)) for name in roles},
+        **{f"vs\n{name}": ratio(pick, ours, "{:.2f}x") for name, pick in peers.items()},
+        "of\nlimit": ratio(limit, ours, "{:.0%}"),
+        **{f"{name}\nof limit": ratio(limit, pick, "{:.0%}") for name, pick in others.items()},
+        **{f"cores\n{name}": cores(pick) for name, pick in {"ours": ours, **peers}.items()},
     }

@@ -1,6 +1,7 @@
 """Results, and their JSON form. docs/reference/formats.md describes the format."""
 
 import json
+import statistics
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -44,6 +45,16 @@ class Row:
 
     def gbps(self, figure: Figure) -> float | None:
         return self.nbytes / figure.value / 1e9 if self.nbytes and figure.value else None
+
+
+def with_mean(rows: list[Row]) -> list[Row]:
+    """Adds a row of geometric means, for the contenders that are in every row."""
+    means = []
+    for first in rows[0].figures:
+        values = [f.value for row in rows for f in row.figures if f.name == first.name]
+        if len(values) == len(rows):
+            means.append(Figure(first.name, first.role, statistics.geometric_mean(values)))
+    return [*rows, Row("geometric mean", means)]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from pykernels.cli.bench import serving
@@ -51,13 +52,19 @@ def started(
     environment: Mapping[str, str],
     *,
     one_core: bool = False,
+    first: Path | None = None,
+    launcher: Sequence[str] = (),
 ) -> Iterator[Server]:
-    """`worker` is "module:Class". This returns at once, so that the imports of several overlap."""
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    """Returns at once, so that the imports of several overlap.
+
+    `worker` is "module:Class". `first` goes ahead of our own path, and `launcher` is a command that
+    becomes the one that follows it.
+    """
+    path = os.pathsep.join(map(os.path.abspath, [str(first), *sys.path] if first else sys.path))
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         subprocess.Popen(
-            [sys.executable, "-P", serving.__file__],
+            [*launcher, sys.executable, "-P", serving.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import pykernels as pk
 from pykernels.cli.bench import allocators
 from pykernels.cli.bench.heap import Allocator, Api, Heap, NoRoomError, Steps, make_steps
 from pykernels.cli.bench.race import Contender, Sample, race
-from pykernels.cli.bench.report import OURS, Figure, Row, Table
+from pykernels.cli.bench.report import OURS, Figure, Row, Table, with_mean
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common import system, units
 from pykernels.cli.common.errors import CommandError
@@ -133,14 +132,6 @@ def _replay(session: Session, script: Script) -> tuple[Row, Row]:
     return Row(script.name, ratios), Row(script.name, times)
 
 
-def _with_mean(rows: list[Row]) -> list[Row]:
-    means = [
-        Figure(column[0].name, column[0].role, statistics.geometric_mean(f.value for f in column))
-        for column in zip(*(row.figures for row in rows), strict=True)
-    ]
-    return [*rows, Row("geometric mean", means)]
-
-
 def _where(session: Session) -> str:
     return "" if session.gpu else " (dry pool)"
 
@@ -157,9 +148,9 @@ def default_settings(session: Session) -> Iterator[Table]:
             times.append(time)
     if times:
         title = f"Traces: peak reserved over peak live bytes{_where(session)}"
-        yield Table("traces/reserved", title, "ratio", _with_mean(ratios))
+        yield Table("traces/reserved", title, "ratio", with_mean(ratios))
         title = f"Traces: time for a warm pass{_where(session)}"
-        yield Table("traces/time", title, "seconds", _with_mean(times))
+        yield Table("traces/time", title, "seconds", with_mean(times))
 
 
 def _finishes(session: Session, script: Script, limit: int, *, dry: bool) -> bool:

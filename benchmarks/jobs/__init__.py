@@ -1,0 +1,1 @@
+"""Whole jobs as users write them, run plain and under `pykernels run`."""
