@@ -12,6 +12,7 @@ from .loading import Owner
 from .loading import load as load_with
 from .names import as_path
 from .pieces import strides_of
+from .replacing import replacing
 from .saving import save as save_with
 from .stored import Element, Ints, Stored
 
@@ -27,6 +28,7 @@ __all__ = [
     "brief",
     "load",
     "load_with",
+    "replacing",
     "save",
     "save_with",
     "saying",

@@ -1,8 +1,8 @@
 """The benchmark's method and output, piece by piece."""
 
 import json
+import resource
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,16 +137,16 @@ def test_a_result_replaces_the_target_of_a_link_and_keeps_its_mode(tmp_path):
     assert sorted(tmp_path.iterdir()) == [alias, target]
 
 
-def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
-    def write_half(path, content):
-        path.write_text("ne")
-        raise OSError(28, "No space left on device")
-
+def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path):
     target = tmp_path / "target"
     target.write_text("old")
-    monkeypatch.setattr(Path, "write_bytes", write_half)
-    with pytest.raises(CommandError, match="No space"):
-        outputs.write(str(target), b"new")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2, limits[1]))
+    try:
+        with pytest.raises(CommandError, match="File too large"):
+            outputs.write(str(target), b"new")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

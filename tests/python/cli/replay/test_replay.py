@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import pickle
 import re
 
@@ -117,6 +118,19 @@ def test_a_trace_that_does_not_fit_names_the_line_and_writes_its_outputs(before,
     assert f"at line {failure['line']}: {failure['message']}" in capsys.readouterr().err
     assert report["series"]["events"] == len(before)
     assert image.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_report_keeps_the_attributes_of_the_file_that_it_replaces(tmp_path):
+    """An ACL is one of them, and to lose it could widen access."""
+    saved = tmp_path / "out.json"
+    saved.touch()
+    try:
+        os.setxattr(saved, "user.team", b"ours")
+    except OSError:
+        pytest.skip("needs a file system with extended attributes")
+    assert main(["replay", str(RECORDING), "--json", str(saved)]) == 0
+    assert json.loads(saved.read_text())["format"] == "pykernels-replay"
+    assert os.getxattr(saved, "user.team") == b"ours"
 
 
 def test_a_trace_of_empty_blocks_has_no_ratio(replay, tmp_path):
