@@ -12,6 +12,7 @@ from ._runtime import check
 Size: TypeAlias = SupportsIndex | str | None
 
 _MAX_SIZE = 2**64 - 1
+_MAX_BATCH = lib.PK_MAX_BATCH  # torch.compile traces check_length, and fails on a use of `lib`
 
 
 def parse_size(name: str, value: Size, space: int, device: int = -1) -> int:
@@ -56,8 +57,8 @@ def check_dimensions(count: int) -> None:
 
 
 def check_length(count: int) -> None:
-    if count > lib.PK_MAX_BATCH:
-        raise InvalidValueError(f"A batch may have up to {lib.PK_MAX_BATCH} arrays.")
+    if count > _MAX_BATCH:
+        raise InvalidValueError(f"A batch may have up to {_MAX_BATCH} arrays.")
 
 
 def _integer(name: str, value: Any, expected: str) -> int:

@@ -148,6 +148,14 @@ def test_it_is_seen_by_forward_differentiation_and_by_a_trace(engine):
     assert (traced(torch.ones(2)).tolist(), engine) == ([2, 2], [])
 
 
+@pytest.mark.backend("cpu")
+def test_a_batch_moves_inside_a_compiled_function():
+    move = torch.compile(lambda batch: pkt.to(batch, "cpu", torch.float16), backend="eager")
+    moved = move({"x": torch.ones(2), "more": [torch.arange(2), Graph(torch.ones(2), None)]})
+    leaves = moved["x"], moved["more"][0], moved["more"][1].x
+    assert [leaf.dtype for leaf in leaves] == [torch.float16, torch.int64, torch.float16]
+
+
 def test_meta_is_torchs_business(engine):
     assert pkt.to([torch.rand(3)], "meta")[0].is_meta
     with pytest.raises(NotImplementedError, match="to_empty"):
