@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex, final
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _copy, _export, _layout, _native, _pickling, _printing, _sharing
+from . import _copy, _export, _layout, _native, _pickling, _printing, _sharing, _values
 from ._cffi import ffi, lib
 from ._dtypes import DTYPE_NAMES, as_dtype, domain_of, is_open, parse_dtype
 from ._ends import as_source, find_source, host_values
@@ -35,8 +35,9 @@ class MemoryBuffer(_native.Buffer):
     uninitialized elements, in the terms of the flat ABI's struct.
 
     - Basic indexing gives views, which keep the memory alive, and takes assignments. `len` and
-      iteration go along the first axis, and a buffer is true if it has elements. There is no
-      arithmetic.
+      iteration go along the first axis. There is no arithmetic.
+    - Comparisons, `in`, `bool`, `int`, `float`, `complex`, `format` and use as an index fetch the
+      values, and give NumPy's answer or its error. A buffer hashes by identity, unless it is 0-d.
     - `str` shows the values, after pending work. `repr` never waits.
     - Dropping the last reference frees the memory, as does the end of `with buf:`. A free never
       waits, and is safe while another thread copies the buffer.
@@ -54,8 +55,11 @@ class MemoryBuffer(_native.Buffer):
     - By the CUDA array interface, on a GPU, until this object dies. Pending work is joined into the
       legacy stream. It has no bfloat16 or float8.
 
-    Views keep their strides. torch aborts the process on a negative one, so copy() a reversed view
-    first.
+    Our own reads and writes follow a GPU consumer's work, even once it has dropped its array. That
+    takes a device-wide fence each time, unless it named a pykernels.Stream.
+
+    Views keep their strides. DLPack and the CUDA array interface refuse what would crash a
+    consumer: a negative stride, or misaligned elements on a GPU. Export a copy() of such a view.
     """
 
     __slots__ = ("__weakref__",)
@@ -71,7 +75,7 @@ class MemoryBuffer(_native.Buffer):
     def memory_space(self) -> MemorySpace:
         """Where the memory is."""
         foreign_host = self._space == MemorySpace.PAGEABLE and self._owner is not None
-        if foreign_host and self.size and pointer_info(self.pointer).space == MemorySpace.HOST:
+        if foreign_host and self.size and pointer_info(self._address).space == MemorySpace.HOST:
             return MemorySpace.HOST
         return MemorySpace(self._space)
 
@@ -100,6 +104,8 @@ class MemoryBuffer(_native.Buffer):
         if self.size > _MAX_STRUCT_SIZE:
             raise InvalidValueError(f"The C struct cannot count {self.size} elements.")
         _export.follow(self, LEGACY_STREAM)  # where the flat functions work
+        if self._owner is None:
+            self.record_stream(None)
         fields = self.pointer, self.memory_space, self.math_domain, self.size
         return ffi.gc(ffi.new("MemoryBuffer*", fields), lambda _: self)
 
@@ -200,10 +206,58 @@ class MemoryBuffer(_native.Buffer):
         return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
-        return self.size > 0
+        if self.size != 1:
+            raise InvalidValueError(
+                f"The truth of a buffer of {self.size} elements is ambiguous. Test its `size`, or "
+                "`to_numpy().any()` or `.all()`."
+            )
+        return bool(self.to_numpy())
+
+    def __int__(self) -> int:
+        return _values.as_scalar(self, int)
+
+    def __float__(self) -> float:
+        return _values.as_scalar(self, float)
+
+    def __complex__(self) -> complex:
+        return _values.as_scalar(self, complex)
+
+    def __index__(self) -> int:
+        return _values.as_scalar(self, operator.index)
+
+    def __format__(self, spec: str) -> str:
+        if not spec and (self.ndim or self._freed):
+            return str(self)
+        return _values.as_scalar(self, lambda value: format(value, spec))
+
+    def __contains__(self, value: object) -> bool:
+        return bool(_values.compare(operator.contains, self, value))
+
+    def __eq__(self, other: object) -> Any:
+        return _values.compare(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _values.compare(operator.ne, self, other)
+
+    def __lt__(self, other: object) -> Any:
+        return _values.compare(operator.lt, self, other)
+
+    def __le__(self, other: object) -> Any:
+        return _values.compare(operator.le, self, other)
+
+    def __gt__(self, other: object) -> Any:
+        return _values.compare(operator.gt, self, other)
+
+    def __ge__(self, other: object) -> Any:
+        return _values.compare(operator.ge, self, other)
+
+    def __hash__(self) -> int:
+        if self.ndim == 0:  # `buf[0] in {0}` would be False, whatever the value
+            raise InvalidTypeError("A 0-d buffer is not hashable; use its item().")
+        return object.__hash__(self)
 
     def __enter__(self) -> Self:
-        _ = self.pointer  # raises if freed
+        _ = self._address  # raises if freed
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -225,7 +279,7 @@ class MemoryBuffer(_native.Buffer):
             # Asking whether foreign memory is pinned would start CUDA.
             place = SPACE_NAMES[self._space] if self._owner is None else "host"
         access = ", read-only" if self._readonly else ""
-        return f"<pykernels.MemoryBuffer {facts}, {place} at {self.pointer:#x}{access}>"
+        return f"<pykernels.MemoryBuffer {facts}, {place} at {self._address:#x}{access}>"
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         array = _export.numpy_view(self)

@@ -53,12 +53,15 @@ def copy(
 
     Arrays whose bytes are not their values:
 
-    - A tensor that requires grad, or has the conjugate or negative bit, gives its values, and is
-      refused as `dst`. With those bits it goes by way of the host, so resolve a large one first.
+    - A tensor with the conjugate or negative bit gives its values, and is refused as `dst`. It goes
+      by way of the host, so resolve a large one first.
     - A masked array with nothing masked, and a tensor subclass with its own storage, count as
       plain.
     - Refused are masked elements; mappings; wrapper (DTensor), fake, zero, meta, sparse, nested and
       quantized tensors; tensors inside vmap; and those that reach past their resized storage.
+
+    A tensor as `dst` gets a new version, as from `copy_`. One that requires grad is written only
+    under `no_grad`, and an inference tensor only in `inference_mode`.
 
     On a capturing stream, copies within one device are captured, as are fills with items of 1, 2,
     4, 8 or 16 bytes. Any other raises RuntimeError, and the capture is intact.
@@ -125,7 +128,7 @@ def apart_from(dst: End, src: End, stream: StreamLike) -> End:
 
 
 def _addresses(end: End) -> tuple[int, int]:
-    pointer = as_buffer(end).pointer
+    pointer = as_buffer(end)._address
     low, high = _layout.byte_span(end.shape, end.strides, end.dtype.itemsize)
     return pointer + low, pointer + high
 

@@ -17,7 +17,7 @@ from ._native import empty
 from ._pool import Pool
 from ._stream_like import StreamLike
 from ._tensors import is_tensor, stored
-from ._typing import OneArray, Shape, Space
+from ._typing import OneArray, Order, Shape, Space
 from ._uploads import allocate_for, parse_cast
 
 Key = TypeVar("Key")
@@ -125,6 +125,7 @@ def empty_like(
     array: object,
     dtype: DTypeLike | None = None,
     *,
+    order: Order = "C",
     space: Space | None = None,
     device: DeviceLike = None,
     stream: StreamLike = None,
@@ -137,13 +138,16 @@ def empty_like(
     if device is None and pool is None and space == "device":
         device = model.device
     dtype = model.dtype if dtype is None else dtype
-    return empty(model.shape, dtype, space=space, device=device, stream=stream, pool=pool)
+    return empty(
+        model.shape, dtype, order=order, space=space, device=device, stream=stream, pool=pool
+    )
 
 
 def zeros(
     shape: Shape,
-    dtype: DTypeLike,
+    dtype: DTypeLike | None = None,
     *,
+    order: Order = "C",
     space: Space | None = None,
     device: DeviceLike = None,
     stream: StreamLike = None,
@@ -152,7 +156,14 @@ def zeros(
 ) -> MemoryBuffer:
     """Like empty, with every byte zero."""
     buffer = empty(
-        shape, dtype, space=space, device=device, stream=stream, pool=pool, shareable=shareable
+        shape,
+        dtype,
+        order=order,
+        space=space,
+        device=device,
+        stream=stream,
+        pool=pool,
+        shareable=shareable,
     )
     initialize(buffer, np.zeros((), buffer.dtype), stream)
     return buffer
@@ -163,6 +174,7 @@ def full(
     value: object,
     dtype: DTypeLike | None = None,
     *,
+    order: Order = "C",
     space: Space | None = None,
     device: DeviceLike = None,
     stream: StreamLike = None,
@@ -174,6 +186,7 @@ def full(
     buffer = empty(
         shape,
         element.dtype,
+        order=order,
         space=space,
         device=device,
         stream=stream,

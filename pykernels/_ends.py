@@ -24,7 +24,10 @@ _NO_ARRAYS = (bytes, np.generic, type, *_containers.BUILT_IN)
 
 def as_target(obj: object, stream: StreamLike) -> End:
     """Return `obj` as the native copy takes it, with `stream` ordered after a foreign producer."""
-    end = obj if type(obj) is np.ndarray else _in_place(obj, stream)
+    if type(obj) is np.ndarray:
+        return obj
+    is_tensor = not isinstance(obj, _native.Buffer) and _tensors.is_tensor(obj)
+    end = _in_place(_tensors.as_written(obj) if is_tensor else obj, stream)
     if end is None:
         raise _foreign.not_an_array(obj)
     return end

@@ -1,5 +1,6 @@
 """Our buffers as NumPy, DLPack and the CUDA array interface describe arrays."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ._foreign import DeviceArray
 from ._native import Buffer
 from ._pool import default_pool
 from ._runtime import backend
-from ._stream_like import LEGACY_STREAM, StreamLike
+from ._stream_like import ANY_STREAM, LEGACY_STREAM, UNKNOWN_STREAM, StreamLike
 
 if TYPE_CHECKING:
     from ._buffer import MemoryBuffer
@@ -49,8 +50,34 @@ def flat_bytes(buffer: Buffer) -> "MemoryBuffer | None":
 
 
 def claim(flat: Buffer) -> object:
-    """Return an object that keeps these bytes valid past free() and the end of a workspace."""
-    return _native.to_dlpack(flat, dlpack_device(flat), _dlpack.element_of(flat.dtype), True, False)
+    """Return an object that keeps these bytes valid past free() and the end of a workspace.
+
+    While it lives, they count as exported to a consumer that may work in any stream.
+    """
+    element = _dlpack.element_of(flat.dtype)
+    _note_export(flat)
+    return _native.to_dlpack(flat, dlpack_device(flat), element, True, False, UNKNOWN_STREAM)
+
+
+def _note_export(buffer: Buffer) -> None:
+    """Foreign memory has no block, by which the library would know of the export."""
+    if isinstance(owner := buffer._owner, DeviceArray):
+        owner.exported = True
+
+
+def _hazard(buffer: Buffer) -> str | None:
+    """Say what in the layout would end a consumer's process or its CUDA context, if anything."""
+    if buffer.size == 0:
+        return None
+    steps = [step for step, extent in zip(buffer.strides, buffer.shape, strict=True) if extent > 1]
+    if steps and min(steps) < 0:
+        return "has a negative stride, on which torch aborts the process"
+    dtype = buffer.dtype
+    # CUDA aligns a complex number to its whole size, and NumPy only to that of a part.
+    alignment = dtype.itemsize if dtype.kind == "c" else dtype.alignment
+    if math.gcd(buffer._address, *steps) % alignment and _is_on_gpu(buffer):
+        return f"is not aligned to {alignment} bytes, so a kernel would fault on it"
+    return None
 
 
 def _is_on_gpu(buffer: Buffer) -> bool:
@@ -81,24 +108,22 @@ def dlpack(
     copied = bool(want_copy) or target != device
     if copied:
         buffer = _duplicate(buffer, target, handle)
-    elif ordered and device == _CPU:
+        if not ordered:
+            buffer._follow(None)  # the consumer cannot know the stream of this copy
+    elif hazard := _hazard(buffer):
+        raise ExchangeError(f"The buffer {hazard}. Export its copy(), or ask for `copy=True`.")
+    elif not ordered:
+        # No stream shows a background copy, so no synchronization of the consumer's can find it.
+        buffer._follow(UNKNOWN_STREAM)
+    elif device == _CPU:
         buffer._follow(None)
-    elif ordered:
-        follow(buffer, handle)
-    elif _native.has_transfers():
-        _wait_for_background_copies(buffer)
-    versioned = max_version is not None and max_version[0] >= 1
-    return _native.to_dlpack(buffer, target, element, versioned, copied)
-
-
-def _wait_for_background_copies(buffer: Buffer) -> None:
-    """Wait for what no stream shows, and so no synchronization of the consumer's own can find."""
-    if buffer._space == MemorySpace.PAGEABLE:
-        buffer._follow(None)  # it has no other pending work
     else:
-        # Following on a stream that nobody else has orders nothing.
-        idle = _native.Stream(buffer.device)
-        buffer._follow(idle.handle)
+        follow(buffer, handle)
+    versioned = max_version is not None and max_version[0] >= 1
+    consumer = ANY_STREAM if target == _CPU else handle if ordered else UNKNOWN_STREAM
+    capsule = _native.to_dlpack(buffer, target, element, versioned, copied, consumer)
+    _note_export(buffer)
+    return capsule
 
 
 def _duplicate(buffer: Buffer, target: tuple[int, int], stream: int) -> Buffer:
@@ -118,16 +143,20 @@ def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
     dtype = buffer.dtype
     if dtype.isbuiltin == 2:  # a dtype from outside NumPy, such as bfloat16
         raise AttributeError(f"__cuda_array_interface__ cannot name {dtype}; use DLPack.")
+    if hazard := _hazard(buffer):
+        raise AttributeError(f"The buffer {hazard}. Its copy() has __cuda_array_interface__.")
     # The legacy stream outlives any buffer, and is the one that careless consumers use anyway.
     follow(buffer, LEGACY_STREAM)
     buffer._claim_for_life()
+    _note_export(buffer)
     contiguous = _layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
     return {
         "version": 3,
         "shape": buffer.shape,
-        "strides": None if contiguous else buffer.strides,
+        # Only a stride that reaches no element can still be negative.
+        "strides": None if contiguous else tuple(map(abs, buffer.strides)),
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (buffer.pointer if buffer.size else 0, buffer._readonly),
+        "data": (buffer._address if buffer.size else 0, buffer._readonly),
         "stream": LEGACY_STREAM,
     }

@@ -14,7 +14,7 @@ from ._dlpack import DeviceType
 from ._dtypes import Dtype
 from ._errors import ExchangeError, InvalidTypeError, our_errors
 from ._runtime import backend, check, current_device, pointer_info
-from ._stream_like import LEGACY_STREAM
+from ._stream_like import LEGACY_STREAM, UNKNOWN_STREAM
 
 if TYPE_CHECKING:
     from ._buffer import MemoryBuffer
@@ -23,14 +23,27 @@ if TYPE_CHECKING:
 class DeviceArray:
     """The owner of a buffer over another library's device memory."""
 
+    exported = False
+    """Whether the buffer has passed the memory on, to a consumer that its library cannot know."""
+    _device: int
+
     def follow(self, stream: int) -> None:
-        """Order `stream` after the work that the other library has pending on the array."""
+        """Order `stream` after the work that other libraries have pending on the array."""
+        self._follow_producer(stream)
+        if self.exported:
+            self._wait(stream, UNKNOWN_STREAM)
+
+    def _follow_producer(self, stream: int) -> None:
         raise NotImplementedError
+
+    def _wait(self, stream: int, other: int) -> None:
+        handles = ffi.cast("pk_stream", stream), ffi.cast("pk_stream", other)
+        check(lib.pk_stream_wait(*handles, self._device))
 
 
 class _DlpackArray:
     def __init__(self, array: Any, capsule: object) -> None:
-        self._array = array
+        self.array = array
         self.capsule = capsule
         self.storage = _tensors.Storage(array) if _tensors.is_tensor(array) else None
 
@@ -45,11 +58,11 @@ class _DlpackDeviceArray(_DlpackArray, DeviceArray):
         super().__init__(array, _request_ordered(array, device, stream))
         self._device = device
 
-    def follow(self, stream: int) -> None:
+    def _follow_producer(self, stream: int) -> None:
         self.check()
         # Asking for a capsule is the protocol's only way to ask for ordering.
         with our_errors():
-            _request_ordered(self._array, self._device, stream)
+            _request_ordered(self.array, self._device, stream)
 
 
 class _InterfaceArray(DeviceArray):
@@ -57,14 +70,13 @@ class _InterfaceArray(DeviceArray):
         self._array = array
         self._device = device
 
-    def follow(self, stream: int) -> None:
+    def _follow_producer(self, stream: int) -> None:
         self.follow_interface(self._array.__cuda_array_interface__, stream)
 
     def follow_interface(self, interface: dict[str, Any], stream: int) -> None:
         producer = interface.get("stream")
         if producer is not None:
-            handles = ffi.cast("pk_stream", stream), ffi.cast("pk_stream", producer)
-            check(lib.pk_stream_wait(*handles, self._device))
+            self._wait(stream, producer)
 
 
 def as_buffer(obj: object) -> "MemoryBuffer":
@@ -79,6 +91,7 @@ def as_buffer(obj: object) -> "MemoryBuffer":
       capture.
     - If a tensor's storage is resized or moved later, copies and exports of the buffer raise
       BufferError. Its `pointer`, earlier exports and pending copies are not protected.
+    - Our writes to the buffer raise a tensor's version, as `copy_` does, so autograd notices them.
     - JAX arrays are read-only, as is anything that offers only DLPack before 1.0.
     - complex32 and packed float4 arrive as plain bytes, in a record with one field of that name.
       They are never cast, and leave by DLPack as what they were.
@@ -120,6 +133,14 @@ def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
         except TypeError:
             return _from_numpy(np.asarray(obj)) if hasattr(obj, "__array_interface__") else None
         return _from_numpy(np.asarray(view))
+
+
+def note_write(buffer: _native.Buffer) -> None:
+    """Go before a write by address. The native copies do the same for their destinations."""
+    owner = buffer._owner
+    if isinstance(owner, _DlpackArray) and owner.storage is not None:
+        _tensors.check_writes([owner.array])
+        _tensors.note_writes([owner.array])
 
 
 def wrap_stored(tensor: Any, stream: int) -> "MemoryBuffer":
@@ -206,8 +227,8 @@ def _from_dlpack(array: Any, stream: int) -> "MemoryBuffer":
         # An old capsule does not say, and JAX exports its immutable arrays in those.
         interface = getattr(array, "__cuda_array_interface__", None)
         readonly = interface is None or bool(interface["data"][1])
-    may_move = owner.storage is not None
-    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, may_move)
+    of_tensor = owner.storage is not None
+    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, of_tensor)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> "MemoryBuffer":

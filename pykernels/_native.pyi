@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 from ._buffer import MemoryBuffer
 from ._devices import DeviceLike
 from ._stream_like import StreamLike
-from ._typing import Shape, Space
+from ._typing import Order, Shape, Space
 
 class Buffer:
     @property
@@ -33,6 +33,9 @@ class Buffer:
     def record_stream(self, stream: StreamLike, /) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
     @property
+    def _address(self) -> int:
+        """As `pointer`, but it never waits."""
+    @property
     def _space(self) -> int:
         """A pk_space. Foreign host memory counts as pageable."""
     @property
@@ -43,7 +46,7 @@ class Buffer:
     @property
     def _freed(self) -> bool: ...
     def _follow(self, stream: int | None, /) -> None:
-        """Order a stream, or with None the host, after the block's pending work."""
+        """Order a stream, or with None the host, after the block's pending work, as pk_follow."""
     def _claim_for_life(self) -> None: ...
     def _view(
         self, offset: int, shape: Shape, strides: tuple[int, ...] | None, dtype: DTypeLike, /
@@ -91,8 +94,9 @@ _End: TypeAlias = Buffer | NDArray[Any]
 
 def empty(
     shape: Shape,
-    dtype: DTypeLike,
+    dtype: DTypeLike | None = None,
     *,
+    order: Order = "C",
     space: Space | None = None,
     device: DeviceLike = None,
     stream: StreamLike = None,
@@ -140,10 +144,10 @@ def wrap(
     dtype: DTypeLike,
     device: DeviceLike,
     readonly: bool,
-    may_move: bool = False,
+    of_tensor: bool = False,
     /,
 ) -> MemoryBuffer:
-    """With `may_move`, each use of the memory first calls `owner.check()`, which may raise."""
+    """With `of_tensor`, each use first calls `owner.check()`, and `owner.array` is the tensor."""
 
 # The copies cast unsafely, take only dtypes that the library converts, and write whole records.
 # They keep foreign memory alive while they need it, but following a foreign device array's work is
@@ -199,9 +203,6 @@ def special_pairs(
     It is not asked about a dtype and itself, unless that is a record.
     """
 
-def has_transfers() -> bool:
-    """Say whether any copy may still be running."""
-
 def interruptibly(function: Callable[..., int], /, *arguments: object) -> int: ...
 def destroy_captured_streams() -> None: ...
 def release_transfers() -> None:
@@ -219,8 +220,11 @@ def to_dlpack(
     element: tuple[int, int, int],
     versioned: bool,
     copied: bool,
+    consumer: int,
     /,
-) -> object: ...
+) -> object:
+    """`consumer` is a stream, or a PK_STREAM_ constant, as in pk_export."""
+
 def read_dlpack(
     capsule: object, /
 ) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, tuple[int, int, int], bool | None]:

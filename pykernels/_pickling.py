@@ -8,7 +8,7 @@ its module, and goes on reading every version that a release has written:
 
 import math
 from pickle import PickleBuffer
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,12 +22,10 @@ from ._foreign import as_buffer
 from ._layout import is_c_contiguous
 from ._pool import default_pool
 from ._sizes import parse_axes, parse_count
-from ._typing import Space
+from ._typing import Order, Space
 
 if TYPE_CHECKING:
     from ._buffer import MemoryBuffer
-
-Order: TypeAlias = Literal["C", "F"]
 
 VERSION = 1
 _FIRST_PROTOCOL_WITH_BUFFERS = 5
@@ -102,9 +100,7 @@ def _allocate(
     space: Space, device: int | None, dtype: Dtype, shape: tuple[int, ...], order: Order
 ) -> "MemoryBuffer":
     pool = default_pool(space, device)  # named, or an attached workspace would serve
-    if order == "F":
-        return _native.empty(shape[::-1], dtype, pool=pool).T
-    return _native.empty(shape, dtype, pool=pool)
+    return _native.empty(shape, dtype, order=order, pool=pool)
 
 
 def stored_dtype(spec: Any) -> Dtype:

@@ -32,6 +32,12 @@ LEGACY_STREAM = 1
 
 PER_THREAD_STREAM = 2
 
+ANY_STREAM = -1
+"""PK_STREAM_ANY: the host, where a call takes that in place of a stream."""
+
+UNKNOWN_STREAM = -2
+"""PK_STREAM_UNKNOWN."""
+
 
 def foreign_handle(stream: Any) -> int:
     """Return the CUstream of a stream object that is not ours."""

@@ -5,6 +5,7 @@ torch is never imported here: there is no tensor until the program has done that
 
 import sys
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from ._dlpack import COMPLEX32
 from ._errors import ExchangeError
+
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 def classes() -> tuple[type, ...]:
@@ -60,13 +63,36 @@ def check_memory(tensor: Any) -> None:
 def check_in_place(tensor: Any) -> None:
     """Raise if the tensor's bytes may be read, but neither written nor shared."""
     if tensor.requires_grad:
-        raise _refusal("requires grad, and autograd would miss a write", "pass `tensor.detach()`")
+        raise _needs_grad()
     if is_lazy(tensor):
         bit, name = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
         raise _refusal(
             f"has its {bit} bit set, so its bytes are not its values",
             f"use `tensor.resolve_{name}()`, which is a copy",
         )
+
+
+def as_written(tensor: Any) -> Any:
+    """Return what to write in its place, since under no_grad it may require grad."""
+    allowed = tensor.requires_grad and not sys.modules["torch"].is_grad_enabled()
+    return tensor.detach() if allowed else tensor  # the two share their version
+
+
+def check_writes(tensors: list[Any]) -> None:
+    """Raise if `copy_` would refuse to write one of these now, or would tell autograd of it."""
+    torch = sys.modules["torch"]
+    if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
+        raise _needs_grad()
+    if not torch.is_inference_mode_enabled() and any(map(torch.Tensor.is_inference, tensors)):
+        raise _refusal(
+            "is an inference tensor, which has no version for autograd to check",
+            "write it inside `torch.inference_mode()`, or write a clone",
+        )
+
+
+def note_writes(tensors: list[Any]) -> None:
+    """Raise their versions, so that a backward pass that has saved one of them fails."""
+    sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
 def is_lazy(tensor: Any) -> bool:
@@ -124,6 +150,10 @@ def _no_memory(tensor: Any) -> ExchangeError:
         "tensor, or is inside a transform such as vmap. Pass a plain tensor with its values, such "
         "as a DTensor's `to_local()` or `full_tensor()`."
     )
+
+
+def _needs_grad() -> ExchangeError:
+    return _refusal("requires grad, and autograd would miss a write", "pass `tensor.detach()`")
 
 
 def _refusal(cause: str, cure: str) -> ExchangeError:

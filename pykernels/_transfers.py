@@ -63,7 +63,7 @@ def copy_async(dst: object, src: object, *, stream: StreamLike = None) -> Transf
 
     - Transfer.wait, Stream.synchronize on its stream, or synchronize of its device;
     - another copy of ours that touches the same bytes;
-    - an export of the buffer, by any protocol or `struct`. `pointer` does not wait.
+    - an export of the buffer, by any protocol, `struct` or `pointer`.
 
     A few rare copies do wait for the stream before this returns: a conversion that needs NumPy, a
     source that overlaps records with holes, and any background copy if no thread can be started.

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 
+Order: TypeAlias = Literal["C", "F"]
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Space: TypeAlias = Literal["device", "pinned", "pageable"]
 

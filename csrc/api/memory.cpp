@@ -14,6 +14,9 @@ using namespace pk;
 
 namespace {
 
+// Blocks are aligned, so this bit of a pk_block* is free to say that the hold counts as an export.
+constexpr uintptr_t kExportBit = 1;
+
 void* allocate(pk_pool* pool, size_t bytes, pk_stream stream, bool only_if_ready) {
   if (pool != nullptr) return allocate_block(&peek_group(pool), bytes, stream, only_if_ready);
   Workspace* workspace = attached_workspace();
@@ -26,6 +29,14 @@ void follow_foreign(Span span, pk_stream stream) {
   if (stream == PK_STREAM_ANY || pending.empty()) return pending.wait();
   const StreamRef follower = find_stream(stream, backend().locate(span.begin).device);
   pending.apart_from(*follower).precede(*follower);
+}
+
+// The consumer's stream, if it can be asked for as long as the export lives. A library that names a
+// default stream has only said where it is now, and its arrays go on to any other.
+StreamRef known_consumer(pk_stream handle, int device) {
+  if (handle == PK_STREAM_UNKNOWN || is_default_stream(handle)) return nullptr;
+  StreamRef stream = find_stream(handle, device);
+  return stream->durable() ? stream : nullptr;
 }
 
 }  // namespace
@@ -61,6 +72,7 @@ PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {
     if (pointer == nullptr) return;
     const Hold block = required_block(pointer);
     if (block.space() == PK_PAGEABLE) return;
+    if (stream == PK_STREAM_HOME) return block.record_home();
     if (stream != PK_STREAM_UNKNOWN) {
       return block.record(find_stream_or_legacy(stream, block.device()));
     }
@@ -74,6 +86,7 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
     const Hold block(pointer);
     const Span span{pointer_to(address_of(pointer)), std::min(bytes, kMaxBytes)};
     await_background(span, {});
+    if (stream == PK_STREAM_UNKNOWN) return;
     if (!block) return follow_foreign(span, stream);
     if (block.space() == PK_PAGEABLE) return;
     block.require_not_lost();
@@ -94,7 +107,27 @@ PK_EXPORT pk_status pk_hold(const void* pointer, pk_block** out) {
 }
 
 PK_EXPORT void pk_release(pk_block* block) {
-  if (block != nullptr) Hold::drop(reinterpret_cast<Block*>(block));
+  if (block == nullptr) return;
+  const uintptr_t address = address_of(block);
+  const Hold hold = Hold::attach(reinterpret_cast<Block*>(pointer_to(address & ~kExportBit)));
+  if ((address & kExportBit) != 0) hold.end_export();
+}
+
+PK_EXPORT pk_status pk_export(const void* pointer, pk_stream consumer, pk_block** out) {
+  return guarded([&] {
+    required(out, "out") = nullptr;
+    Hold block = required_block(pointer);
+    block.require_not_lost();
+    block.require_awake();
+    const bool queues_work = consumer != PK_STREAM_ANY && block.has_streams();
+    const StreamRef known = queues_work ? known_consumer(consumer, block.device()) : nullptr;
+    block.record_anywhere();
+    if (known) block.record(known);
+    const bool counted = queues_work && !known;
+    if (counted) block.begin_export();
+    const uintptr_t address = address_of(block.detach()) | (counted ? kExportBit : 0);
+    *out = reinterpret_cast<pk_block*>(pointer_to(address));
+  });
 }
 
 PK_EXPORT pk_status pk_lock(const void* pointer) {

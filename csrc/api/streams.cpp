@@ -1,6 +1,7 @@
 #include "stream/streams.h"
 #include "api/boundary.h"
 #include "copy/order/background.h"
+#include "stream/context_fences.h"
 
 using namespace pk;
 
@@ -36,5 +37,11 @@ PK_EXPORT pk_status pk_stream_synchronize(pk_stream stream) {
 }
 
 PK_EXPORT pk_status pk_stream_wait(pk_stream stream, pk_stream other, int device) {
-  return guarded([&] { order_after(*find_stream(stream, device), *find_stream(other, device)); });
+  return guarded([&] {
+    const StreamRef follower = find_stream(stream, device);
+    if (other != PK_STREAM_UNKNOWN) return order_after(*follower, *find_stream(other, device));
+    Uses everything;
+    ContextFences(follower.get()).add(find_context(device), everything);
+    everything.precede(*follower);
+  });
 }

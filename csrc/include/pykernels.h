@@ -28,7 +28,7 @@ extern "C" {
 /* Rises with each release that adds functions, enum values or struct fields. Nothing is ever
  * removed or changed, and a new field starts at or past its struct's old sizeof. So a program runs
  * on any library whose version is at least its header's. */
-#define PK_ABI_VERSION 2
+#define PK_ABI_VERSION 3
 uint32_t pk_abi_version(void);
 
 /* A cudaError_t number: one of those below, or the driver's own. */
@@ -128,7 +128,8 @@ pk_status pk_stream_device(pk_stream stream, int* out);
 pk_status pk_stream_synchronize(pk_stream stream);
 
 /* Later work in `stream` waits for the work now in `other`; the host does not wait. A default
- * stream on either side is the one on `device`. */
+ * stream on either side is the one on `device`. PK_STREAM_UNKNOWN as `other` stands for all the
+ * streams of `device`, and takes a fence over the whole context, as after pk_export. */
 pk_status pk_stream_wait(pk_stream stream, pk_stream other, int device);
 
 /* ---- Pools -------------------------------------------------------------------------------- */
@@ -285,11 +286,14 @@ pk_status pk_alloc(pk_pool* pool, size_t bytes, pk_stream stream, void** out);
 pk_status pk_try_alloc(pk_pool* pool, size_t bytes, pk_stream stream, void** out);
 
 /* Frees a block after the work now in `stream`, in its recorded streams and in our own copies.
- * Never waits. NULL is fine. An interior pointer, a foreign one and a second free are errors. */
+ * Never waits. NULL is fine. An interior pointer, a foreign one and a second free are errors. If
+ * the driver fails, nothing is freed; a free on PK_STREAM_UNKNOWN succeeds even then. */
 pk_status pk_free(void* pointer, pk_stream stream);
 
 /* Declares that the block around `pointer` is also used on `stream`, so that its free waits for
- * that stream too. Unless it is ours or registered, the stream must live until the pk_free. */
+ * that stream too. Unless it is ours or registered, the stream must live until the pk_free.
+ * PK_STREAM_HOME makes the block's home stream count as pending work even if it may be destroyed:
+ * calls on other streams then take a fence over the whole context, as after pk_export. */
 pk_status pk_record_stream(void* pointer, pk_stream stream);
 
 /* Orders later work in `stream` after the pending work of the block around `pointer`: our copies,
@@ -297,7 +301,7 @@ pk_status pk_record_stream(void* pointer, pk_stream stream);
  * or registered. On foreign memory it is our copies that touch these `bytes` and gave a transfer.
  * With PK_STREAM_ANY the host waits instead. Whatever the stream and the memory, the host first
  * waits for background copies that touch these `bytes`. A device block that was lost in a reset or
- * a fork gives that error. */
+ * a fork gives that error. PK_STREAM_UNKNOWN waits for those background copies and nothing else. */
 pk_status pk_follow(const void* pointer, size_t bytes, pk_stream stream);
 
 /* A hold keeps the block around `pointer` valid even past its pk_free. pk_release never waits,
@@ -305,6 +309,15 @@ pk_status pk_follow(const void* pointer, size_t bytes, pk_stream stream);
 typedef struct pk_block pk_block;
 pk_status pk_hold(const void* pointer, pk_block** out);
 void pk_release(pk_block* block);
+
+/* A hold for another library, whose work on the block becomes part of its pending work: until the
+ * pk_release, and what is still queued then. `consumer` is the stream that the library names, or
+ * PK_STREAM_UNKNOWN, or PK_STREAM_ANY if it is the host. A stream that is ours or registered is
+ * followed as a recorded one. A default stream says little of where the work will go, and any other
+ * may be destroyed, so for those each call that follows the block takes a fence over the whole
+ * context, which must not meet a capture on another stream. A call that is itself captured takes
+ * none. The free always acts as on PK_STREAM_UNKNOWN. */
+pk_status pk_export(const void* pointer, pk_stream consumer, pk_block** out);
 
 /* A user's lock: a hold that needs no handle. It is on or off, however often it is set. */
 pk_status pk_lock(const void* pointer);

@@ -33,6 +33,9 @@ class Suballocator {
 // What most blocks never need.
 struct BlockExtras : PendingWork {
   bool locked = false;
+  bool home_is_used = false;  // by the caller's own work, though its handle may die at any time
+  uint32_t exports = 0;       // live ones, whose consumers may work in any stream
+  uint64_t export_ended = 0;  // the moment when the latest of those ended, until a fence covers it
   std::string tag;
   std::vector<std::shared_ptr<Suballocator>> suballocators;  // in this block
   Suballocator* cut_from = nullptr;                          // if this block is a slice

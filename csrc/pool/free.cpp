@@ -39,7 +39,8 @@ void free_slowly(Books& books, void* pointer, pk_stream handle) {
       after = find_stream_or_legacy(handle, block.device());
     }
   }
-  block.free(after);
+  // The fence that this free waits for also covers the streams that the driver fails to mark.
+  handle == PK_STREAM_UNKNOWN ? block.free_regardless(nullptr) : block.free(after);
 }
 
 }  // namespace

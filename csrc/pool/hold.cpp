@@ -120,22 +120,60 @@ void Hold::record_anywhere() const {
   block_->need_extras().used_anywhere = true;
 }
 
-Uses Hold::pending(const Stream* stream) const {
+void Hold::record_home() const {
+  if (!books().ordered() || block_->lane == nullptr) return;
+  const StreamRef& home = block_->lane->stream;
+  if (home->durable()) return;
+  if (home->handle() == kPerThreadStream) return record(home);
+  const Guard guard(books().lock());
+  block_->need_extras().home_is_used = true;
+}
+
+void Hold::begin_export() const {
+  const Guard guard(books().lock());
+  ++block_->need_extras().exports;
+}
+
+void Hold::end_export() const noexcept {
+  const Guard guard(books().lock());
+  --block_->extras->exports;
+  block_->extras->export_ended = next_moment();
+}
+
+void Hold::follow_consumers(Uses& pending, ContextFences& fences) const {
+  for (Context* reached : space() == PK_DEVICE ? std::vector{context()} : contexts_in_use()) {
+    if (!fences.add(*reached, pending)) return;
+  }
+  // Once the last consumer has gone, these fences stand for its work, and later calls take none.
+  const Guard guard(books().lock());
+  BlockExtras& extras = *block_->extras;
+  if (extras.exports != 0 || extras.export_ended == 0 || !fences.cover(extras.export_ended)) return;
+  fences.add_taken(extras.uses);
+  extras.export_ended = 0;
+}
+
+Uses Hold::pending(const Stream* stream, ContextFences& fences) const {
   Uses pending;
+  bool exported = false;
+  bool home_is_used = false;
   {
     const Guard guard(books().lock());
     if (const BlockExtras* extras = block_->extras.get()) {
       pending = stream != nullptr ? extras->uses.apart_from(*stream) : extras->uses;
+      exported = extras->exports != 0 || extras->export_ended != 0;
+      home_is_used = extras->home_is_used;
     }
   }
   if (block_->lane != nullptr && (stream == nullptr || !block_->lane->stream->same_as(*stream))) {
     const StreamRef& home = block_->lane->stream;
     if (home->durable()) {
       pending.add_standing(home);
-    } else if (block_->inherits_work()) {
-      pending.add_earlier(home, block_->epoch);
+    } else {
+      if (block_->inherits_work()) pending.add_earlier(home, block_->epoch);
+      if (home_is_used && home->context().alive()) fences.add(home->context(), pending);
     }
   }
+  if (exported && has_streams()) follow_consumers(pending, fences);
   return pending;
 }
 

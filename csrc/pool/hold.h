@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "pool/books.h"
+#include "stream/context_fences.h"
 
 namespace pk {
 
@@ -74,8 +75,18 @@ class Hold {
   // As pk_record_stream.
   void record(const StreamRef& stream) const;
   void record_anywhere() const;
-  // The work that pk_follow puts before `stream`, or before the host if there is none.
-  Uses pending(const Stream* stream) const;
+  void record_home() const;
+  // Between these, a consumer may queue work on the block in any stream. The second never calls the
+  // backend.
+  void begin_export() const;
+  void end_export() const noexcept;
+  // The work that pk_follow puts before `stream`, or before the host if there is none. The blocks
+  // of one call share their `fences`.
+  Uses pending(const Stream* stream, ContextFences& fences) const;
+  Uses pending(const Stream* stream) const {
+    ContextFences fences(stream);
+    return pending(stream, fences);
+  }
 
   // Frees after the work now in `stream`, if there is one, and after all the block's other uses.
   void free(const StreamRef& stream) const;
@@ -84,6 +95,7 @@ class Hold {
 
  private:
   Hold again() const;
+  void follow_consumers(Uses& pending, ContextFences& fences) const;
   // False if another holder has added a use meanwhile.
   bool try_free(const StreamRef& stream) const;
 

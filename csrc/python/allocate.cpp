@@ -42,11 +42,12 @@ enum Parameter : uint8_t {
   kStream,
   kPool,
   kShareable,
+  kOrder,
   kParameterCount
 };
-constexpr Py_ssize_t kRequiredParameters = 2;
+constexpr Py_ssize_t kPositionalParameters = 2;
 Names<kParameterCount> parameter_names{
-    {"shape", "dtype", "space", "device", "stream", "pool", "shareable"}};
+    {"shape", "dtype", "space", "device", "stream", "pool", "shareable", "order"}};
 using Arguments = std::array<PyObject*, kParameterCount>;
 
 constexpr std::array kSpaces = {PK_DEVICE, PK_PINNED, PK_PAGEABLE};
@@ -55,11 +56,11 @@ Names<kSpaces.size()> space_names{{"device", "pinned", "pageable"}};
 // CPython's own parser would build a tuple and a dict, which cost more than the allocation.
 bool parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObject* keywords,
                      Arguments& out) {
-  if (positional > kRequiredParameters) {
+  if (positional > kPositionalParameters) {
     return fail(imports.type_error, "Only the shape and the dtype can be given by position.");
   }
   out.fill(Py_None);
-  out[kShape] = out[kDtype] = nullptr;
+  out[kShape] = nullptr;
   std::copy_n(values, positional, out.begin());
   const Py_ssize_t keyword_count = keywords ? PyTuple_Size(keywords) : 0;
   for (Py_ssize_t i = 0; i < keyword_count; ++i) {
@@ -70,8 +71,8 @@ bool parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObject* k
     }
     out[parameter] = values[positional + i];
   }
-  return (out[kShape] && out[kDtype]) ||
-         fail(imports.type_error, "A buffer needs both a shape and a dtype.");
+  if (out[kDtype] == Py_None) out[kDtype] = as_object(&PyFloat_Type);
+  return out[kShape] || fail(imports.type_error, "A buffer needs a shape.");
 }
 
 bool parse_space(PyObject* name, pk_space& space) {
@@ -272,7 +273,7 @@ PyObject* empty(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObj
   Destination to;
   if (!parse_arguments(values, positional, keywords, arguments) ||
       !layout.set_dtype(arguments[kDtype]) || !layout.set_shape(arguments[kShape]) ||
-      !to.parse(arguments)) {
+      !layout.set_order(arguments[kOrder]) || !to.parse(arguments)) {
     return nullptr;
   }
   return make_buffer(layout, to).release();
@@ -346,11 +347,11 @@ PyObject* wrap(PyObject*, PyObject* args) {
   PyObject* dtype = nullptr;
   PyObject* device_object = nullptr;
   int readonly = 0;
-  int may_move = 0;
+  int of_tensor = 0;
   int device = -1;
   Layout layout;
   if (!PyArg_ParseTuple(args, "OOOOOOp|p", &owner, &pointer, &shape, &strides, &dtype,
-                        &device_object, &readonly, &may_move) ||
+                        &device_object, &readonly, &of_tensor) ||
       !layout.set_dtype(dtype) || !layout.set_shape(shape) || !layout.set_strides(strides) ||
       !parse_device(device_object, device)) {
     return nullptr;
@@ -361,7 +362,7 @@ PyObject* wrap(PyObject*, PyObject* args) {
   if (!object) return nullptr;
   Buffer* buffer = as_buffer(object.get());
   buffer->memory.owner = Py_NewRef(owner);
-  buffer->memory.may_move = may_move != 0;
+  buffer->memory.of_tensor = of_tensor != 0;
   buffer->data = static_cast<char*>(data);
   buffer->readonly = readonly != 0;
   return object.release();
@@ -369,9 +370,11 @@ PyObject* wrap(PyObject*, PyObject* args) {
 
 PyMethodDef functions[] = {
     {"empty", as_method(empty), METH_FASTCALL | METH_KEYWORDS,
-     "empty($module, shape, dtype, *, space=None, device=None, stream=None, pool=None, "
+     "empty($module, shape, dtype=None, *, order='C', space=None, device=None, stream=None, "
+     "pool=None, "
      "shareable=False)\n--\n\n"
-     "Allocate an uninitialized buffer in C order, for use on `stream`.\n\n"
+     "Allocate an uninitialized buffer, for use on `stream`.\n\n"
+     "As in NumPy, `dtype` defaults to float64, and `order` is 'C' or 'F'.\n"
      "`space` is 'device', 'pinned' or 'pageable', and defaults to the pool's, else to 'device'.\n"
      "`device` defaults to the pool's, else to the stream's, else to the thread's current one.\n"
      "Without a `pool`, the memory comes from the attached Workspace, else from the default pool.\n"

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "python/transfer.h"
 #include "python/workspace.h"
 
 namespace pk::python {
@@ -35,17 +36,20 @@ bool Memory::record_stream(void* address, const StreamArgument& stream) {
 bool Memory::live_on(const StreamArgument& stream) {
   if (!stream.foreign_owner()) {
     free_stream = PK_STREAM_HOME;
-    return true;
+    return !stream.is_bare_handle() || check(pk_record_stream(block, PK_STREAM_HOME));
   }
   // The library cannot know that this stream stays alive, but we can see to it.
   free_stream = stream.handle();
   return record_stream(block, stream);
 }
 
+void Memory::free_block() const {
+  // A destructor has nobody to tell of a driver's failure, and the second free does not need it.
+  if (pk_free(block, free_stream) != PK_SUCCESS) pk_free(block, PK_STREAM_UNKNOWN);
+}
+
 void Memory::release() {
-  // A block that only we free can fail to be freed only with its context, which the next call
-  // reports; a destructor has nobody to tell.
-  if (block && !block_is_freed) pk_free(block, free_stream);
+  if (block && !block_is_freed) free_block();
   block = nullptr;
   if (workspace) leave_scope(*this);
   Py_CLEAR(streams);
@@ -53,18 +57,14 @@ void Memory::release() {
   Py_CLEAR(owner);
 }
 
-bool Claim::take(Buffer& buffer) {
+bool Claim::take(Buffer& buffer, pk_stream consumer) {
   const Memory& memory = buffer.root()->memory;
   void* address = buffer.address_in_block();
   if (!address) {
     owner = Py_XNewRef(memory.owner);
     return true;
   }
-  // A consumer may pass the memory on to any stream.
-  if (buffer.space != PK_PAGEABLE && !check(pk_record_stream(address, PK_STREAM_UNKNOWN))) {
-    return false;
-  }
-  if (!check(pk_hold(address, &hold))) return false;
+  if (!check(pk_export(address, consumer, &hold))) return false;
   owner = Py_XNewRef(lenders_of(memory.workspace));
   return true;
 }
@@ -115,7 +115,7 @@ bool BufferUse::begin(Buffer* buffer) {
   Py_INCREF(as_object(root_));
   Memory& used = root_->memory;
   ++used.users;
-  if (!used.may_move) return true;
+  if (!used.of_tensor) return true;
   // Another thread can free the buffer while Python code runs.
   return Ref(PyObject_CallMethod(used.owner, "check", nullptr)) && buffer->check_usable();
 }
@@ -137,6 +137,18 @@ bool follow(const Buffer& buffer, pk_stream stream) {
     bytes += static_cast<size_t>(std::abs(reach));
   }
   return check_without_gil([&] { return pk_follow(low, bytes, stream); });
+}
+
+bool wait_for_async_copies(Buffer& buffer) {
+  if (!any_transfer_running()) return true;
+  BufferUse use;
+  if (!use.begin(&buffer)) return false;
+  Memory& memory = use.memory();
+  // Following a block also waits for its own stream, so that is done only when there is cause.
+  const bool all = buffer.space != PK_DEVICE && (!memory.block || memory.copied_async);
+  if (!follow(buffer, all ? PK_STREAM_ANY : PK_STREAM_UNKNOWN)) return false;
+  memory.copied_async = false;
+  return true;
 }
 
 }  // namespace pk::python

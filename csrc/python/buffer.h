@@ -22,12 +22,15 @@ struct Memory {
   Workspace* workspace;  // whose open scope has the block, or null
   size_t place_in_workspace;
   bool block_is_freed;  // by the end of that scope, while it had users
-  bool may_move;        // the owner can reallocate it, so its check() is called before each use
+  bool of_tensor;       // torch can move it, so the owner's check() is called before each use
+  bool copied_async;    // since `pointer` last waited for that
   int users;            // calls in progress, which put off a free()
 
   // For a new block.
   bool live_on(const StreamArgument& stream);
   bool record_stream(void* address, const StreamArgument& stream);
+  // Gives the block back, whatever the driver does.
+  void free_block() const;
   void release();
 };
 
@@ -36,7 +39,8 @@ struct Claim {
   pk_block* hold;
   PyObject* owner;
 
-  bool take(Buffer& buffer);
+  // `consumer` is as in pk_export.
+  bool take(Buffer& buffer, pk_stream consumer);
 
   // For any thread, with or without the GIL, even after the interpreter has shut down.
   void release();
@@ -105,5 +109,9 @@ class BufferUse {
 
 // Orders `stream` after the pending work of a buffer that is in use. PK_STREAM_ANY is the host.
 bool follow(const Buffer& buffer, pk_stream stream);
+
+// Waits for those of our asynchronous copies that the user of a bare address has no stream to
+// follow: background copies, and in host memory all of them.
+bool wait_for_async_copies(Buffer& buffer);
 
 }  // namespace pk::python

@@ -55,10 +55,10 @@ bool describe(const Buffer& buffer, int flags, Py_buffer& view) {
 
 }  // namespace
 
-bool claim_for_life(Buffer* self) {
+bool claim_for_life(Buffer* self, pk_stream consumer) {
   BufferUse use;
   Claim& claim = self->lifelong_claim;
-  return use.begin(self) && (claim.hold || claim.owner || claim.take(*self));
+  return use.begin(self) && (claim.hold || claim.owner || claim.take(*self, consumer));
 }
 
 int get_buffer(Buffer* self, Py_buffer* view, int flags) {
@@ -74,7 +74,7 @@ int get_buffer(Buffer* self, Py_buffer* view, int flags) {
     state->format.reset(PyObject_CallFunctionObjArgs(imports.buffer_format, self->dtype, nullptr));
     if (!state->format) return -1;
     view->format = PyBytes_AsString(state->format.get());
-  } else if (!claim_for_life(self)) {
+  } else if (!claim_for_life(self, PK_STREAM_ANY)) {
     // torch.frombuffer and numpy.ndarray(buffer=) ask for plain bytes, release the view at once,
     // and go on using the address for as long as they hold the object.
     return -1;
@@ -83,7 +83,7 @@ int get_buffer(Buffer* self, Py_buffer* view, int flags) {
     postpone_interrupt();
     return -1;
   }
-  if (!state->claim.take(*self)) return -1;
+  if (!state->claim.take(*self, PK_STREAM_ANY)) return -1;
   view->internal = state.release();
   view->obj = Py_NewRef(as_object(self));
   return 0;

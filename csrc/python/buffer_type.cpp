@@ -99,7 +99,9 @@ PyObject* follow_on(Buffer* self, PyObject* handle) {
   return none_if(!PyErr_Occurred() && use.begin(self) && follow(*self, stream));
 }
 
-PyObject* claim(Buffer* self, PyObject*) { return none_if(claim_for_life(self)); }
+PyObject* claim(Buffer* self, PyObject*) {
+  return none_if(claim_for_life(self, PK_STREAM_UNKNOWN));
+}
 
 PyObject* make_view(Buffer* self, PyObject* args) {
   Py_ssize_t offset = 0;
@@ -120,8 +122,12 @@ PyObject* make_view(Buffer* self, PyObject* args) {
   return object.release();
 }
 
-PyObject* get_pointer(Buffer* self) {
+PyObject* get_address(Buffer* self) {
   return self->check_usable() ? PyLong_FromVoidPtr(self->data) : nullptr;
+}
+
+PyObject* get_pointer(Buffer* self) {
+  return wait_for_async_copies(*self) ? get_address(self) : nullptr;
 }
 
 // Allocation is spared the lookup, as few buffers are ever asked.
@@ -158,7 +164,9 @@ constexpr PyGetSetDef property(const char* name, const char* doc = nullptr) noex
 }
 
 PyGetSetDef properties[] = {
-    property<get_pointer>("pointer", "The address of the first element."),
+    property<get_pointer>("pointer",
+                          "The address of the first element. It first waits for this buffer's "
+                          "background copies,\nand in host memory for all its asynchronous ones."),
     property<get_device>("device", "The device's number, or None for host memory."),
     property<get_shape>("shape", "The extent of each dimension."),
     property<get_strides>("strides", "The step of each dimension, in bytes."),
@@ -167,6 +175,7 @@ PyGetSetDef properties[] = {
     property<get_size>("size", "The number of elements."),
     property<get_nbytes>("nbytes", "The bytes that the elements take."),
     {"tag", get_tag, set_tag, "The block's name in Pool.blocks and leak_check, or None.", nullptr},
+    property<get_address>("_address"),
     property<get_space>("_space"),
     property<get_owner>("_owner"),
     property<get_readonly>("_readonly"),

@@ -21,6 +21,22 @@ Ends::Keep kept_by(Mode mode) {
   return mode == Mode::async ? Ends::Keep::foreign : Ends::Keep::foreign_device;
 }
 
+// Runs `call()` without the GIL. Unless the library refuses it, it may have written, even if it
+// fails.
+template <class Call>
+bool write(const Ends& ends, Call call) {
+  if (!ends.check_writes()) return false;
+  const pk_status status = interruptibly_without_gil(call);
+  if (status == PK_SUCCESS) return true;
+  check(status);
+  if (status == PK_ERROR_INVALID_VALUE || status == PK_ERROR_CAPTURING) return false;
+  PyObject *type = nullptr, *value = nullptr, *traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  ends.note_writes();
+  PyErr_Restore(type, value, traceback);
+  return false;
+}
+
 // Runs `call(stream, out)`. The result is the transfer of an async copy, else None.
 template <class Call>
 PyObject* run(Ends& ends, PyObject* stream_object, Mode mode, Call call) {
@@ -29,14 +45,17 @@ PyObject* run(Ends& ends, PyObject* stream_object, Mode mode, Call call) {
   release_some_transfers();
   Ref needed = ends.take_needed();
   if (mode == Mode::ordered && !needed) {
-    return none_if(check_without_gil([&] { return call(stream.handle(), nullptr); }));
+    return none_if(write(ends, [&] { return call(stream.handle(), nullptr); }) &&
+                   ends.note_writes());
   }
   Ref transfer = new_transfer(std::move(needed), mode == Mode::async);
   pk_transfer* handle = nullptr;
-  if (!transfer || !check_without_gil([&] { return call(stream.handle(), &handle); })) {
+  if (!transfer || !write(ends, [&] { return call(stream.handle(), &handle); })) {
     return nullptr;
   }
   begin_transfer(transfer.get(), handle);
+  if (mode == Mode::async && handle) ends.note_async();
+  if (!ends.note_writes()) return nullptr;
   if (mode == Mode::async) return transfer.release();
   return none_if(stream_object != Py_None || wait_for_transfer(transfer.get(), PK_STREAM_ANY));
 }
@@ -119,7 +138,12 @@ class TensorBatch {
         return false;
       }
       types_.push_back(is_tensor ? tensor_.type : DLDataType{});
-      if (is_tensor && written && vetted_) ask_for_huge_pages(tensor_);
+      if (!is_tensor || !written) continue;
+      if (vetted_) {
+        ask_for_huge_pages(tensor_);
+      } else if (!ends.add_written(object)) {
+        return false;
+      }
     }
     return true;
   }

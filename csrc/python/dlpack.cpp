@@ -2,6 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <cstdlib>
 #include <new>
 #include <type_traits>
 
@@ -44,7 +45,7 @@ void destroy_capsule(PyObject* capsule) {
 
 // `tensor` comes with its device and type set.
 template <class Managed>
-PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags) {
+PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags, pk_stream consumer) {
   BufferUse use;
   if (!use.begin(buffer)) return nullptr;
   std::unique_ptr<Export<Managed>> state(new (std::nothrow) Export<Managed>{});
@@ -55,6 +56,8 @@ PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags) {
     }
     state->shape[i] = buffer->shape[i];
     state->strides[i] = buffer->strides[i] / buffer->element.bytes;
+    // torch aborts on any negative stride, even one that no element is reached by.
+    if (buffer->shape[i] == 1 || buffer->size == 0) state->strides[i] = std::abs(state->strides[i]);
   }
   tensor.data = buffer->size == 0 ? nullptr : buffer->data;
   tensor.ndim = buffer->ndim;
@@ -69,7 +72,7 @@ PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags) {
     managed.version = kVersion;
     managed.flags = flags;
   }
-  if (!state->claim.take(*buffer)) return nullptr;
+  if (!state->claim.take(*buffer, consumer)) return nullptr;
   Managed* owned = &state.release()->managed;
   PyObject* capsule = PyCapsule_New(owned, kName<Managed>, destroy_capsule<Managed>);
   if (!capsule) delete_export(owned);
@@ -82,20 +85,22 @@ PyObject* to_dlpack(PyObject*, PyObject* args) {
   int device_type = 0;
   int versioned = 0;
   int copied = 0;
-  if (!PyArg_ParseTuple(args, "O!(ii)(bbH)pp", buffer_class, &object, &device_type,
+  long long handle = 0;
+  if (!PyArg_ParseTuple(args, "O!(ii)(bbH)ppL", buffer_class, &object, &device_type,
                         &tensor.device.device_id, &tensor.dtype.code, &tensor.dtype.bits,
-                        &tensor.dtype.lanes, &versioned, &copied)) {
+                        &tensor.dtype.lanes, &versioned, &copied, &handle)) {
     return nullptr;
   }
   tensor.device.device_type = static_cast<DLDeviceType>(device_type);
   Buffer* buffer = as_buffer(object);
+  auto* consumer = reinterpret_cast<pk_stream>(handle);
   const uint64_t flags = (buffer->readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
                          (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
-  if (versioned) return make_capsule<Versioned>(buffer, tensor, flags);
+  if (versioned) return make_capsule<Versioned>(buffer, tensor, flags, consumer);
   if (buffer->readonly) {
     return PyErr_Format(imports.buffer_error, "DLPack before 1.0 cannot mark memory read-only.");
   }
-  return make_capsule<Legacy>(buffer, tensor, flags);
+  return make_capsule<Legacy>(buffer, tensor, flags, consumer);
 }
 
 PyObject* describe(const DLTensor& tensor, PyObject* readonly) {

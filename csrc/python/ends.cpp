@@ -15,7 +15,7 @@ bool Ends::add(PyObject* object, Role role) {
   if (role == Role::destination && array.readonly) {
     return fail(imports.value_error, "The destination is read-only.");
   }
-  return array.buffer ? add_buffer(array) : add_numpy(object, array);
+  return array.buffer ? add_buffer(array, role) : add_numpy(object, array);
 }
 
 bool Ends::add_each(PyObject* tuple, Role role) {
@@ -26,12 +26,16 @@ bool Ends::add_each(PyObject* tuple, Role role) {
   return true;
 }
 
-bool Ends::add_buffer(const Array& array) {
+bool Ends::add_buffer(const Array& array, Role role) {
   BufferUse& use = uses_.emplace_back();
   if (!use.begin(array.buffer)) return false;
   add_view(array, array.buffer->element);
   // The owner and not the buffer, whose free() lets go of it.
   PyObject* owner = use.memory().owner;
+  if (role == Role::destination && use.memory().of_tensor) {
+    const Ref tensor(PyObject_GetAttrString(owner, "array"));
+    if (!tensor || !add_written(tensor.get())) return false;
+  }
   return !owner || (keep_ == Keep::foreign_device && !array.is_foreign_device()) || need(owner);
 }
 
@@ -79,9 +83,9 @@ void Ends::add_view(const Array& array, const ElementType& element) {
                     .byte_swapped = element.byte_swapped});
 }
 
-bool Ends::need(PyObject* object) {
-  if (!needed_) needed_.reset(PyList_New(0));
-  return needed_ && PyList_Append(needed_.get(), object) == 0;
+bool Ends::append(Ref& list, PyObject* object) {
+  if (!list) list.reset(PyList_New(0));
+  return list && PyList_Append(list.get(), object) == 0;
 }
 
 }  // namespace pk::python

@@ -26,6 +26,16 @@ class Ends {
   // The one that `reader` has just read.
   bool add(const Tensor& tensor, const TensorReader& reader);
 
+  // For a torch tensor that the call writes, and that autograd may know of.
+  bool add_written(PyObject* tensor) { return append(written_, tensor); }
+  // These go before and after the write, as torch's own in-place calls have them.
+  bool check_writes() const { return call_with_written(imports.check_writes); }
+  bool note_writes() const { return call_with_written(imports.note_writes); }
+  // For an asynchronous copy that has been started.
+  void note_async() const {
+    for (const BufferUse& use : uses_) use.memory().copied_async = true;
+  }
+
   // In the order added.
   const pk_view* views() const { return views_.data(); }
 
@@ -33,11 +43,15 @@ class Ends {
   Ref take_needed() { return std::move(needed_); }
 
  private:
-  bool add_buffer(const Array& array);
+  bool add_buffer(const Array& array, Role role);
   bool add_numpy(PyObject* object, const Array& array);
   void keep_dimensions(Array& array);
   void add_view(const Array& array, const ElementType& element);
-  bool need(PyObject* object);
+  bool need(PyObject* object) { return append(needed_, object); }
+  static bool append(Ref& list, PyObject* object);
+  bool call_with_written(PyObject* function) const {
+    return !written_ || Ref(PyObject_CallFunctionObjArgs(function, written_.get(), nullptr));
+  }
 
   // Enough that a single copy allocates nothing.
   std::array<std::byte, 512> first_bytes_;
@@ -47,6 +61,7 @@ class Ends {
   std::pmr::vector<Ref> storages_{&memory_};  // which `tensor.data = ...` could drop meanwhile
   Keep keep_;
   Ref needed_;
+  Ref written_;
   DtypeRun run_;
   ElementType run_element_{};
 };

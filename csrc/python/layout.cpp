@@ -107,6 +107,19 @@ bool Layout::set_c_order() {
   return true;
 }
 
+bool Layout::set_order(PyObject* spec) {
+  const auto is = [&](const char* name) {
+    return PyUnicode_Check(spec) && PyUnicode_CompareWithASCIIString(spec, name) == 0;
+  };
+  if (spec == Py_None || is("C")) return true;
+  if (!is("F")) return fail(imports.value_error, "An order is 'C' or 'F', not %R.", spec);
+  std::reverse(shape, shape + ndim);
+  const bool fits = set_c_order();
+  std::reverse(shape, shape + ndim);
+  std::reverse(strides, strides + ndim);
+  return fits;
+}
+
 bool Layout::set_strides(PyObject* spec) {
   if (spec == Py_None) return true;
   if (!PyTuple_Check(spec) || PyTuple_Size(spec) != ndim) {

@@ -31,6 +31,9 @@ struct Layout {
 
   // Sets the strides for the shape and the element type.
   bool set_c_order();
+
+  // Takes "C" or "F", or None for C. Call set_shape first.
+  bool set_order(PyObject* spec);
 };
 
 int64_t element_count(const int64_t* shape, int ndim);

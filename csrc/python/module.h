@@ -18,6 +18,6 @@ int get_buffer(Buffer* self, Py_buffer* view, int flags);
 void release_buffer(Buffer* self, Py_buffer* view);
 
 // Keeps the memory valid until `self` dies, even past its free().
-bool claim_for_life(Buffer* self);
+bool claim_for_life(Buffer* self, pk_stream consumer);
 
 }  // namespace pk::python

@@ -24,6 +24,11 @@ class StreamArgument {
   // A default stream has no owner, and no device of its own.
   bool is_default() const;
 
+  // An integer other than the legacy stream's: nothing says how long that stream will live.
+  bool is_bare_handle() const {
+    return !ours_ && !foreign_owner_ && reinterpret_cast<uintptr_t>(handle_) > 1;
+  }
+
   // Another library's stream object, whose death would destroy the handle; else null.
   PyObject* foreign_owner() const { return foreign_owner_; }
 

@@ -26,6 +26,8 @@ bool load_imports() {
          load(imports.stream_handle, "pykernels._stream_like", "foreign_handle") &&
          load(imports.device_index, "pykernels._devices", "device_index") &&
          load(imports.make_room, "pykernels._torch_cache", "make_room") &&
+         load(imports.check_writes, "pykernels._tensors", "check_writes") &&
+         load(imports.note_writes, "pykernels._tensors", "note_writes") &&
          load(imports.ndarray, "numpy", "ndarray");
 }
 

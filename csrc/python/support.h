@@ -47,6 +47,8 @@ struct Imports {
   PyObject* stream_handle;
   PyObject* device_index;
   PyObject* make_room;
+  PyObject* check_writes;
+  PyObject* note_writes;
   PyObject* ndarray;
 };
 extern Imports imports;

@@ -147,11 +147,6 @@ PyObject* forget_transfers(PyObject*, PyObject*) {
   Py_RETURN_NONE;
 }
 
-PyObject* has_transfers(PyObject*, PyObject*) {
-  release_some_transfers();
-  return PyBool_FromLong(queue.size > 0);
-}
-
 PyMethodDef methods[] = {
     {"done", as_method(done), METH_NOARGS, nullptr}, {"wait", wait, METH_O, nullptr}, {}};
 
@@ -163,7 +158,6 @@ PyType_Spec spec = {"pykernels._native.Transfer", sizeof(Transfer), 0,
 PyMethodDef functions[] = {{"release_transfers", release_transfers, METH_NOARGS, nullptr},
                            {"finish_transfers", finish_transfers, METH_O, nullptr},
                            {"forget_transfers", forget_transfers, METH_NOARGS, nullptr},
-                           {"has_transfers", has_transfers, METH_NOARGS, nullptr},
                            {}};
 
 }  // namespace
@@ -202,6 +196,12 @@ void release_some_transfers() {
   // With more than one for each new copy, the ended ones stay a fraction of those that run.
   constexpr size_t kPatience = 4;
   release_ended(kPatience);
+}
+
+bool any_transfer_running() {
+  const Transfer* transfer = queue.first;
+  while (transfer && !transfer->running()) transfer = transfer->next;
+  return transfer != nullptr;
 }
 
 bool add_transfers(PyObject* module) {

@@ -19,6 +19,9 @@ bool wait_for_transfer(PyObject* transfer, pk_stream stream);
 // Lets go of what ended copies needed. It takes a short time however many are still running.
 void release_some_transfers();
 
+// As last seen: it asks the library nothing, and runs no Python code.
+bool any_transfer_running();
+
 bool add_transfers(PyObject* module);
 
 }  // namespace pk::python

@@ -136,8 +136,8 @@ void end_buffer(Buffer& buffer) {
   const bool dying = Py_REFCNT(as_object(&buffer)) == 0;
   if (memory.block && (dying || memory.users != 0)) {
     Claim& claim = buffer.lifelong_claim;
-    if (!dying && !claim.hold && !claim.take(buffer)) PyErr_Clear();
-    pk_free(memory.block, memory.free_stream);
+    if (!dying && !claim.hold && !claim.take(buffer, PK_STREAM_ANY)) PyErr_Clear();
+    memory.free_block();
     memory.block_is_freed = true;
   }
   memory.workspace = nullptr;

@@ -8,14 +8,6 @@
 #include "stream/streams.h"
 
 namespace pk {
-namespace {
-
-// Stands for all the streams of a context, so that no single one takes its fence for its own work.
-StreamRef all_streams(Context& context) {
-  return std::make_shared<Stream>(context, nullptr, UINT64_MAX - 1, false);
-}
-
-}  // namespace
 
 Arena::Arena(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t bytes, bool lent)
     : lock_(std::move(lock)),
@@ -90,14 +82,15 @@ Arena::Settled Arena::settle(bool anywhere) {
 }
 
 // Work on memory that is lent, which its owner has queued since the last cycle.
-void Arena::follow_owner() {
+void Arena::follow_owner(const Request& request) {
   Hold owner;
   if (const Guard books(books_.lock()); parent_) {
     ++parent_.get()->holds;
     owner = Hold::attach(parent_.get());
   }
   if (!owner) return;
-  const Uses pending = owner.pending(nullptr);
+  ContextFences fences(request.stream);
+  const Uses pending = owner.pending(nullptr, fences);
   const Guard guard(*lock_);
   ++edits_;
   if (!earlier_.uses.absorb(pending)) throw std::bad_alloc();
@@ -115,7 +108,7 @@ void Arena::tell_owner() {
 
 bool Arena::admit(const Request& request) {
   const Stream* own = for_host(request) ? nullptr : request.stream;
-  if (lent_) follow_owner();
+  if (lent_) follow_owner(request);
   auto [others, rewinds] = settle(true);
   if (own != nullptr) others = others.apart_from(*own);
   if (!others.standing_streams().empty()) return false;

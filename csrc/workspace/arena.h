@@ -94,7 +94,7 @@ class Arena final : public Suballocator, public std::enable_shared_from_this<Are
   void end_slices(size_t first) noexcept;
   bool take_back(size_t first) noexcept;
   Settled settle(bool anywhere);
-  void follow_owner();
+  void follow_owner(const Request& request);
   void tell_owner();
   void end_if_unused() noexcept;
 

@@ -11,7 +11,7 @@ from .._devices import DeviceLike
 from .._dtypes import ONLY_BYTES, Dtype, parse_dtype
 from .._ends import as_source, as_target
 from .._errors import InvalidValueError
-from .._foreign import as_buffer
+from .._foreign import as_buffer, note_write
 from .._pool import Pool, default_pool
 from .._records import has_holes
 from .._stream_like import StreamLike
@@ -63,6 +63,8 @@ class Buffers:
         buffer = as_buffer((as_target if written else as_source)(array, self._stream))
         if written and buffer._readonly:
             raise InvalidValueError("An array in `out` is read-only.")
+        if written:
+            note_write(buffer)
         dtype = buffer.dtype
         plain = _layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
         element = Element(dtype, dtype.itemsize)

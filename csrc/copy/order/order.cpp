@@ -44,11 +44,12 @@ Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
 
 void Order::follow(Ends ends) const {
   Uses followed;  // the blocks of a batch tend to wait for the same work
+  ContextFences fences(stream());
   for (const End* end : ends) {
     // Foreign memory that counts as pageable may be pinned, in part or whole.
     if (end->space == PK_PAGEABLE && end->block) continue;
-    Uses pending =
-        end->block ? end->block.pending(stream()) : pending_foreign_work(end->span(), stream());
+    Uses pending = end->block ? end->block.pending(stream(), fences)
+                              : pending_foreign_work(end->span(), stream());
     if (pending.empty() || pending.same_as(followed)) continue;
     stream_ ? pending.precede(*stream_) : pending.wait();
     followed = std::move(pending);

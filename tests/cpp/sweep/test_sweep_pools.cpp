@@ -201,6 +201,12 @@ SWEEP(blocks_are_held_locked_tagged_listed_and_followed) {
     CHECK_BYTES(peek(block, kSmall), expected);
 
     pk_block* hold = nullptr;
+    TRY(pk_export, block, PK_STREAM_UNKNOWN, &hold);
+    expected = queue_fill(block, kSmall, other);
+    pk_release(hold);
+    TRY(pk_follow, block, kSmall, PK_STREAM_ANY);
+    CHECK_BYTES(peek(block, kSmall), expected);
+
     TRY(pk_hold, block, &hold);
     TRY(pk_lock, block);
     TRY(pk_set_tag, block, tag.c_str());

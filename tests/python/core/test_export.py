@@ -30,7 +30,7 @@ def capsule_pointer(capsule, name):
     return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
-@pytest.mark.parametrize("key", [..., (1, 2), np.s_[::-1, 1::2], np.s_[:0]], ids=str)
+@pytest.mark.parametrize("key", [..., (1, 2), np.s_[::2, 1::2], np.s_[:0]], ids=str)
 def test_numpy_shares_host_memory(export, host_space, key):
     buffer = pk.zeros((3, 4), "f4", space=host_space)
     view = buffer[key].T
@@ -180,6 +180,25 @@ def test_dlpack_refuses_what_it_cannot_express():
     if pk.backend() != "cpu":
         with pytest.raises(BufferError, match="without a copy"):
             pk.empty(4, "f4").__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def test_a_reversed_view_is_exported_only_as_a_copy(space):
+    reverse = pk.zeros((4, 2), "f4", space=space)[::-1]
+    for copy in (None, False):
+        with pytest.raises(BufferError, match="negative stride"):
+            reverse.__dlpack__(copy=copy)
+    assert not hasattr(reverse, "__cuda_array_interface__")
+    assert reverse.__dlpack__(copy=True)
+
+
+@pytest.mark.backend("cuda", "sim")
+@pytest.mark.parametrize(("offset", "dtype"), [(1, "f4"), (4, "c8")])
+def test_misaligned_elements_are_kept_from_other_libraries_kernels(offset, dtype):
+    askew = pk.zeros(64, "u1")[offset : offset + 16].view(dtype)
+    with pytest.raises(BufferError, match="not aligned"):
+        askew.__dlpack__()
+    assert not hasattr(askew, "__cuda_array_interface__")
+    assert askew.__dlpack__(copy=True)
 
 
 def written_late(machine):

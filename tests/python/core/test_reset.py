@@ -9,7 +9,7 @@ pytestmark = pytest.mark.backend("sim")
 
 START = f"""
 import sys
-sys.path.append({str(SUPPORT)!r})
+sys.path.insert(0, {str(SUPPORT)!r})
 import numpy as np
 import pykernels as pk
 from machines import Sim

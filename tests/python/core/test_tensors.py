@@ -122,6 +122,79 @@ def test_a_destination_that_requires_grad_must_be_detached(torch, device, write)
     assert weight.tolist() == [1] * 50
 
 
+@each_write
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_autograd_notices_a_write_to_a_saved_tensor(torch, device, write, wrapped):
+    weight, saved = (
+        torch.ones(50, device=device, requires_grad=True),
+        torch.zeros(50, device=device),
+    )
+    dst = pk.as_buffer(saved)[:] if wrapped else saved
+    loss = (weight * saved).sum()
+    write(dst, ONES)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_only_a_write_raises_the_version(torch, device, tmp_path):
+    tensor = torch.zeros(50, device=device)
+    buffer, path = pk.as_buffer(tensor), tmp_path / "a.npy"
+    pk.save(path, tensor)
+    pk.copy_many([np.empty(50, "f4")], [tensor])
+    with pytest.raises(ValueError, match="broadcast"):
+        pk.copy(tensor, ONES[:7])
+    assert tensor._version == 0
+    writes = [
+        lambda: buffer.fill(1),
+        lambda: buffer.__setitem__(3, 1),
+        lambda: pk.load(path, out=tensor),
+        lambda: pk.load(path, out=buffer),
+        lambda: pk.copy_many([tensor], [torch.ones(50)]),
+    ]
+    for write in writes:
+        before = tensor._version
+        write()
+        assert tensor._version > before
+
+
+@each_write
+def test_a_leaf_is_written_under_no_grad(torch, device, write):
+    weight = torch.nn.Parameter(torch.zeros(50, device=device))
+    with torch.no_grad():
+        write(weight, ONES)
+    assert (weight.tolist(), weight.requires_grad) == ([1] * 50, True)
+    assert weight._version > 0
+
+
+@each_write
+def test_an_inference_tensor_is_written_only_in_inference_mode(torch, device, write):
+    with torch.inference_mode():
+        tensor = torch.zeros(50, device=device)
+    with pytest.raises(pk.Error, match="inference_mode"):
+        write(tensor, ONES)
+    assert tensor.tolist() == [0] * 50
+    with torch.inference_mode():
+        write(tensor, ONES)
+    assert tensor.tolist() == [1] * 50
+
+
+def test_a_tensor_that_has_come_to_require_grad_is_not_written_through_its_buffer(torch, device):
+    tensor = torch.zeros(50, device=device)
+    buffer = pk.as_buffer(tensor)
+    tensor.requires_grad_()
+    with pytest.raises(pk.Error, match="requires grad"):
+        buffer.fill(1)
+
+
+def test_torch_is_refused_a_reversed_view_and_takes_its_copy(torch, device):
+    buffer = pk.as_buffer(torch.arange(4, device=device))
+    with pytest.raises(BufferError, match="negative stride"):
+        torch.from_dlpack(buffer[::-1])
+    assert torch.from_dlpack(buffer[::-1].__dlpack__(copy=True)).tolist() == [3, 2, 1, 0]
+    assert torch.from_dlpack(buffer[::-1][:1]).tolist() == [3]
+    assert torch.from_dlpack(buffer[::-1][:0]).tolist() == []
+
+
 @each_read
 def test_a_subclass_with_a_storage_is_an_ordinary_tensor(torch, device, read):
     tensor = torch.zeros(100, device=device).as_subclass(type("Image", (torch.Tensor,), {}))[50:]

@@ -1,0 +1,34 @@
+"""Python's questions about a buffer's values, which NumPy answers from a copy on the host."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._ends import as_source, download, find_source
+from ._errors import InvalidTypeError, our_errors
+from ._native import Buffer
+
+Result = TypeVar("Result")
+
+
+def as_scalar(buffer: Buffer, convert: Callable[[NDArray[Any]], Result]) -> Result:
+    if buffer.ndim != 0:
+        raise InvalidTypeError(
+            f"Only a 0-d buffer is a scalar, not one of shape {buffer.shape}. Index it, or use "
+            "item()."
+        )
+    value = download(as_source(buffer, None), None)
+    with our_errors():
+        return convert(value)
+
+
+def compare(relation: Callable[[Any, Any], Any], buffer: Buffer, other: object) -> Any:
+    # NumPy's own arrays stay as they are, with any mask, and bytes are a string to it.
+    if not isinstance(other, np.ndarray | bytes | type):
+        array = find_source(other, None)
+        other = other if array is None else download(array, None)
+    values = download(as_source(buffer, None), None)
+    with our_errors():
+        return relation(values, other)
