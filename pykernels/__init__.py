@@ -23,27 +23,31 @@ same everywhere:
 # Run from a checkout, this folder shadows the installed package, which alone has the binaries.
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
-from . import footprints, integrations
-from ._batches import copy_many, copy_many_async
-from ._blocks import BlockInfo, unlock
-from ._buffer import MemoryBuffer
-from ._cffi import ffi, lib
-from ._copy import copy
-from ._create import empty_like, full, to_device, zeros
-from ._enums import MathDomain, MemorySpace
-from ._errors import Error, OutOfMemoryError
-from ._files import load, save
-from ._foreign import as_buffer
-from ._leaks import LeakError, leak_check
-from ._native import empty
-from ._pool import Pool, PoolStats, default_pool, set_default_pool
-from ._prefetch import prefetch
-from ._rows import gather, gather_async, scatter, scatter_async
-from ._runtime import backend, library_path
-from ._sharing import SharedHandle
-from ._stream import Stream, synchronize, warm_up
-from ._transfers import Transfer, copy_async
-from ._workspace import Workspace, WorkspaceStats
+from . import _launch
+
+# `pykernels run` only becomes another program. It needs none of this, and must not wait for NumPy.
+if not _launch.is_run_command():
+    from . import footprints, integrations
+    from ._batches import copy_many, copy_many_async
+    from ._blocks import BlockInfo, unlock
+    from ._buffer import MemoryBuffer
+    from ._cffi import ffi, lib
+    from ._copy import copy
+    from ._create import empty_like, full, to_device, zeros
+    from ._enums import MathDomain, MemorySpace
+    from ._errors import Error, OutOfMemoryError
+    from ._files import load, save
+    from ._foreign import as_buffer
+    from ._leaks import LeakError, leak_check
+    from ._native import empty
+    from ._pool import Pool, PoolStats, default_pool, set_default_pool
+    from ._prefetch import prefetch
+    from ._rows import gather, gather_async, scatter, scatter_async
+    from ._runtime import backend, library_path
+    from ._sharing import SharedHandle
+    from ._stream import Stream, synchronize, warm_up
+    from ._transfers import Transfer, copy_async
+    from ._workspace import Workspace, WorkspaceStats
 
 __all__ = [
     "BlockInfo",

@@ -11,7 +11,7 @@ from abi_of_c import header_entries, library_entries
 from abi_of_python import command_entries, outline, python_entries
 
 import pykernels
-from pykernels.cli.common.system import installed_path
+from pykernels.cli.common.installation import installed_path
 from pykernels.cli.dispatch import make_parser
 
 LIST = Path(__file__).resolve().parent.parent / "tests" / "data" / "abi.txt"

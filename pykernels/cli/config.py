@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from pykernels.cli.common import preload, system
+from pykernels.cli.common import installation, preload
 from pykernels.cli.common.arguments import Commands, add_command
 from pykernels.cli.common.errors import ExitCode, UsageError
 
@@ -27,7 +27,7 @@ def add_to(commands: Commands) -> None:
 
 
 def _run(args: argparse.Namespace) -> ExitCode:
-    lib = system.installed_path("lib/libpykernels.so").parent
+    lib = installation.installed_path("lib/libpykernels.so").parent
     values = {
         "cflags": shlex.quote(f"-I{lib.parent / 'include'}"),
         "libs": shlex.join(_link_flags(lib, args.adapter)),

@@ -8,7 +8,8 @@ from ctypes import c_double, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 
 from pykernels.cli.common.errors import CommandError
-from pykernels.cli.common.system import installed_path, last_error
+from pykernels.cli.common.installation import installed_path
+from pykernels.cli.common.system import last_error
 
 # Memory bandwidth is used up by then.
 MAX_THREADS = 16

@@ -17,11 +17,11 @@ from pykernels.cli.bench.sections import Section
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common import images, outputs, system, units
 from pykernels.cli.common.errors import (
-    EXPECTED,
     CommandError,
     NoGpuError,
     UsageError,
     WrongBytesError,
+    expected,
     one_line,
 )
 from pykernels.cli.common.trace.reader import read_trace
@@ -133,5 +133,5 @@ def _measure(display: Display, session: Session, sections: list[Section], report
                 display.table(table)
         except (WrongBytesError, BrokenPipeError):
             raise
-        except EXPECTED as error:
+        except expected() as error:
             report.failures.append(f"Section '{section.name}' failed: {one_line(error)}")

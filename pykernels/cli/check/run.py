@@ -11,7 +11,7 @@ from pykernels.cli.bench.race import race
 from pykernels.cli.bench.session import Session
 from pykernels.cli.check.link import Link, read_link
 from pykernels.cli.common import outputs, system, units
-from pykernels.cli.common.errors import EXPECTED, ExitCode, NoGpuError, UsageError, one_line
+from pykernels.cli.common.errors import ExitCode, NoGpuError, UsageError, expected, one_line
 
 FORMAT = "pykernels-check"
 VERSION = 1
@@ -66,7 +66,7 @@ def _judge(index: int, min_gbps: float | None, display: Display) -> Verdict:
         _measure(Session.open(index, PLAN, display.step), display, verdict)
     except UsageError:
         raise
-    except EXPECTED as error:
+    except expected() as error:
         verdict.exit_code = getattr(error, "exit_code", ExitCode.FAILED)
         verdict.problem = one_line(error)
         return verdict

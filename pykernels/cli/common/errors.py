@@ -2,8 +2,6 @@
 
 from enum import IntEnum
 
-import pykernels as pk
-
 
 class ExitCode(IntEnum):
     """Scripts depend on these; docs/reference/command-line.md lists them."""
@@ -38,8 +36,11 @@ class WrongBytesError(CommandError):
     exit_code = ExitCode.WRONG_BYTES
 
 
-# Failures of the machine or the request. Anything else is a bug, and keeps its traceback.
-EXPECTED = (CommandError, pk.Error, MemoryError, OSError)
+def expected() -> tuple[type[Exception], ...]:
+    """Failures of the machine or the request. Anything else is a bug, and keeps its traceback."""
+    from pykernels._errors import Error  # it loads the library, which `run` starts without
+
+    return CommandError, Error, MemoryError, OSError
 
 
 def one_line(error: BaseException) -> str:

@@ -1,14 +1,12 @@
 """The preload library's place in a command's environment."""
 
-import hashlib
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from pykernels.cli.common import system
+from pykernels.cli.common import installation
 from pykernels.cli.common.errors import CommandError
 
 NAME = "libpykernels_preload.so"
@@ -18,9 +16,12 @@ _SPECIAL = re.compile(r"[ :$]")
 
 def library() -> Path:
     """A path that LD_PRELOAD can hold: the library's own, or else a link to it."""
-    path = system.installed_path(f"lib/{NAME}")
+    path = installation.installed_path(f"lib/{NAME}")
     if not _SPECIAL.search(str(path)):
         return path
+    import hashlib  # these would slow every start of `pykernels run`
+    import tempfile
+
     folder = Path(tempfile.gettempdir(), f"pykernels-{os.getuid()}")
     link = folder / f"{hashlib.sha256(bytes(path)).hexdigest()[:16]}-{NAME}"
     try:

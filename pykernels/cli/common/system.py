@@ -1,4 +1,4 @@
-"""Facts about the installation, the host and the devices."""
+"""Facts about the package, the host and the devices."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pykernels as pk
 from pykernels._runtime import check, new_struct
-from pykernels.cli.common.errors import CommandError, UsageError
+from pykernels.cli.common.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,6 @@ class Device:
 
     def __str__(self) -> str:
         return f"device {self.index}: {self.name}"
-
-
-def installed_path(relative: str) -> Path:
-    """A built file of the package. A source checkout may come first on its path, and has none."""
-    for folder in pk.__path__:
-        if (path := Path(folder, relative)).exists():
-            return path.resolve()
-    raise CommandError(f"This installation of pykernels lacks {relative}; reinstall it.")
 
 
 def package_version() -> str:

@@ -19,7 +19,7 @@ from pykernels.cli.bench.display import Display
 from pykernels.cli.bench.report import Figure, Row, Table
 from pykernels.cli.bench.session import Session
 from pykernels.cli.common.errors import CommandError, WrongBytesError
-from pykernels.cli.common.system import installed_path
+from pykernels.cli.common.installation import installed_path
 
 pytestmark = pytest.mark.backend("cpu")
 

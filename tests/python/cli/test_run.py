@@ -1,6 +1,7 @@
 """`pykernels run` becomes the command, and adds nothing but the preload library."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from preloading import UP, Outcome, copier, launch, once, preload
 from toolchains import require_programs
 
 from pykernels.cli import main
-from pykernels.cli.common import system
+from pykernels.cli.common import installation
 
 pytestmark = once
 
@@ -27,6 +28,20 @@ def test_arguments_streams_and_the_status_are_the_programs():
         out, err = process.communicate(b"input")
     assert out == b"input" + b"".join(b"[%s]" % argument for argument in arguments)
     assert (process.returncode, int(err)) == (42, process.pid)
+
+
+@pytest.mark.parametrize("command", [["-m", "pykernels"], [shutil.which("pykernels")]])
+def test_it_starts_without_numpy_or_the_library(command):
+    result = attempt(sys.executable, "-P", "-X", "importtime", *command, "run", "--", "true")
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (result.returncode, "pykernels.cli.run" in loaded) == (0, True)
+    assert not loaded & {"numpy", "pykernels._cffi", "pykernels._native"}
+
+
+def test_a_script_of_the_users_that_is_told_to_run_gets_the_whole_package(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text("import pykernels; print(pykernels.zeros.__name__)")
+    assert attempt(sys.executable, script, "run", "pykernels", "run").stdout == "zeros\n"
 
 
 def test_the_two_dashes_may_be_left_out():
@@ -138,7 +153,7 @@ def test_config_prints_the_path(capsys):
 def odd_install(request, tmp_path, monkeypatch):
     folder = tmp_path / request.param
     folder.symlink_to(Path(preload()).parents[1])
-    monkeypatch.setattr(system, "installed_path", lambda name: folder / name)
+    monkeypatch.setattr(installation, "installed_path", lambda name: folder / name)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     return folder
 

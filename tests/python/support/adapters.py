@@ -10,7 +10,7 @@ import pytest
 from fresh import HANG_SECONDS
 from places import CLIENTS
 
-from pykernels.cli.common.system import installed_path
+from pykernels.cli.common.installation import installed_path
 
 
 def adapter_path(name):
