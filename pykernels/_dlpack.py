@@ -1,6 +1,7 @@
 """DLPack's names for devices and element types."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import TypeAlias
 
 from ._dtypes import ONLY_BYTES, Dtype
@@ -55,6 +56,7 @@ def has_type_for(dtype: Dtype) -> bool:
     return dtype.isnative and (dtype.name in _ELEMENTS or is_only_bytes(dtype))
 
 
+@lru_cache(maxsize=64)  # a dtype works out its name anew each time, which is most of an export
 def element_of(dtype: Dtype) -> Element:
     element = _ELEMENTS.get(dtype.name) or _FROM_BYTES.get(dtype)
     if element is None or not dtype.isnative:
