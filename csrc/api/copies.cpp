@@ -58,6 +58,18 @@ PK_EXPORT pk_status pk_memcpy_async(void* dst, const void* src, size_t bytes, pk
   return guarded([&] { copy_memory(dst, src, bytes, stream, Pinned::queued); });
 }
 
+PK_EXPORT pk_status pk_memcpy_with(void* dst, const void* src, size_t bytes, pk_stream stream,
+                                   uint32_t flags) {
+  return guarded([&] {
+    if ((flags & ~uint32_t{PK_COPY_COMPLETE | PK_COPY_IF_READY}) != 0) {
+      fail(PK_ERROR_INVALID_VALUE, "The flags %#x are not all among pk_copy_flags.", flags);
+    }
+    copy_memory(dst, src, bytes, stream, Pinned::complete,
+                {.for_all = (flags & PK_COPY_COMPLETE) != 0,
+                 .not_for_earlier_work = (flags & PK_COPY_IF_READY) != 0});
+  });
+}
+
 PK_EXPORT pk_status pk_copy(const pk_view* dst, const pk_view* src, pk_stream stream,
                             pk_transfer** out) {
   return with_transfer(out, [&](Transfer* left) {

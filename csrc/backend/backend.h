@@ -126,6 +126,8 @@ class Context {
   // from it and all their launches are gone. If this throws, it never does. `release` makes no
   // backend call.
   virtual void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) = 0;
+  // Whether the program has asked the driver to sleep in its waits, and not to spin.
+  virtual bool sleeps_in_waits() const noexcept { return false; }
   virtual bool idle(StreamHandle stream) = 0;
   virtual void synchronize_stream(StreamHandle stream) = 0;
   virtual void synchronize() = 0;

@@ -10,11 +10,11 @@
 #include <fstream>
 #include <limits>
 #include <string>
-#include <vector>
 
 #include "base/bytes.h"
 #include "base/cgroups.h"
 #include "base/error.h"
+#include "base/huge_pages.h"
 #include "base/workers.h"
 
 namespace pk {
@@ -48,7 +48,6 @@ std::byte* map_aligned(size_t bytes, int protection) {
   const size_t lead = address_of(start) - address_of(mapped);
   if (lead > 0) munmap(mapped, lead);
   munmap(start + length, kHugePage - lead);
-  madvise(start, length, MADV_HUGEPAGE);
   return start;
 }
 
@@ -58,6 +57,7 @@ std::byte* map_host(size_t bytes, Sharing sharing) {
   constexpr int kUsable = PROT_READ | PROT_WRITE;
   if (sharing != Sharing::shared) {
     std::byte* start = map_aligned(bytes, kUsable);
+    advise_own({start, bytes});
     if (sharing == Sharing::withheld) madvise(start, bytes, MADV_DONTFORK);
     return start;
   }
@@ -70,7 +70,7 @@ std::byte* map_host(size_t bytes, Sharing sharing) {
     unmap_host(start, bytes);
     refuse(bytes);
   }
-  madvise(start, bytes, MADV_HUGEPAGE);
+  advise_own({start, bytes});
   return start;
 }
 
@@ -97,6 +97,7 @@ std::byte* reserve_host(size_t bytes) { return map_aligned(bytes, PROT_NONE); }
 
 void commit_host(void* pointer, size_t bytes) {
   if (mprotect(pointer, bytes, PROT_READ | PROT_WRITE) != 0) refuse(bytes);
+  advise_own({static_cast<std::byte*>(pointer), bytes});
 }
 
 void decommit_host(void* pointer, size_t bytes) noexcept {
@@ -119,19 +120,10 @@ void populate(const void* pointer, size_t bytes, Access access) noexcept {
 }
 
 // A huge page to a thread. Smaller shares queue for one page table, and took a third longer.
-void populate_in_parallel(std::span<const Span> spans, Access access) {
-  std::vector<size_t> firsts{0};  // each span's first page
-  for (const Span& span : spans) {
-    firsts.push_back(firsts.back() +
-                     divide_up(address_of(span.begin) % kHugePage + span.bytes, kHugePage));
-  }
-  parallel_for(firsts.back(), thread_count(), [&](size_t index) {
-    const size_t which = std::ranges::upper_bound(firsts, index) - firsts.begin() - 1;
-    const uintptr_t begin = address_of(spans[which].begin);
-    const uintptr_t page = round_down(begin, kHugePage) + (index - firsts[which]) * kHugePage;
-    const uintptr_t from = std::max(begin, page);
-    populate(pointer_to(from), std::min(begin + spans[which].bytes, page + kHugePage) - from,
-             access);
+void populate_in_parallel(std::byte* memory, size_t bytes) {
+  parallel_for(divide_up(bytes, kHugePage), thread_count(), [&](size_t index) {
+    const Span page{memory + index * kHugePage, std::min(kHugePage, bytes - index * kHugePage)};
+    taking_huge_pages(page, Advice::ours, [&] { populate(page.begin, page.bytes, Access::write); });
   });
 }
 
@@ -142,9 +134,11 @@ void populate_shared(std::byte* memory, size_t bytes) {
   parallel_for(divide_up(bytes, step), threads, [&](size_t index) {
     std::byte* begin = memory + index * step;
     const size_t part = std::min(step, bytes - index * step);
-    // The kernel collapses no range that is empty.
-    for (size_t at = 0; at < part; at += kHugePage) populate(begin + at, 1, Access::write);
-    madvise(begin, part, kCollapse);
+    taking_huge_pages({begin, part}, Advice::ours, [&] {
+      // The kernel collapses no range that is empty.
+      for (size_t at = 0; at < part; at += kHugePage) populate(begin + at, 1, Access::write);
+      if (huge_pages_pay()) madvise(begin, part, kCollapse);
+    });
     populate(begin, part, Access::write);
   });
 }

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "base/bytes.h"
 #include "base/file.h"
@@ -34,12 +33,9 @@ enum class Access : uint8_t { read, write };
 
 // Backs the range with pages and leaves its contents alone. A hint: old kernels ignore it.
 void populate(const void* pointer, size_t bytes, Access access) noexcept;
-void populate_in_parallel(std::span<const Span> spans, Access access);
-inline void populate_in_parallel(const void* pointer, size_t bytes, Access access = Access::write) {
-  const Span whole{pointer_to(address_of(pointer)), bytes};
-  populate_in_parallel({&whole, 1}, access);
-}
-// The same for fresh memory from map_host, with Sharing::shared. It gets huge pages even where the
+// For writing, and for fresh memory from map_host.
+void populate_in_parallel(std::byte* memory, size_t bytes);
+// The same with Sharing::shared. It gets huge pages even where the
 // kernel gives shared memory none unasked, which makes pinning it four times as fast.
 void populate_shared(std::byte* memory, size_t bytes);
 

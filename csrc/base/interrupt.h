@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <thread>
 
 #include "base/wait.h"
 #include "pykernels.h"
@@ -19,20 +18,16 @@ bool in_interrupt_check();
 // caller holds no lock, and no stream that only this thread's cache keeps.
 void check_interrupt();
 
-// Goes before a wait in the driver, which cannot be cut short: on an interruptible thread, it
-// returns only once that wait would be over. Like the driver it spins, but only at first.
+// Goes before a wait in the driver, which cannot be cut short, and which for an event spins even if
+// the program chose waits that sleep. On an interruptible thread, or if `sleeps`, it returns only
+// once that wait would be over. Otherwise like the driver it spins, but only at first.
 template <class Ready>
-void poll_if_interruptible(Ready ready) {
-  if (!interruptible() || spin_until(ready, kInterruptPeriod)) return;
-  constexpr std::chrono::microseconds kNap{100};
-  for (;;) {
+void poll_before_waiting(Ready ready, bool sleeps) {
+  if (!sleeps && !interruptible()) return;
+  if (sleeps ? nap_until(ready, kInterruptPeriod) : spin_until(ready, kInterruptPeriod)) return;
+  do {
     check_interrupt();
-    const auto until = std::chrono::steady_clock::now() + kInterruptPeriod;
-    do {
-      if (ready()) return;
-      std::this_thread::sleep_for(kNap);
-    } while (std::chrono::steady_clock::now() < until);
-  }
+  } while (!nap_until(ready, kInterruptPeriod));
 }
 
 }  // namespace pk

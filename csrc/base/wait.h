@@ -10,6 +10,7 @@
 #include <chrono>
 #include <climits>
 #include <cstdint>
+#include <thread>
 
 namespace pk {
 
@@ -29,6 +30,18 @@ bool spin_until(Ready ready, std::chrono::microseconds limit) {
   do {
     for (int i = 0; i < 8; ++i) cpu_relax();
     if (ready()) return true;
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+// The same, but asleep between its questions.
+template <class Ready>
+bool nap_until(Ready ready, std::chrono::microseconds limit) {
+  constexpr std::chrono::microseconds kNap{100};
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  do {
+    if (ready()) return true;
+    std::this_thread::sleep_for(kNap);
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
@@ -67,9 +80,11 @@ class Doorbell {
     wake(sleepers);
   }
 
+  bool has_sleepers() const { return sleepers_.load() != 0; }
+
   // Passes the news of an earlier ring on to more sleepers.
   void wake(int sleepers) {
-    if (sleepers_.load() == 0) return;
+    if (!has_sleepers()) return;
     syscall(SYS_futex, &rung_, FUTEX_WAKE_PRIVATE, sleepers, nullptr, nullptr, 0);
   }
 

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/bytes.h"
@@ -26,43 +28,40 @@ constexpr size_t kMostThreads = 256;
 // Waking 11 sleepers cost the caller 24 us, and 73 us on a busy machine, where one of them often
 // took its core. Waking 3, who each wake 3 more, costs it 10 us.
 constexpr int kWakeFanOut = 3;
+// Ahead of a job the caller has time for more: a tenth faster for a 2 MiB upload after a pause.
+constexpr int kRoused = 8;
 // Bridges the gap between back-to-back copies, and is about what a wake-up costs.
 constexpr std::chrono::microseconds kLinger{100};
 
 }  // namespace
 
+// Owners post jobs and withdraw them under the lock. Each time, the workers are shared out again,
+// and a seat is opened for each worker that a job lacks. Workers take seats without the lock: when
+// 15 of them queued for it, the last began 30 us late, which is a third of a 2 MiB copy.
 class Workers {
  public:
   void post(std::shared_ptr<Job> job, size_t helpers, int node) {
-    const cpu_set_t cpus = cpus_near(node, allowed_cpus(), helpers + 1);
+    job->cpus_ = cpus_near(node, allowed_cpus(), helpers + 1);
     const size_t ceiling = std::max(thread_count(), helpers + 1);
     {
       const Guard guard(lock_);
       forget_parent();
-      postings_.push_back({std::move(job), helpers, ceiling, cpus});
-      const size_t needed = deal();
-      while (workers_ < needed && start_worker()) ++workers_;
+      postings_.push_back({std::move(job), helpers, ceiling});
+      deal();
     }
     doorbell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
   }
 
-  void rouse() { doorbell_.ring(kWakeFanOut); }
+  void rouse() { doorbell_.ring(kRoused); }
 
-  // With no `helpers`, the job is withdrawn.
-  void change(const Job* job, std::optional<size_t> helpers) noexcept {
+  void withdraw(const Job* job) noexcept {
     std::unique_lock guard(lock_);
     const auto posting = std::ranges::find(postings_, job, [](auto& one) { return one.job.get(); });
     if (posting == postings_.end()) return;  // since a fork
-    if (helpers) {
-      posting->wanted = *helpers;
-    } else {
-      postings_.erase(posting);
-    }
-    const size_t needed = deal();
-    while (workers_ < needed && start_worker()) ++workers_;
-    const bool vacancies = std::ranges::any_of(postings_, &Posting::vacancies);
+    postings_.erase(posting);
+    const bool opened = deal();
     guard.unlock();
-    if (vacancies) doorbell_.ring(1);
+    if (opened) doorbell_.ring(1);
   }
 
  private:
@@ -70,14 +69,61 @@ class Workers {
     std::shared_ptr<Job> job;
     size_t wanted = 0;
     size_t ceiling = 0;  // on the threads of all jobs together, as its owner sees it
-    cpu_set_t cpus{};
-
-    size_t vacancies() const { return job->share_ - std::min<size_t>(job->share_, job->joined_); }
   };
+
+  // A place for one worker in one job, which already counts it as joined.
+  class alignas(kCacheLine) Seat {
+   public:
+    // Only under the lock. False if a worker is still leaving with the last job.
+    bool open(const std::shared_ptr<Job>& job) {
+      if (state_ != State::empty) return false;
+      job_ = job;
+      ++job->joined_;
+      state_.store(State::open, std::memory_order_release);
+      return true;
+    }
+
+    bool is_open() const { return state_ == State::open; }
+
+    std::shared_ptr<Job> take() {
+      State expected = State::open;
+      if (!is_open() || !state_.compare_exchange_strong(expected, State::being_taken)) return {};
+      std::shared_ptr<Job> job = std::move(job_);
+      state_.store(State::empty, std::memory_order_release);
+      return job;
+    }
+
+   private:
+    enum class State : uint8_t { empty, open, being_taken };
+
+    std::atomic<State> state_{State::empty};
+    std::shared_ptr<Job> job_;
+  };
+
+  // One for each worker.
+  std::span<Seat> seats() { return std::span(seats_).first(workers_); }
+
+  // Returns whether it opened a seat.
+  bool deal() {
+    for (Seat& seat : seats()) {
+      if (const auto unclaimed = seat.take()) --unclaimed->joined_;
+    }
+    const size_t needed = std::min(set_shares(), seats_.size());
+    while (workers_ < needed && start_worker()) ++workers_;
+    const auto all = seats();
+    auto seat = all.begin();
+    for (const Posting& posting : postings_) {
+      const Job& job = *posting.job;
+      for (size_t joined = job.joined_; joined < job.share() && seat != all.end(); ++seat) {
+        if (seat->open(posting.job)) ++joined;
+      }
+    }
+    return seat != all.begin();
+  }
 
   // Shares out the threads that the owners leave: evenly, as far as each job has use for them.
   // Returns how many that takes.
-  size_t deal() {
+  size_t set_shares() {
     std::ranges::sort(postings_, {}, &Posting::wanted);
     size_t ceiling = 0;
     for (const Posting& posting : postings_) ceiling = std::max(ceiling, posting.ceiling);
@@ -96,7 +142,10 @@ class Workers {
   void forget_parent() {
     if (generation_ == fork_generation()) return;
     generation_ = fork_generation();
+    // The fork may have caught a worker half-way through taking one, so they are not destroyed.
+    for (Seat& seat : seats()) std::construct_at(&seat);
     workers_ = 0;
+    started_ = 0;
     postings_.clear();
   }
 
@@ -105,41 +154,48 @@ class Workers {
                         this);
   }
 
-  // Joins the job that lacks the most helpers. `vacancies` gets how many all jobs then lack.
-  Posting take(size_t& vacancies) {
-    const Guard guard(lock_);
-    const auto neediest = std::ranges::max_element(postings_, {}, &Posting::vacancies);
-    if (neediest == postings_.end() || neediest->vacancies() == 0) return {};
-    ++neediest->job->joined_;
-    for (const Posting& posting : postings_) vacancies += posting.vacancies();
-    return *neediest;
+  // Each worker tries another seat first, so that they seldom meet.
+  std::shared_ptr<Job> take_a_seat(size_t first) {
+    const auto all = seats();
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (auto job = all[(first + i) % all.size()].take()) return job;
+    }
+    return {};
+  }
+
+  void wake_others() {
+    if (!doorbell_.has_sleepers()) return;
+    const auto open = std::ranges::count_if(seats(), &Seat::is_open);
+    if (open > 0) doorbell_.wake(std::min(static_cast<int>(open), kWakeFanOut));
   }
 
   [[noreturn]] void work() {
     pthread_setname_np(pthread_self(), "pykernels");
+    const size_t number = started_++;
     cpu_set_t cpus{};
     for (;;) {
       const uint32_t seen = doorbell_.rung();
-      size_t vacancies = 0;
-      const Posting posting = take(vacancies);
-      if (!posting.job) {
+      const std::shared_ptr<Job> job = take_a_seat(number);
+      if (!job) {
         doorbell_.wait(seen, kLinger);
         continue;
       }
-      if (vacancies > 0) doorbell_.wake(static_cast<int>(std::min<size_t>(vacancies, kWakeFanOut)));
-      if (!CPU_EQUAL(&cpus, &posting.cpus)) {
-        cpus = posting.cpus;
+      wake_others();
+      if (!CPU_EQUAL(&cpus, &job->cpus_)) {
+        cpus = job->cpus_;
         sched_setaffinity(0, sizeof cpus, &cpus);
       }
-      posting.job->help();
+      job->help();
     }
   }
 
   Lock lock_;
-  Doorbell doorbell_;
   std::vector<Posting> postings_;
-  size_t workers_ = 0;
   uint32_t generation_ = fork_generation();
+  alignas(kCacheLine) Doorbell doorbell_;
+  alignas(kCacheLine) std::atomic<size_t> workers_{0};  // changes under the lock
+  std::atomic<size_t> started_{0};
+  std::array<Seat, kMostThreads> seats_;
 };
 
 namespace {
@@ -206,11 +262,7 @@ Offer::Offer(std::shared_ptr<Job> job, size_t helpers, int node) {
 }
 
 Offer::~Offer() {
-  if (job_ != nullptr) immortal<Workers>().change(job_, std::nullopt);
-}
-
-void Offer::resize(size_t helpers) const noexcept {
-  if (job_ != nullptr) immortal<Workers>().change(job_, helpers);
+  if (job_ != nullptr) immortal<Workers>().withdraw(job_);
 }
 
 void rouse_workers() { immortal<Workers>().rouse(); }
@@ -226,7 +278,7 @@ size_t threads_for(size_t bytes) {
   // On an H200 machine, workers that are awake move 1 MiB 1.7 to 3 times as fast as the driver, and
   // ones that must be woken 0.8 to 1.25 times. So that size gets them only in a run of copies.
   constexpr size_t kIfAwake = 1 * MiB;
-  constexpr size_t kBytesPerThread = 256 * KiB;
+  constexpr size_t kBytesPerThread = 128 * KiB;
   constexpr std::chrono::microseconds kRun{600};
   if (bytes < kIfAwake) return 1;
   if (bytes < kAlwaysThreaded) {

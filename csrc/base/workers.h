@@ -2,6 +2,8 @@
 // asynchronous signals, and sleep when idle.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstddef>
 #include <functional>
@@ -37,6 +39,7 @@ class Job {
 
   alignas(kCacheLine) std::atomic<size_t> share_{0};
   std::atomic<size_t> joined_{0};
+  cpu_set_t cpus_{};  // for its workers
 };
 
 // Offers a job to up to `helpers` workers while it lives. Neither end waits for a worker. They run
@@ -47,9 +50,6 @@ class Offer {
   ~Offer();
   Offer(const Offer&) = delete;
   Offer& operator=(const Offer&) = delete;
-
-  // Asks for another number, up to the first.
-  void resize(size_t helpers) const noexcept;
 
  private:
   const Job* job_ = nullptr;

@@ -4,6 +4,7 @@
 
 #include "base/interrupt.h"
 #include "base/workers.h"
+#include "copy/host/prefault.h"
 #include "copy/paths/device_run.h"
 #include "copy/staging/staging.h"
 #include "stream/streams.h"
@@ -116,7 +117,9 @@ class FilePayload final : public Payload {
 void transfer_on_host(OpenFile& file, const Group& group) {
   std::vector<Part> parts;
   size_t total = 0;
+  Prefault prefault(Access::write);
   for (const pk_file_range& range : group.ranges) {
+    if (!file.writes()) prefault.add({static_cast<std::byte*>(range.data), range.bytes}, total);
     parts.push_back({total, range.offset, range.bytes, static_cast<std::byte*>(range.data)});
     total += range.bytes;
   }
@@ -128,7 +131,9 @@ void transfer_on_host(OpenFile& file, const Group& group) {
     // A task for each piece, since a worker can leave for another copy only between tasks.
     parallel_for(divide_up(total - next, piece), threads, [&](size_t /*task*/) {
       if (turn.is_over()) return;
-      for_each_part(parts, next.fetch_add(piece), piece,
+      const size_t offset = next.fetch_add(piece);
+      prefault.before_touching(offset, piece);
+      for_each_part(parts, offset, piece,
                     [&](const Part& part, size_t at, size_t count) {
                       file.transfer(part.memory + at, part.offset + at, count);
                     });

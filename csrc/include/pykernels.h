@@ -454,12 +454,24 @@ pk_status pk_footprint_get(uint64_t key, pk_space space, uint64_t* out);
 /* Copies between any two kinds of memory, ours or foreign, after the work now in `stream`. On
  * return, host memory at either end is the caller's again, and later work in the stream sees the
  * data. Overlapping ends give memmove's result. Running past the end of one of our blocks is an
- * error. On a capturing stream a copy within one device is captured, and the rest refused. */
+ * error. On a capturing stream a copy within one device is captured, and the rest refused.
+ * As with cudaMemcpy, an upload of pageable memory may still be under way on return: other streams
+ * must follow this one, and a failure of that last part is the error of the next wait for it. */
 pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream);
 
 /* The same, but a copy between device and pinned memory is only queued (or captured): leave the
  * pinned end alone until the stream has passed it. Freeing one of our blocks meanwhile is safe. */
 pk_status pk_memcpy_async(void* dst, const void* src, size_t bytes, pk_stream stream);
+
+typedef enum pk_copy_flags {
+  PK_COPY_COMPLETE = 1, /* leave no work in the stream, so that every stream sees the data */
+  PK_COPY_IF_READY = 2  /* if the stream is busy, copy nothing and give PK_ERROR_NOT_READY */
+} pk_copy_flags;
+
+/* pk_memcpy with any of these flags. The last transfers of this thread's previous upload do not
+ * make a stream busy for an upload that may overlap them. */
+pk_status pk_memcpy_with(void* dst, const void* src, size_t bytes, pk_stream stream,
+                         uint32_t flags);
 
 /* Element types. The numbers are the flat ABI's math domains. */
 typedef enum pk_dtype {

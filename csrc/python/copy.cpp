@@ -1,7 +1,5 @@
 // The library's copies, between our buffers, NumPy arrays and torch's tensors.
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <new>
 
@@ -106,17 +104,6 @@ PyObject* copy_many(Arguments arguments) {
   });
 }
 
-// As NumPy does for its own arrays. Small pages take four times as long to get, and to give back.
-void ask_for_huge_pages(const Tensor& tensor) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
-  const uintptr_t first = (begin + kHugePage - 1) & -kHugePage;
-  const uintptr_t last = (begin + tensor.span) & -kHugePage;
-  if (tensor.device < 0 && first < last) {
-    madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-  }
-}
-
 // The ends of a batch in which any may be a tensor. A method that gives false may have set an
 // error.
 class TensorBatch {
@@ -138,12 +125,7 @@ class TensorBatch {
         return false;
       }
       types_.push_back(is_tensor ? tensor_.type : DLDataType{});
-      if (!is_tensor || !written) continue;
-      if (vetted_) {
-        ask_for_huge_pages(tensor_);
-      } else if (!ends.add_written(object)) {
-        return false;
-      }
+      if (is_tensor && written && !vetted_ && !ends.add_written(object)) return false;
     }
     return true;
   }
@@ -182,6 +164,9 @@ PyObject* copy_tensors(Arguments arguments) {
     return PyErr_Occurred() ? nullptr : Py_NewRef(Py_NotImplemented);
   }
   if (!batch.reader.follow(stream.handle())) return nullptr;
+  // pykernels.torch copies in torch's current stream, where torch itself keeps the memory safe.
+  // Holding its tensors would only delay their frees.
+  if (kMode == Mode::ordered && arguments[3] == Py_True) batch.ends.take_needed();
   const pk_view* views = batch.ends.views();
   const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
   return run(batch.ends, arguments[2], kMode, [&](pk_stream handle, pk_transfer** out) {

@@ -119,7 +119,7 @@ bool Fence::done() const { return !event_ || event_->context.done(event_->handle
 
 void Fence::wait() const {
   if (!event_) return;
-  poll_if_interruptible([&] { return done(); });
+  poll_before_waiting([&] { return done(); }, event_->context.sleeps_in_waits());
   event_->context.synchronize_event(event_->handle);
 }
 

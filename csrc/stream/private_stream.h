@@ -4,7 +4,8 @@
 
 namespace pk {
 
-// The loan of a non-blocking stream that no caller knows. It must be idle when it goes back.
+// The loan of a non-blocking stream that no caller knows. When it goes back it must be idle,
+// or have only work left that waits for nothing but the link.
 class PrivateStream {
  public:
   explicit PrivateStream(Context& context);

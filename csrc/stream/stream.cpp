@@ -110,7 +110,7 @@ void Stream::synchronize() {
 void Stream::catch_up_if_interruptible() {
   if (!interruptible() || context_.idle(handle_)) return;
   const Fence now(context_, handle_);
-  poll_if_interruptible([&] { return now.done(); });
+  poll_before_waiting([&] { return now.done(); }, context_.sleeps_in_waits());
 }
 
 void Stream::close() {

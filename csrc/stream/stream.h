@@ -55,7 +55,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // Waits for the work now in the stream.
   void synchronize();
-  // Goes before a call in which the driver waits for that work: see poll_if_interruptible.
+  // Goes before a call in which the driver waits for that work: see poll_before_waiting.
   void catch_up_if_interruptible();
 
   // The handle is about to die.

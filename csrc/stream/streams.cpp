@@ -207,7 +207,7 @@ void synchronize_context(Context& context) {
   }
   if (interruptible()) {
     const Fence all = Fence::everything(context);
-    poll_if_interruptible([&] { return all.done(); });
+    poll_before_waiting([&] { return all.done(); }, context.sleeps_in_waits());
   }
   context.synchronize();
   for (const auto& [stream, epoch] : ended) stream->pass(epoch);

@@ -17,7 +17,9 @@ class StretchPayload final : public Payload {
       : upload_(direction == Direction::upload),
         stretches_(std::move(stretches)),
         run_(context, direction),
-        prefault_(on_host.begin, upload_ ? 0 : on_host.bytes, Access::write) {
+        on_host_(on_host.begin),
+        prefault_(Access::write) {
+    if (!upload_) prefault_.add_own(on_host);
     for (const Backup::Stretch& stretch : stretches_) run_.add(stretch.on_device);
   }
 
@@ -27,7 +29,7 @@ class StretchPayload final : public Payload {
     run_.for_each_part(offset, bytes, [&](size_t index, size_t at, size_t in_slot, size_t part) {
       std::byte* kept = stretches_[index].on_host + at;
       if (upload_) return store_bytes(slot + in_slot, kept, part, store);
-      prefault_.before_touching(kept, part);
+      prefault_.before_touching(kept - on_host_, part);
       store_bytes(kept, slot + in_slot, part, Store::streaming);
     });
   }
@@ -39,6 +41,7 @@ class StretchPayload final : public Payload {
   bool upload_;
   std::vector<Backup::Stretch> stretches_;
   DeviceRun run_;
+  const std::byte* on_host_;
   Prefault prefault_;
 };
 

@@ -136,7 +136,15 @@ def move(
         stream = current_stream(target.index if target.type == "cuda" else place)
         if _native.copy_tensors(results, sources, stream, True) is not NotImplemented:
             moved.update(zip(group, results, strict=True))
+    if moved and not non_blocking:
+        _finish_uploads(target)
     return moved
+
+
+def _finish_uploads(target: torch.device) -> None:
+    """After a copy that blocks, torch lets any stream use the result."""
+    if target.type == "cuda":
+        torch.cuda.current_stream(target).synchronize()
 
 
 def move_to(
@@ -167,5 +175,6 @@ def copy_if_large(target: torch.Tensor, source: Any) -> bool:
     stream = current_stream(there)
     if _native.copy_tensors([target.detach()], [source], stream, True) is NotImplemented:
         return False
+    _finish_uploads(target.device)
     torch.autograd.graph.increment_version(target)
     return True

@@ -6,8 +6,10 @@
 namespace pk::preload {
 
 struct Engine {
-  decltype(&pk_memcpy) copy_bytes;
+  decltype(&pk_memcpy_with) copy_bytes;
   decltype(&pk_copy) copy_views;
+  decltype(&pk_transfer_wait) transfer_wait;
+  decltype(&pk_transfer_destroy) transfer_destroy;
   decltype(&pk_thread_count) thread_count;
   decltype(&pk_get_pointer_info) pointer_info;
   decltype(&pk_last_error) last_error;

@@ -13,13 +13,24 @@ namespace {
 // Another hook, or a stub, may lead the original call back to us.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool inside = false;
 
+bool chose_blocking_waits(const Driver& cu) {
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int active = 0;
+  return cu.context_device(&device) == CUDA_SUCCESS &&
+         cu.primary_state(device, &flags, &active) == CUDA_SUCCESS &&
+         (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+}
+
 // The work that was in the stream before the copy. An event follows it as the copy would: through
 // the legacy stream's ties to blocking ones too, which a query of the stream need not show.
 class EarlierWork {
  public:
   EarlierWork(const Driver& cu, CUstream stream) : cu_(cu) {
     const Relaxed scope(cu);
-    recorded_ = cu.event_create(&event_, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS &&
+    // A wait for an event spins unless the event says otherwise, whatever the program chose.
+    const unsigned sleeps = chose_blocking_waits(cu) ? CU_EVENT_BLOCKING_SYNC : 0;
+    recorded_ = cu.event_create(&event_, CU_EVENT_DISABLE_TIMING | sleeps) == CUDA_SUCCESS &&
                 cu.event_record(event_, stream) == CUDA_SUCCESS;
   }
   ~EarlierWork() {
@@ -77,9 +88,16 @@ class Attempt {
     if (threads < 2) return Reason::one_thread;
     if (copy_.pitched && is_block_of(*pk, upload ? copy_.dst : copy_.src))
       return Reason::unclassified;
-    if (const Reason held = pass_earlier_work(*cu, upload); held != Reason::none) return held;
-    const uint64_t start = nanoseconds_now();
-    if ((copy_.pitched ? copy_pitched(*pk) : copy_rest(*pk)) != PK_SUCCESS) {
+    uint64_t start = nanoseconds_now();
+    // Only the library can tell the end of its own last upload from the program's work.
+    pk_status status =
+        upload && !copy_.pitched ? copy_rest(*pk, PK_COPY_IF_READY) : PK_ERROR_NOT_READY;
+    if (status == PK_ERROR_NOT_READY) {
+      if (const Reason held = pass_earlier_work(*cu, upload); held != Reason::none) return held;
+      start = nanoseconds_now();
+      status = copy_.pitched ? copy_pitched(*pk) : copy_rest(*pk, 0);
+    }
+    if (status != PK_SUCCESS) {
       note_failure(pk->last_error());
       return Reason::failed;
     }
@@ -98,11 +116,12 @@ class Attempt {
   // Staging waits for the stream, and the program may release that only after this call. So until
   // the earlier work is over, the driver gets the copy a slice at a time: we block only if it does.
   Reason pass_earlier_work(const Driver& cu, bool upload) {
+    // A plain upload has spent this in the library already.
     constexpr uint64_t kIdleWithin = 50'000;
     const EarlierWork earlier(cu, copy_.stream);
     // The driver promises to wait in these.
     const bool must_wait = !copy_.async && (!upload || copy_.pitched);
-    CUresult state = must_wait ? earlier.wait() : earlier.poll(kIdleWithin);
+    CUresult state = must_wait ? earlier.wait() : earlier.poll(copy_.pitched || !upload ? kIdleWithin : 0);
     while (state == CUDA_ERROR_NOT_READY) {
       if (copy_.pitched || copy_.width - done_ < 2 * kWorthTaking ||
           !can_split_at(cu, (upload ? copy_.src : copy_.dst).address + done_ + kWorthTaking)) {
@@ -116,10 +135,11 @@ class Attempt {
     return state == CUDA_SUCCESS ? Reason::none : Reason::unclassified;
   }
 
-  pk_status copy_rest(const Engine& pk) const {
+  pk_status copy_rest(const Engine& pk, uint32_t flags) const {
+    if (!copy_.async) flags |= PK_COPY_COMPLETE;
     return pk.copy_bytes(reinterpret_cast<void*>(copy_.dst.address + done_),
                          reinterpret_cast<void*>(copy_.src.address + done_), copy_.width - done_,
-                         copy_.stream);
+                         copy_.stream, flags);
   }
 
   pk_status copy_pitched(const Engine& pk) const {
@@ -135,7 +155,13 @@ class Attempt {
     };
     const pk_view dst = view(copy_.dst, to);
     const pk_view src = view(copy_.src, from);
-    return pk.copy_views(&dst, &src, copy_.stream, nullptr);
+    pk_transfer* left = nullptr;
+    pk_status status = pk.copy_views(&dst, &src, copy_.stream, copy_.async ? nullptr : &left);
+    if (left != nullptr) {
+      status = pk.transfer_wait(left, PK_STREAM_ANY);
+      pk.transfer_destroy(left);
+    }
+    return status;
   }
 
   const Copy& copy_;

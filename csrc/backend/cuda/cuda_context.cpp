@@ -199,6 +199,13 @@ void CudaContext::hold_for_graph(StreamHandle stream, void (*release)(void*), vo
   check(cu_.graph_retain(graph, holder, 1, CU_GRAPH_USER_OBJECT_MOVE), action);
 }
 
+bool CudaContext::sleeps_in_waits() const noexcept {
+  unsigned flags = 0;
+  int active = 0;
+  return !ended() && cu_.primary_state(device(), &flags, &active) == CUDA_SUCCESS &&
+         (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+}
+
 bool CudaContext::idle(StreamHandle stream) {
   const Relaxed scope(*this);
   const CUresult result = cu_.stream_query(as_stream(stream));

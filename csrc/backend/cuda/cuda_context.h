@@ -34,6 +34,7 @@ class CudaContext final : public Context {
   uint64_t stream_id(StreamHandle stream) override;
   Capture capture(StreamHandle stream) override;
   void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) override;
+  bool sleeps_in_waits() const noexcept override;
   bool idle(StreamHandle stream) override;
   void synchronize_stream(StreamHandle stream) override;
   void synchronize() override;

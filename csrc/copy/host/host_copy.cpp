@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "base/workers.h"
+#include "copy/host/prefault.h"
 
 namespace pk {
 namespace {
@@ -95,13 +96,15 @@ void host_copy(std::byte* dst, const std::byte* src, size_t bytes) {
   }
   const Store store = store_for(bytes);
   const size_t threads = threads_for(bytes);
-  if (threads == 1) return store_bytes(dst, src, bytes, store);
+  Prefault prefault({dst, bytes}, Access::write);
+  if (threads == 1 && !prefault.has_work()) return store_bytes(dst, src, bytes, store);
   // Large pieces are the destination's huge pages, so that no two threads fault on the same one.
   const size_t piece = bytes >= 2 * threads * kHugePage ? kHugePage : kSmallPiece;
   const size_t lead = address_of(dst) % piece;
   parallel_for(divide_up(lead + bytes, piece), threads, [&](size_t index) {
     const size_t from = std::max(index * piece, lead) - lead;
     const size_t to = std::min((index + 1) * piece - lead, bytes);
+    prefault.before_touching(from, to - from);
     store_bytes(dst + from, src + from, to - from, store);
   });
 }

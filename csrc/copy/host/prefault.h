@@ -1,40 +1,56 @@
+// Backs untouched memory with pages ahead of the threads that copy through it.
+//
+// Left alone they would all fault on the same huge page and each clear a copy of it, or, in a
+// freshly mapped file, queue for the same page table. So the memory is cut at huge pages, and each
+// thread takes one of those at a time, somewhat ahead of the bytes that it is about to copy.
 #pragma once
 
-#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <optional>
 
 #include "base/bytes.h"
 #include "base/host_memory.h"
+#include "base/huge_pages.h"
 
 namespace pk {
 
-// Backs untouched memory with pages ahead of the threads that go through it from start to end. Left
-// alone they would all fault on the same huge page and each clear a copy of it, or, in a freshly
-// mapped file, queue for the same page table.
+// The copy is seen as a run of bytes, which threads go through roughly from start to end.
 class Prefault {
  public:
-  Prefault(const std::byte* begin, size_t bytes, Access access)
-      : end_(address_of(begin) + bytes),
-        access_(access),
-        fresh_(bytes >= kWorthAsking && faults(begin + bytes / 2, access)) {
-    if (fresh_) populate_in_parallel(begin, std::min(bytes, kLead + kHugePage), access);
-  }
+  explicit Prefault(Access access) : access_(access) {}
+  // For a run that is one span.
+  Prefault(Span memory, Access access);
 
-  void before_touching(const std::byte* begin, size_t bytes) const noexcept {
-    if (!fresh_) return;
-    for (uintptr_t page = round_up(address_of(begin), kHugePage) + kLead;
-         page < std::min(end_, address_of(begin) + bytes + kLead); page += kHugePage) {
-      populate(pointer_to(page), std::min(kHugePage, end_ - page), access_);
-    }
+  // The run's bytes from `offset` on lie in this memory. Offsets rise from call to call. Memory that
+  // is to be written must be about to be overwritten whole, as it is advised to get huge pages.
+  void add(Span memory, size_t offset);
+  // For a run that is one fresh mapping of the library's.
+  void add_own(Span memory) { cut(memory, 0, Advice::ours); }
+
+  bool has_work() const { return pages_.has_value(); }
+
+  // Any thread calls this before it copies those bytes of the run.
+  void before_touching(size_t offset, size_t bytes) noexcept {
+    if (has_work()) work_ahead(offset, bytes);
   }
 
  private:
-  static constexpr size_t kWorthAsking = 4 * MiB;
-  // A page for each of 16 threads, twice over.
-  static constexpr size_t kLead = 32 * kHugePage;
+  struct Page {
+    Span memory;
+    size_t offset;
+    Advice advice;
+    std::atomic<bool> present{false};
+  };
 
-  uintptr_t end_;
+  void cut(Span memory, size_t offset, Advice advice);
+  void work_ahead(size_t offset, size_t bytes) noexcept;
+  bool populate_next(size_t before) noexcept;
+
   Access access_;
-  bool fresh_;
+  std::optional<std::deque<Page>> pages_;  // an empty deque would allocate
+  std::atomic<size_t> claimed_{0};
 };
 
 }  // namespace pk

@@ -6,6 +6,8 @@
 
 #include "base/bytes.h"
 #include "base/workers.h"
+#include "copy/host/host_copy.h"
+#include "copy/host/prefault.h"
 #include "copy/host/convert.h"
 
 namespace pk {
@@ -225,8 +227,11 @@ void copy_on_host(const Layout& layout) {
   // Up to a huge page, so that few threads fault on the same one.
   const size_t piece = std::clamp(std::bit_floor(bytes / (4 * threads)), kTileBytes, kHugePage);
   const size_t step = threads == 1 ? count : divide_up(piece, layout.to.bytes);
+  Prefault prefault({layout.dst, dst_is_dense(layout) ? bytes : 0}, Access::write);
   parallel_for(divide_up(count, step), threads, [&](size_t index) {
-    copy_range(layout, index * step, std::min(step, count - index * step), store_for(bytes));
+    const size_t part = std::min(step, count - index * step);
+    prefault.before_touching(index * step * layout.to.bytes, part * layout.to.bytes);
+    copy_range(layout, index * step, part, store_for(bytes));
   });
 }
 

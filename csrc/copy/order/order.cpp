@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/wait.h"
 #include "copy/order/foreign_work.h"
 
 namespace pk {
@@ -60,9 +62,21 @@ void Order::require_no_capture() const {
   if (capturing_) stream_->require_no_capture("make a copy that needs the host");
 }
 
+void Order::require_ready() const {
+  if (!refuses_if_busy_ || !stream_) return;
+  require_no_capture();
+  // Even in an idle stream an event takes a few microseconds.
+  constexpr std::chrono::microseconds kIdleWithin{50};
+  const Fence earlier(context(), handle());
+  if (!spin_until([&] { return earlier.done(); }, kIdleWithin)) {
+    fail(PK_ERROR_NOT_READY, "The stream has earlier work to finish, so nothing was copied.");
+  }
+}
+
 void Order::wait_for_stream() const {
   require_no_capture();
   if (!stream_) return;
+  if (refuses_if_busy_) return require_ready();
   // Only queued work is promised to follow the legacy stream, so an event is queued.
   if (!stream_->legacy()) return Fence(context(), handle()).wait();
   stream_->catch_up_if_interruptible();

@@ -18,6 +18,12 @@ class Order {
   // With `complete`, no work is ever left in the stream.
   Order(pk_stream handle, const End& dst, const End& src, bool complete = false);
 
+  // A staged upload is then complete on return, as the flat ABI's is.
+  void finish_uploads() { finishes_uploads_ = true; }
+  // Where the host would wait for the stream's earlier work, it throws PK_ERROR_NOT_READY instead.
+  void refuse_if_busy() { refuses_if_busy_ = true; }
+  bool may_leave_upload() const { return !complete_ && !finishes_uploads_; }
+
   // None for a copy on the host while no GPU work can be pending.
   Stream* stream() const { return stream_.get(); }
   const StreamRef& shared_stream() const { return stream_; }
@@ -33,6 +39,8 @@ class Order {
   // For copies that need the host: throws under capture, else waits for the earlier work.
   void wait_for_stream() const;
   void require_no_capture() const;
+  // Waits for nothing, but obeys refuse_if_busy().
+  void require_ready() const;
 
   // Runs steps that queue work. If one fails, what the others queued does not outlive the call.
   template <class Steps>
@@ -62,6 +70,8 @@ class Order {
   StreamRef callers_;
   bool complete_ = true;
   bool capturing_ = false;
+  bool finishes_uploads_ = false;
+  bool refuses_if_busy_ = false;
 };
 
 }  // namespace pk

@@ -1,6 +1,7 @@
 #include "copy/paths/contiguous.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -10,6 +11,7 @@
 #include "copy/layout/route.h"
 #include "copy/order/background.h"
 #include "copy/paths/scratch.h"
+#include "copy/paths/upload.h"
 #include "copy/staging/staging.h"
 
 namespace pk {
@@ -17,57 +19,45 @@ namespace {
 
 constexpr size_t kBounceBytes = 32 * MiB;
 
-class Upload final : public Payload {
+class PlainPayload final : public Payload {
  public:
-  Upload(Context& context, std::byte* dst, const std::byte* src, size_t bytes)
-      : context_(context), dst_(dst), src_(src), prefault_(src, bytes, Access::read) {}
+  PlainPayload(Context& context, const End& dst, const End& src)
+      : context_(context),
+        dst_(dst.pointer),
+        src_(src.pointer),
+        upload_(dst.on_device()),
+        prefault_(upload_ ? src.span() : dst.span(), upload_ ? Access::read : Access::write) {}
+
+  bool lacks_pages() const { return prefault_.has_work(); }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
-    prefault_.before_touching(src_ + offset, bytes);
-    store_bytes(slot, src_ + offset, bytes, store);
+    prefault_.before_touching(offset, bytes);
+    upload_ ? store_bytes(slot, src_ + offset, bytes, store)
+            : store_bytes(dst_ + offset, slot, bytes, Store::streaming);
   }
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
-    context_.copy_async(dst_ + offset, slot.host, bytes, slot.stream);
+    upload_ ? context_.copy_async(dst_ + offset, slot.host, bytes, slot.stream)
+            : context_.copy_async(slot.host, src_ + offset, bytes, slot.stream);
   }
 
  private:
   Context& context_;
   std::byte* dst_;
   const std::byte* src_;
+  bool upload_;
   Prefault prefault_;
 };
 
-class Download final : public Payload {
- public:
-  Download(Context& context, std::byte* dst, const std::byte* src, size_t bytes)
-      : context_(context), dst_(dst), src_(src), prefault_(dst, bytes, Access::write) {}
-
-  void on_host(std::byte* slot, size_t offset, size_t bytes, Store /*store*/) noexcept override {
-    prefault_.before_touching(dst_ + offset, bytes);
-    store_bytes(dst_ + offset, slot, bytes, Store::streaming);
-  }
-  void on_device(const Slot& slot, size_t offset, size_t bytes) override {
-    context_.copy_async(slot.host, src_ + offset, bytes, slot.stream);
-  }
-
- private:
-  Context& context_;
-  std::byte* dst_;
-  const std::byte* src_;
-  Prefault prefault_;
-};
-
-void copy_staged(const End& dst, const End& src, size_t bytes, const Order& order, size_t threads) {
+// Returns whether work is left in the stream.
+bool copy_staged(const End& dst, const End& src, size_t bytes, const Order& order, size_t threads) {
+  order.require_no_capture();
   if (threads > 1) rouse_workers();
+  PlainPayload payload(order.context(), dst, src);
+  if (dst.on_device()) return upload_in_order(order, std::array{&dst, &src}, payload, bytes, threads);
   order.wait_for_stream();
-  Context& context = find_context(dst.on_device() ? dst.device : src.device);
-  if (dst.on_device()) {
-    Upload payload(context, dst.pointer, src.pointer, bytes);
-    stage(context, Direction::upload, payload, bytes, threads);
-  } else {
-    Download payload(context, dst.pointer, src.pointer, bytes);
-    stage(context, Direction::download, payload, bytes, threads);
-  }
+  stage(order.context(), Direction::download, payload, bytes,
+        payload.lacks_pages() ? threads : threads_for_download(bytes, threads));
+  return false;
 }
 
 // Returns whether work is left in the stream.
@@ -127,18 +117,21 @@ bool try_small_copy(void* dst, const Hold& to, const void* src, const Hold& from
 
 }  // namespace
 
-void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pinned pinned) {
+void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pinned pinned,
+                 Waits waits) {
   if (bytes == 0) return;
   Hold dst_block = find_block(to, bytes, to, "destination");
   Hold src_block = find_block(from, bytes, from, "source");
   await_background({static_cast<std::byte*>(to), bytes}, {pointer_to(address_of(from)), bytes});
-  if (stream == nullptr && pinned == Pinned::complete && !interruptible() &&
+  if (stream == nullptr && pinned == Pinned::complete && !waits.for_all && !waits.not_for_earlier_work && !interruptible() &&
       try_small_copy(to, dst_block, from, src_block, bytes)) {
     return;
   }
   const End dst(to, bytes, std::move(dst_block));
   const End src(from, bytes, std::move(src_block));
-  const Order order(stream, dst, src);
+  Order order(stream, dst, src, waits.for_all);
+  if (waits.for_uploads) order.finish_uploads();
+  if (waits.not_for_earlier_work) order.refuse_if_busy();
   once_if(dst.overlaps(src) || order.capturing(),
           [&] { copy_bytes(dst, src, bytes, order, pinned); });
 }
@@ -151,6 +144,7 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
   const bool doubtful = dst.overruns() || src.overruns();
   if (route == Route::staged && (doubtful || dst.managed || src.managed || !slots_are_pinned()))
     route = Route::driver;
+  if (route != Route::staged) order.require_ready();
 
   if (route == Route::host) {
     order.wait_for_stream();
@@ -177,8 +171,7 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
       if (error.code() != PK_ERROR_INVALID_VALUE || doubtful) throw;
     }
   }
-  copy_staged(dst, src, bytes, order, threads);
-  return false;
+  return copy_staged(dst, src, bytes, order, threads);
 }
 
 }  // namespace pk

@@ -8,6 +8,7 @@
 #include "copy/host/walk.h"
 #include "copy/paths/device_copy.h"
 #include "copy/paths/scratch.h"
+#include "copy/paths/upload.h"
 #include "copy/staging/staging.h"
 
 namespace pk {
@@ -35,15 +36,15 @@ class WirePayload final : public Payload {
   WirePayload(Context& context, const Wire& wire) : context_(context), wire_(wire) {
     const Layout& host = wire.host;
     if (upload() ? !src_is_dense(host) : !dst_is_dense(host)) return;
-    dense_ = upload() ? host.src : host.dst;
+    std::byte* dense = upload() ? const_cast<std::byte*>(host.src) : host.dst;
     dense_item_ = upload() ? host.from.bytes : host.to.bytes;
-    prefault_.emplace(dense_, host.count() * dense_item_, upload() ? Access::read : Access::write);
+    prefault_.emplace(Span{dense, host.count() * dense_item_}, upload() ? Access::read : Access::write);
   }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
     const size_t first = offset / wire_.item_bytes();
     const size_t count = bytes / wire_.item_bytes();
-    if (prefault_) prefault_->before_touching(dense_ + first * dense_item_, count * dense_item_);
+    if (prefault_) prefault_->before_touching(first * dense_item_, count * dense_item_);
     copy_range(wire_.host_side(slot, offset), first, count,
                upload() ? store : store_for(wire_.bytes()));
   }
@@ -59,21 +60,35 @@ class WirePayload final : public Payload {
 
   Context& context_;
   const Wire& wire_;
-  const std::byte* dense_ = nullptr;
   size_t dense_item_ = 0;
   std::optional<Prefault> prefault_;
 };
 
-}  // namespace
-
-void stage_layout(Context& context, const Layout& layout, Direction direction) {
+// Returns carry(payload, bytes, threads).
+template <class Carry>
+auto with_payload(Context& context, const Layout& layout, Direction direction, Carry carry) {
   Wire wire = plan_wire(layout, direction, true);
   if (wire.kernel && !context.has_kernels()) wire = plan_wire(layout, direction, false);
   // With one thread, chunks keep their order.
-  size_t threads = dst_overlaps_itself(layout) ? 1 : threads_for(wire.host);
-  threads = std::min(threads, divide_up(wire.bytes(), kPieceBytes));
+  const size_t threads = dst_overlaps_itself(layout) ? 1 : threads_for(wire.host);
   WirePayload payload(context, wire);
-  stage(context, direction, payload, wire.bytes(), threads);
+  return carry(payload, wire.bytes(), std::min(threads, divide_up(wire.bytes(), kPieceBytes)));
+}
+
+}  // namespace
+
+void stage_layout(Context& context, const Layout& layout, Direction direction) {
+  with_payload(context, layout, direction, [&](Payload& payload, size_t bytes, size_t threads) {
+    stage(context, direction, payload, bytes, threads);
+  });
+}
+
+bool upload_layout(const Order& order, Ends ends, const Layout& layout) {
+  order.require_no_capture();
+  return with_payload(order.context(), layout, Direction::upload,
+                      [&](Payload& payload, size_t bytes, size_t threads) {
+                        return upload_in_order(order, ends, payload, bytes, threads);
+                      });
 }
 
 bool queue_bounce(Stream& stream, const Wire& wire) {

@@ -34,7 +34,10 @@ class BatchCopy {
   }
 
   bool run(std::optional<pk_stream> stream) {
-    if (needs_host_ && batch_.bytes() >= kAlwaysThreaded) rouse_workers();
+    if (needs_host_ && batch_.bytes() >= kAlwaysThreaded) {
+      rouse_workers();
+      if (uploads_.size() == batch_.pairs().size()) return upload_packed(order_, batch_, uploads_);
+    }
     // Under capture this refuses the batch before any of it is in the graph.
     if (needs_host_) order_.wait_for_stream();
     bool left = false;

@@ -4,11 +4,12 @@
 #include <cstring>
 #include <vector>
 
-#include "base/host_memory.h"
 #include "base/workers.h"
+#include "copy/host/prefault.h"
 #include "copy/host/walk.h"
 #include "copy/paths/device_copy.h"
 #include "copy/paths/device_run.h"
+#include "copy/paths/upload.h"
 #include "copy/staging/staging.h"
 
 namespace pk {
@@ -21,14 +22,19 @@ class PackedPayload final : public Payload {
       : upload_(direction == Direction::upload),
         batch_(batch),
         pairs_(pairs),
-        run_(context, direction) {
-    for (const Batch::Pair* pair : pairs) run_.add((upload_ ? pair->dst : pair->src).span());
+        run_(context, direction),
+        prefault_(upload_ ? Access::read : Access::write) {
+    for (const Batch::Pair* pair : pairs) {
+      const size_t start = run_.add((upload_ ? pair->dst : pair->src).span());
+      if (pair->plain()) prefault_.add((upload_ ? pair->src : pair->dst).span(), start);
+    }
     run_.use_kernels_from(kFewPieces);
   }
 
   size_t bytes() const { return run_.bytes(); }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
+    prefault_.before_touching(offset, bytes);
     if (run_.index_at(offset) == run_.index_at(offset + bytes - 1)) {
       move(slot, offset, bytes, upload_ ? store : store_for(run_.bytes()));
     } else if (upload_ && store == Store::streaming) {
@@ -68,29 +74,23 @@ class PackedPayload final : public Payload {
   const Batch& batch_;
   std::span<const Batch::Pair* const> pairs_;
   DeviceRun run_;
+  Prefault prefault_;
 };
-
-// Threads that go through untouched memory side by side would all fault on the same page.
-void prefault(Direction direction, std::span<const Batch::Pair* const> pairs) {
-  constexpr size_t kWorthAsking = 1 * MiB;
-  const Access access = direction == Direction::upload ? Access::read : Access::write;
-  std::vector<Span> fresh;
-  for (const Batch::Pair* pair : pairs) {
-    const End& host = access == Access::read ? pair->src : pair->dst;
-    if (pair->plain() && host.bytes >= kWorthAsking &&
-        faults(host.pointer + host.bytes / 2, access))
-      fresh.push_back(host.span());
-  }
-  if (!fresh.empty()) populate_in_parallel(fresh, access);
-}
 
 }  // namespace
 
 void stage_packed(Context& context, Direction direction, const Batch& batch,
                   std::span<const Batch::Pair* const> pairs) {
-  prefault(direction, pairs);
   PackedPayload payload(context, direction, batch, pairs);
   stage(context, direction, payload, payload.bytes(), threads_for(payload.bytes()));
+}
+
+bool upload_packed(const Order& order, const Batch& batch,
+                   std::span<const Batch::Pair* const> pairs) {
+  order.require_no_capture();
+  PackedPayload payload(order.context(), Direction::upload, batch, pairs);
+  return upload_in_order(order, batch.ends(), payload, payload.bytes(),
+                         threads_for(payload.bytes()));
 }
 
 }  // namespace pk

@@ -5,6 +5,7 @@
 
 #include "copy/layout/route.h"
 #include "copy/order/batch.h"
+#include "copy/order/order.h"
 
 namespace pk {
 
@@ -15,5 +16,9 @@ inline constexpr size_t kFewPieces = 32;
 // any stream, and is complete on return.
 void stage_packed(Context& context, Direction direction, const Batch& batch,
                   std::span<const Batch::Pair* const> pairs);
+
+// The same for a batch that has only such uploads, but as upload_in_order.
+bool upload_packed(const Order& order, const Batch& batch,
+                   std::span<const Batch::Pair* const> pairs);
 
 }  // namespace pk

@@ -35,8 +35,7 @@ class LayoutCopy {
         case Route::host:
         case Route::staged:
         case Route::relay:
-          through_host(route);
-          return false;
+          return through_host(route);
         default:
           if (try_queue(route)) return leave();
       }
@@ -127,8 +126,19 @@ class LayoutCopy {
     queue_kernels(context, scatter_side(layout_, packed.data(), narrower()), order_.handle());
   }
 
-  void through_host(Route route) {
-    if (layout_.count() * narrower().bytes >= kAlwaysThreaded) rouse_workers();
+  // Returns whether work is left in the stream.
+  bool through_host(Route route) {
+    const bool large = layout_.count() * narrower().bytes >= kAlwaysThreaded;
+    if (large) rouse_workers();
+    // Indices on the device are this call's, and must not go before the kernels that read them.
+    if (large && route == Route::staged && dst_.on_device() && !layout_.dst_indices) {
+      return upload_layout(order_, std::array{&dst_, &src_}, layout_);
+    }
+    complete_through_host(route);
+    return false;
+  }
+
+  void complete_through_host(Route route) {
     order_.wait_for_stream();
     send_indices_now(layout_.dst_indices, dst_);
     send_indices_now(layout_.src_indices, src_);

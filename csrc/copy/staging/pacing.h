@@ -1,7 +1,9 @@
-// How a staged copy is cut into chunks, and how an upload fills them. Pure.
+// How a staged copy is cut into chunks, how many threads it gets, and how an upload fills its
+// slots. Pure. The figures are shares of the pinned rate on H100 machines with 16 Xeon cores.
 //
-// An H200 reads a slot at 22 GB/s from a core's own cache, at 36 to 40 just after streaming stores,
-// and at 51 from the shared cache. Lines get there if they are demoted, or in time.
+// No rule here depends on a measured rate. With few threads the link itself looks slow, so a rule
+// that gave up threads on a slow link would never get them back. Threads that have nothing to do
+// sleep instead.
 #pragma once
 
 #include <algorithm>
@@ -16,47 +18,42 @@ namespace pk {
 // Every offset given to a payload is a multiple of this.
 inline constexpr size_t kPieceBytes = 64 * KiB;
 
+// The link pauses between transfers, so smaller ones than this are only for starting it early.
+inline constexpr size_t kEfficientChunk = 2 * MiB;
+
 // Chunks grow and shrink again, so that the link starts early and the last host work is short.
-inline size_t chunk_bytes(Direction direction, size_t offset, size_t total) {
-  // Uploading 16 MiB: 26 GB/s with chunks of up to 4 MiB, and 31 with 1 MiB.
-  // Downloading it: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
+// `behind_tail` says that an earlier upload is still crossing, so that there is no hurry to start.
+inline size_t chunk_bytes(Direction direction, size_t offset, size_t total, bool behind_tail) {
   const bool upload = direction == Direction::upload;
-  const size_t smallest =
+  // Downloading 16 MiB: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
+  const size_t first =
       std::clamp(std::bit_floor(total / 4), 256 * KiB, upload ? 512 * KiB : 1 * MiB);
-  const size_t share = upload ? 8 : 2;
+  const size_t smallest = behind_tail ? kEfficientChunk : first;
+  // Uploading 16 MiB: 0.75 with chunks of up to 6 MiB, and 0.80 with 2 MiB.
+  const size_t largest = upload ? std::clamp(total / 16, kEfficientChunk, kSlotBytes) : kSlotBytes;
   const size_t left = total - offset;
-  const size_t wanted = round_down(std::min(offset, left) / share, kPieceBytes);
-  return std::min(left, std::clamp(wanted, smallest, kSlotBytes));
+  const size_t wanted = std::min(offset, left) / (upload ? 1 : 2);
+  return std::min(left, round_down(std::clamp(wanted, smallest, largest), kPieceBytes));
 }
 
-// A chunk that rests is filled through the cache, and goes to the link once this many are behind
-// it.
-inline constexpr size_t kRestingChunks = 2;
-// At either end of a copy, resting would leave the link idle.
-inline constexpr size_t kRestingMargin = 32 * MiB;
+// For a plain download into memory that has its pages. On the slowest host a thread empties
+// 5 GB/s, and threads beyond those that a PCIe 5 link needs only spin. A short copy gains from
+// them, since its last chunks are emptied after the link has stopped.
+inline size_t threads_for_download(size_t bytes, size_t available) {
+  constexpr size_t kEnough = 11;
+  return bytes < 64 * MiB ? available : std::min(available, kEnough);
+}
 
-// Resting costs a thread half as much as demoting does. It needs the threads to stay ahead of the
-// link, though: where a copy may have 16 it gains 7%, with 12 it gains 4%, and with 8 it loses 12%.
-inline bool rests(size_t offset, size_t total, size_t ceiling) {
+// Whether the link has enough queued to spare the host some time.
+inline bool link_lags(size_t queued_chunks) { return queued_chunks >= 2; }
+
+// The device reads a slot at 36 to 40 GB/s after streaming stores, and at over 50 from the shared
+// cache. Lines get there if they are stored through a core's cache and then demoted, which takes
+// twice as long. So that is done only while the link lags, and with threads to spare: uploading
+// 1 GiB, 16 threads go from 0.74 to 0.94 by it, and 8 from 0.77 to 0.71.
+inline Store store_for_upload(bool lags, size_t threads, bool can_demote) {
   constexpr size_t kLeastThreads = 12;
-  return ceiling >= kLeastThreads && offset >= kRestingMargin && total - offset >= kRestingMargin;
-}
-
-// For a fast link, given what the governor asks for. Near either end the cost of a chunk jumps,
-// faster than a window could show it. In between, resting chunks leave less of a queue to fall
-// back on.
-inline size_t threads_for_upload(size_t governed, size_t offset, size_t total, size_t ceiling) {
-  const bool near_an_end = offset < 3 * kRestingMargin || 2 * (total - offset) < 3 * kRestingMargin;
-  return near_an_end ? ceiling : std::min(governed + 1, ceiling);
-}
-
-// How to fill any other chunk, given what is queued on the link. Cached ones are then demoted.
-inline Store store_behind(size_t chunks, size_t bytes, bool can_demote) {
-  // Demoting costs a thread half as much again, so it starts only once the link lags.
-  constexpr size_t kDemotedFrom = 2;
-  constexpr size_t kEvictedBehind = 24 * MiB;
-  const bool cached = can_demote ? chunks >= kDemotedFrom : bytes >= kEvictedBehind;
-  return cached ? Store::cached : Store::streaming;
+  return can_demote && lags && threads >= kLeastThreads ? Store::cached : Store::streaming;
 }
 
 }  // namespace pk

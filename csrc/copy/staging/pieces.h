@@ -1,3 +1,9 @@
+// The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
+//
+// The copy's caller publishes a chunk, as one queue entry for each of its pieces. Any thread claims
+// the next entry by advancing a counter, and the chunk is the caller's again once its count of
+// unfinished pieces is zero. There are no locks. A worker may arrive after the copy has ended, so
+// the payload and the slots are touched only under a claim.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +15,6 @@
 #include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
-#include "copy/staging/governor.h"
 #include "copy/staging/payload.h"
 
 namespace pk {
@@ -17,22 +22,17 @@ namespace pk {
 // A thread that has nothing to do for longer sleeps. It bridges the gap between slots on a fast
 // link, since on a busy machine a sleeper waits a time slice for its core.
 inline constexpr std::chrono::microseconds kPatience{100};
-// Where the next chunk will be long in coming.
-inline constexpr std::chrono::microseconds kLittlePatience{5};
 
-// The host's side of a staged copy: a queue of pieces, with one producer and many consumers.
 class Pieces final : public Job {
  public:
   struct alignas(kCacheLine) Chunk {
     std::byte* memory = nullptr;
     size_t offset = 0;
     size_t bytes = 0;
-    bool rests = false;
     std::atomic<size_t> unfinished{0};
   };
 
-  Pieces(Payload& payload, bool timed)
-      : payload_(payload), piece_(payload.piece_bytes()), timed_(timed) {}
+  explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
 
   Chunk& chunk(int slot) { return chunks_[slot]; }
 
@@ -49,18 +49,8 @@ class Pieces final : public Job {
     news_.ring(static_cast<int>(count));
   }
 
+  // Pieces that are stored through the cache are then demoted.
   void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
-
-  void set_patience(std::chrono::microseconds time) {
-    patience_.store(time, std::memory_order_relaxed);
-  }
-
-  // What all threads have done since the last call, if they are timed.
-  Progress take_progress() {
-    const Clock::duration busy(busy_.exchange(0, std::memory_order_relaxed));
-    return {done_.exchange(0, std::memory_order_relaxed),
-            std::chrono::duration<double>(busy).count()};
-  }
 
   void close() {
     if (!closed_.exchange(true)) news_.ring();
@@ -74,14 +64,9 @@ class Pieces final : public Job {
       Chunk& chunk = chunks_[entry / kPiecesPerSlot];
       const size_t at = entry % kPiecesPerSlot * piece_;
       const size_t bytes = std::min(piece_, chunk.bytes - at);
-      const Store store = chunk.rests ? Store::cached : store_.load(std::memory_order_relaxed);
-      const Clock::time_point start = timed_ ? Clock::now() : Clock::time_point();
+      const Store store = store_.load(std::memory_order_relaxed);
       payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
-      if (store == Store::cached && !chunk.rests) demote(chunk.memory + at, bytes);
-      if (timed_) {
-        busy_.fetch_add((Clock::now() - start).count(), std::memory_order_relaxed);
-        done_.fetch_add(bytes, std::memory_order_relaxed);
-      }
+      if (store == Store::cached) demote(chunk.memory + at, bytes);
       --chunk.unfinished;
       return true;
     }
@@ -93,7 +78,7 @@ class Pieces final : public Job {
       const bool closed = closed_;
       if (run_one()) continue;
       if (closed) return;
-      news_.wait(seen, patience_.load(std::memory_order_relaxed));
+      news_.wait(seen, kPatience);
     }
   }
 
@@ -105,25 +90,19 @@ class Pieces final : public Job {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
 
   void wake_workers() noexcept override { news_.ring(); }
 
   Payload& payload_;
   const size_t piece_;
-  const bool timed_;
   std::array<Chunk, kSlotCount> chunks_;
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
-  std::atomic<Clock::rep> busy_{0};
-  std::atomic<size_t> done_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};
   alignas(kCacheLine) Doorbell news_;
   std::atomic<bool> closed_{false};
   std::atomic<Store> store_{Store::streaming};
-  std::atomic<std::chrono::microseconds> patience_{kPatience};
 };
 
 }  // namespace pk

@@ -41,11 +41,12 @@ struct SlotLease::StagingBuffer {
   StagingBuffer(const StagingBuffer&) = delete;
   StagingBuffer& operator=(const StagingBuffer&) = delete;
 
-  // A small chunk gets the part of its slot that has rested longest, and so has left the cores' own
-  // caches. On an H200, that takes a 4 MiB download from 24 GB/s to 30.
-  size_t next_room(int slot, size_t bytes) {
+  // A download's small chunk gets the part of its slot that has rested longest, and so has left the
+  // cores' own caches. On an H200, that takes a 4 MiB download from 24 GB/s to 30. An upload's
+  // starts at the front, which is the likeliest to be in the shared cache.
+  size_t next_room(int slot, size_t bytes, Direction direction) {
     const size_t size = round_up(bytes, 4 * KiB);
-    const size_t start = used[slot] + size <= kSlotBytes ? used[slot] : 0;
+    const size_t start = direction == Direction::download && used[slot] + size <= kSlotBytes ? used[slot] : 0;
     used[slot] = start + size;
     return slot * kSlotBytes + start;
   }
@@ -80,8 +81,10 @@ struct SlotLease::StagingBuffer {
   Lock lock;
   Doorbell returned;
   std::array<int, kSlotCount> idle{};  // longest idle first
-  std::array<size_t, kSlotCount> used{};
   size_t idle_count = kSlotCount;
+  // These two belong to whoever holds the slot.
+  std::array<size_t, kSlotCount> used{};
+  std::array<Fence, kSlotCount> last_transfer;
 };
 
 namespace {
@@ -157,10 +160,20 @@ SlotLease::~SlotLease() {
   while (held_ != 0) give(std::countr_zero(held_));
 }
 
+bool SlotLease::are_shared() const { return buffer_->uploads + buffer_->downloads > 1; }
+
 int SlotLease::host_node() const { return buffer_->host_node; }
 
 int SlotLease::take(size_t bytes) {
   PK_ASSERT(bytes > 0 && bytes <= kSlotBytes);
+  if (next_ < 0) next_ = claim();
+  if (next_ < 0) return -1;
+  if (Fence& transfer = buffer_->last_transfer[next_]; transfer && !transfer.expire()) return -1;
+  offsets_[next_] = buffer_->next_room(next_, bytes, buffer_.direction());
+  return std::exchange(next_, -1);
+}
+
+int SlotLease::claim() {
   for (;;) {
     const uint32_t seen = buffer_->returned.rung();
     {
@@ -172,7 +185,6 @@ int SlotLease::take(size_t bytes) {
         std::shift_left(buffer_->idle.begin(), buffer_->idle.end(), 1);
         --buffer_->idle_count;
         held_ |= 1U << slot;
-        offsets_[slot] = buffer_->next_room(slot, bytes);
         return slot;
       }
     }
@@ -181,7 +193,8 @@ int SlotLease::take(size_t bytes) {
   }
 }
 
-void SlotLease::give(int slot) noexcept {
+void SlotLease::give(int slot, Fence transfer) noexcept {
+  if (transfer) buffer_->last_transfer[slot] = std::move(transfer);
   {
     const Guard guard(buffer_->lock);
     PK_ASSERT(holds(slot) && !buffer_->is_idle(slot));
@@ -200,6 +213,12 @@ Slot SlotLease::for_link(int slot) {
   const PrivateStream& stream = second_stream_ && turns_++ % 2 == 1 ? *second_stream_ : stream_;
   return {memory(slot), on_device_ != nullptr ? on_device_ + offsets_[slot] : memory(slot),
           stream.handle()};
+}
+
+Fence SlotLease::join_streams() {
+  Context& context = buffer_->context;
+  if (second_stream_) Fence(context, second_stream_->handle()).precede(context, stream_.handle());
+  return {context, stream_.handle()};
 }
 
 void SlotLease::drain() noexcept {

@@ -1,5 +1,9 @@
 // The memory that staged copies share. Each device has a set of slots, and gets a second when an
 // upload and a download first meet there.
+//
+// A slot is idle, in a queue under its set's lock, or held by one copy. An upload gives a slot back
+// as soon as its transfer is queued, with that transfer's fence, and whoever takes the slot next
+// waits for the fence. So an upload need not outlast its transfers.
 #pragma once
 
 #include <array>
@@ -10,6 +14,7 @@
 #include "backend/backend.h"
 #include "base/bytes.h"
 #include "copy/layout/route.h"
+#include "stream/fence.h"
 #include "stream/private_stream.h"
 
 namespace pk {
@@ -47,16 +52,22 @@ class SlotLease {
   SlotLease(const SlotLease&) = delete;
   SlotLease& operator=(const SlotLease&) = delete;
 
-  // The number of a slot with room for `bytes`, or -1 if the copy has its share. A copy that has
-  // none waits for one.
+  // The number of a slot with room for `bytes`. It is -1 if the copy has its share, or while a
+  // transfer still reads the next slot. A copy that holds none waits for one to be given back.
   int take(size_t bytes);
-  void give(int slot) noexcept;
+  // The slot is not taken again before `transfer` has been passed.
+  void give(int slot, Fence transfer = {}) noexcept;
   std::byte* memory(int slot) const;
   Slot for_link(int slot);
+  bool has_two_streams() const { return second_stream_.has_value(); }
+  // The end of all that has been queued on both.
+  Fence join_streams();
 
   // After a failure, no slot may go to another copy while a transfer can still touch it.
   void drain() noexcept;
 
+  // Whether another copy is using the same set.
+  bool are_shared() const;
   int host_node() const;
 
   struct StagingBuffer;
@@ -70,6 +81,7 @@ class SlotLease {
     Membership(const Membership&) = delete;
     Membership& operator=(const Membership&) = delete;
 
+    Direction direction() const { return direction_; }
     StagingBuffer* operator->() const { return buffer_.get(); }
 
    private:
@@ -79,11 +91,14 @@ class SlotLease {
 
   bool holds(int slot) const { return (held_ >> slot & 1U) != 0; }
 
+  int claim();
+
   const Membership buffer_;
   std::byte* on_device_ = nullptr;
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;
   size_t turns_ = 0;
+  int next_ = -1;  // held, but not yet handed out by take()
   uint32_t held_ = 0;                         // a bit for each slot
   std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the buffer
 };

@@ -2,53 +2,83 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <deque>
-#include <thread>
-#include <utility>
 
 #include "base/assert.h"
 #include "base/wait.h"
 #include "base/workers.h"
-#include "copy/staging/governor.h"
-#include "copy/staging/meter.h"
 #include "copy/staging/pacing.h"
 #include "copy/staging/pieces.h"
 #include "copy/staging/slots.h"
-#include "stream/fence.h"
 
 namespace pk {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 // The caller's side. An upload's chunk visits the host and then the link; a download's, the
 // reverse.
 class Pipeline {
  public:
-  Pipeline(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads)
+  Pipeline(Context& context, Direction direction, Payload& payload, size_t bytes)
       : context_(context),
         direction_(direction),
         payload_(payload),
         total_(bytes),
-        ceiling_(threads),
-        threads_(threads),
-        governed_(is_governed(bytes)),
-        pieces_(std::make_shared<Pieces>(payload, governed_)),
-        slots_(context, direction, payload.kernels()) {}
+        pieces_(std::make_shared<Pieces>(payload)),
+        slots_(context, direction, payload.kernels()),
+        met_another_copy_(slots_.are_shared()) {}
 
   ~Pipeline() {
     pieces_->finish();
-    if (finished_ < total_) slots_.drain();
+    if (must_drain_) slots_.drain();
   }
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
 
-  size_t run() {
+  void start(size_t threads) {
     start_chunk();
-    const Offer offer(pieces_, threads_ - 1, slots_.host_node());
-    while (finished_ < total_) {
-      step_or_sleep();
-      if (governed_ && meter_.is_full() && total_ - finished_ > kWindowBytes) govern(offer);
+    offer_.emplace(pieces_, threads - 1, slots_.host_node());
+  }
+
+  // As start(), but it sends nothing until `earlier` is passed. False unless that is just after
+  // `tail`.
+  bool start_behind(const Fence& tail, const Fence& earlier, size_t threads) {
+    // With nothing between the two, they end within 1 us. A host function there takes over 30.
+    constexpr std::chrono::microseconds kJustAfter{15};
+    behind_tail_ = true;
+    // The link would wait for a slowly filled first chunk, with no second one to make up for it.
+    pieces_->set_store(store_for_upload(total_ > kEfficientChunk, threads, can_demote()));
+    start(threads);
+    for (auto unfinished_at = Clock::time_point();; start_chunk()) {
+      // The clock is read first, so that losing the core can only make the gap look longer.
+      if (const auto now = Clock::now(); !tail.done()) {
+        unfinished_at = now;
+        continue;
+      }
+      const bool passed = earlier.done();
+      if (Clock::now() - unfinished_at > kJustAfter) return false;
+      if (passed) return true;
     }
+  }
+
+  // Returns the bytes moved.
+  size_t complete() {
+    finish_on_host();
+    const Fence end = last_transfer();
+    wait_until([&] { return end.done(); });
+    must_drain_ = false;
     return total_;
+  }
+
+  // Beside other copies the link is busy anyway, and each would wait for the others' tails.
+  Fence leave_tail() {
+    finish_on_host();
+    if (met_another_copy_ || slots_.are_shared()) return complete(), Fence();
+    Fence tail = last_transfer();
+    must_drain_ = false;
+    return tail;
   }
 
  private:
@@ -59,23 +89,23 @@ class Pipeline {
 
   bool upload() const { return direction_ == Direction::upload; }
 
-  void govern(const Offer& offer) {
-    const size_t undelivered = upload() ? 0 : published_ - finished_;
-    const Window window = meter_.take(pieces_->share() + 1, pieces_->take_progress(), undelivered,
-                                      total_ - published_);
-    slow_link_ = is_slow(window.link);
-    pieces_->set_patience(slow_link_ ? kLittlePatience : kPatience);
-    size_t threads = threads_after(window, ceiling_);
-    if (upload() && !slow_link_) threads = threads_for_upload(threads, started_, total_, ceiling_);
-    if (std::exchange(threads_, threads) != threads) offer.resize(threads - 1);
+  void finish_on_host() {
+    // While the link waits for an upload's first chunks, a caller with many workers only watches
+    // them. Sending those a piece's time late made a 2 MiB upload 7% slower.
+    constexpr std::chrono::microseconds kWatch{20};
+    constexpr size_t kManyWorkers = 7;
+    while (finished_ < total_) {
+      const bool watches =
+          upload() && finished_ < kEfficientChunk && pieces_->share() >= kManyWorkers;
+      if (watches && spin_until([&] { return advance(); }, kWatch)) continue;
+      wait_until([&] { return advance() || pieces_->run_one(); });
+    }
+    offer_.reset();
   }
 
-  // On a busy machine a sleep costs a time slice, which only a slow link's long queue outlasts.
-  void step_or_sleep() {
-    const auto step = [&] { return advance() || pieces_->run_one(); };
-    if (!slow_link_ || backlog_ < kShortQueue * kSlotBytes) return wait_until(step);
-    constexpr std::chrono::microseconds kSleep{50};
-    if (!spin_until(step, kLittlePatience)) std::this_thread::sleep_for(kSleep);
+  Fence last_transfer() {
+    if (on_link_.empty()) return {};
+    return slots_.has_two_streams() ? slots_.join_streams() : on_link_.back().fence;
   }
 
   bool advance() {
@@ -84,31 +114,19 @@ class Pipeline {
       const int slot = std::countr_zero(rest);
       if (pieces_->chunk(slot).unfinished != 0) continue;
       on_host_ &= ~(1U << slot);
-      upload() ? filled_.push_back(slot) : retire(slot);
+      retire(slot);
       moved = true;
     }
-    for (; !filled_.empty() && !still_resting(filled_.front()); filled_.pop_front()) {
-      to_link(filled_.front());
-    }
-    // Before the fences are asked, so that a chunk found unfinished was on the link at this time.
-    const auto now = governed_ ? Meter::Clock::now() : Meter::Clock::time_point();
-    while (!on_link_.empty() && on_link_.front().fence.done()) {
-      const int slot = on_link_.front().slot;
-      on_link_.pop_front();
-      meter_.crossed(pieces_->chunk(slot).bytes, on_link_.size());
-      set_backlog(backlog_ - pieces_->chunk(slot).bytes);
-      upload() ? retire(slot) : to_host(slot);
+    if (finished_ == total_) return true;
+    for (; !on_link_.empty() && on_link_.front().fence.done(); on_link_.pop_front()) {
+      if (!upload()) to_host(on_link_.front().slot);
       moved = true;
     }
-    meter_.queue_is(on_link_.size(), now);
+    if (upload() && moved) {
+      const size_t threads = pieces_->share() + 1;
+      pieces_->set_store(store_for_upload(link_lags(on_link_.size()), threads, can_demote()));
+    }
     return start_chunk() || moved;
-  }
-
-  // With nothing on the host, none would come behind it: the copy may have all the slots it can
-  // get. And where other copies have taken its threads, the link would wait for every chunk.
-  bool still_resting(int slot) {
-    if (on_link_.empty() && pieces_->share() + 1 < threads_) return false;
-    return pieces_->chunk(slot).rests && filled_.size() <= kRestingChunks && on_host_ != 0;
   }
 
   bool start_chunk() {
@@ -118,27 +136,20 @@ class Pipeline {
       return true;
     }
     const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
-    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_), least);
+    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_, behind_tail_), least);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
     chunk.memory = slots_.memory(slot);
     chunk.offset = started_;
     chunk.bytes = bytes;
-    chunk.rests = upload() && !slow_link_ && rests(started_, total_, ceiling_);
-    started_ += chunk.bytes;
+    started_ += bytes;
     upload() ? to_host(slot) : to_link(slot);
     return true;
   }
 
-  // Neither a worker nor a transfer can touch the slot.
-  bool quiet(int slot) {
-    return (on_host_ >> slot & 1U) == 0 && pieces_->chunk(slot).unfinished == 0 &&
-           std::ranges::count(on_link_, slot, &InFlight::slot) == 0;
-  }
-
   void to_host(int slot) {
-    PK_ASSERT(quiet(slot));
+    PK_ASSERT((on_host_ >> slot & 1U) == 0);
     on_host_ |= 1U << slot;
     pieces_->publish(slot);
     published_ += pieces_->chunk(slot).bytes;
@@ -146,44 +157,35 @@ class Pipeline {
   }
 
   void to_link(int slot) {
-    PK_ASSERT(quiet(slot));
     const Pieces::Chunk& chunk = pieces_->chunk(slot);
+    PK_ASSERT(chunk.unfinished == 0);
     const Slot place = slots_.for_link(slot);
+    must_drain_ = true;
     payload_.on_device(place, chunk.offset, chunk.bytes);
     on_link_.push_back({slot, Fence(context_, place.stream)});
-    set_backlog(backlog_ + chunk.bytes);
   }
 
-  void set_backlog(size_t bytes) {
-    backlog_ = bytes;
-    if (!upload()) return;
-    pieces_->set_store(slow_link_ ? Store::streaming
-                                  : store_behind(on_link_.size(), bytes, can_demote()));
-  }
-
+  // The host is done with the slot. An upload's goes back at once, with the fence of its transfer.
   void retire(int slot) {
-    PK_ASSERT(quiet(slot));
+    if (upload()) to_link(slot);
     finished_ += pieces_->chunk(slot).bytes;
-    slots_.give(slot);
+    slots_.give(slot, upload() ? on_link_.back().fence : Fence());
   }
 
   Context& context_;
-  Direction direction_;
+  const Direction direction_;
   Payload& payload_;
   size_t total_;
-  size_t ceiling_;
-  size_t threads_;
-  const bool governed_;
-  Meter meter_;
-  bool slow_link_ = false;
-  size_t started_ = 0;
-  size_t published_ = 0;
-  size_t backlog_ = 0;  // queued on the link
-  size_t finished_ = 0;
+  size_t started_ = 0;    // bytes that have had a slot
+  size_t published_ = 0;  // that have been given to the threads
+  size_t finished_ = 0;   // whose slot has gone back
   std::shared_ptr<Pieces> pieces_;
   SlotLease slots_;
-  uint32_t on_host_ = 0;  // a bit for each slot
-  std::deque<int> filled_;
+  std::optional<Offer> offer_;
+  const bool met_another_copy_;
+  bool behind_tail_ = false;
+  bool must_drain_ = false;  // if it ends now, by an exception
+  uint32_t on_host_ = 0;     // a bit for each slot
   std::deque<InFlight> on_link_;
 };
 
@@ -191,7 +193,22 @@ class Pipeline {
 
 size_t stage(Context& context, Direction direction, Payload& payload, size_t bytes,
              size_t threads) {
-  return Pipeline(context, direction, payload, bytes, threads).run();
+  Pipeline pipeline(context, direction, payload, bytes);
+  pipeline.start(threads);
+  return pipeline.complete();
+}
+
+Fence start_upload(Context& context, Payload& payload, size_t bytes, size_t threads) {
+  Pipeline pipeline(context, Direction::upload, payload, bytes);
+  pipeline.start(threads);
+  return pipeline.leave_tail();
+}
+
+std::optional<Fence> start_upload_behind(const Fence& tail, const Fence& earlier, Context& context,
+                                         Payload& payload, size_t bytes, size_t threads) {
+  Pipeline pipeline(context, Direction::upload, payload, bytes);
+  if (!pipeline.start_behind(tail, earlier, threads)) return std::nullopt;
+  return pipeline.leave_tail();
 }
 
 }  // namespace pk

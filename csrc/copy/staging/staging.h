@@ -4,13 +4,18 @@
 // backend: it queues one transfer for each chunk, in a private stream. The host's side of a chunk
 // is cut into pieces, which the caller and any workers claim one by one. Slots finish in any order,
 // so a worker that loses its core holds up only its own.
+//
+// Invariant: a queued transfer waits for nothing but the link. All copies of a device share the
+// slots, so one that stood behind a caller's kernel would hold up the rest.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "backend/backend.h"
 #include "copy/layout/route.h"
 #include "copy/staging/payload.h"
+#include "stream/fence.h"
 
 namespace pk {
 
@@ -18,5 +23,16 @@ namespace pk {
 // touches the payload any more. It uses up to `threads`, and returns the bytes moved, which are all
 // unless the payload stops.
 size_t stage(Context& context, Direction direction, Payload& payload, size_t bytes, size_t threads);
+
+// The same for an upload, but it returns once the last chunk is queued. The result is the upload's
+// tail: the end of the transfers that are still on the link. It is empty if none is left.
+Fence start_upload(Context& context, Payload& payload, size_t bytes, size_t threads);
+
+// The same while an earlier upload's `tail` is still crossing. It fills slots at once, but sends
+// none before `earlier`, a fence that follows that tail in the caller's stream. If that fence is not
+// passed right after the tail, the stream has other work too, which may be long, or may write the
+// source. Then it gives up, with nothing sent.
+std::optional<Fence> start_upload_behind(const Fence& tail, const Fence& earlier, Context& context,
+                                         Payload& payload, size_t bytes, size_t threads);
 
 }  // namespace pk

@@ -134,7 +134,7 @@ TEST(workers_asleep_in_a_stalled_copy_leave_it_for_another_job) {
       void on_host(std::byte*, size_t, size_t, Store) noexcept override {}
       void on_device(const Slot&, size_t, size_t) override {}
     } nothing;
-    const auto stalled = std::make_shared<Pieces>(nothing, false);
+    const auto stalled = std::make_shared<Pieces>(nothing);
     const Offer offer(stalled, 3);
     await_no_use_of_cpu();
     std::atomic<int> arrived{0};

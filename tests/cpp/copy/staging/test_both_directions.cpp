@@ -1,15 +1,12 @@
-// Copies that are long enough to be governed, and take threads from each other.
-#include "copy/staging/governor.h"
-#include "copy/staging/pacing.h"
+// Long copies that take threads from each other.
 #include "support/support.h"
 
 namespace pk::test {
 namespace {
 
-TEST(a_governed_upload_and_download_are_exact_side_by_side) {
+TEST(a_long_upload_and_download_are_exact_side_by_side) {
   in_fresh_process({"PYKERNELS_THREADS=16"}, [] {
     constexpr size_t kBytes = 80 * kMiB + 5;
-    CHECK(is_governed(kBytes) && rests(kBytes / 2, kBytes, 16));
     const Bytes data = random_bytes(kBytes + 1);
     uint8_t* uploaded = allocate(PK_DEVICE, kBytes);
     uint8_t* held = allocate(PK_DEVICE, kBytes);

@@ -1,5 +1,9 @@
-// How staged copies are cut and filled.
+// How staged copies are cut and filled, and how many threads they get.
+#include <atomic>
+#include <thread>
+
 #include "copy/staging/pacing.h"
+#include "copy/staging/staging.h"
 #include "support/support.h"
 
 namespace pk::test {
@@ -8,40 +12,64 @@ namespace {
 TEST(chunks_fit_a_slot_and_begin_at_whole_pieces) {
   for (const Direction direction : {Direction::upload, Direction::download}) {
     for (size_t total = 1; total < 8 * GiB; total = 3 * total + 1) {
-      const Note note(total, " bytes");
-      size_t offset = 0;
-      while (offset < total) {
-        CHECK_EQ(offset % kPieceBytes, 0);
-        const size_t bytes = chunk_bytes(direction, offset, total);
-        CHECK(bytes > 0 && bytes <= kSlotBytes);
-        offset += bytes;
+      for (const bool behind_tail : {false, true}) {
+        const Note note(total, " bytes");
+        size_t offset = 0;
+        while (offset < total) {
+          CHECK_EQ(offset % kPieceBytes, 0);
+          const size_t bytes = chunk_bytes(direction, offset, total, behind_tail);
+          CHECK(bytes > 0 && bytes <= kSlotBytes);
+          offset += bytes;
+        }
+        CHECK_EQ(offset, total);
       }
-      CHECK_EQ(offset, total);
     }
   }
 }
 
-TEST(only_the_middle_of_a_large_copy_on_many_threads_rests) {
-  CHECK(rests(512 * MiB, GiB, 16));
-  CHECK(!rests(512 * MiB, GiB, 8));
-  CHECK(!rests(0, GiB, 16) && !rests(GiB - kSlotBytes, GiB, 16));
-  CHECK(!rests(8 * MiB, 16 * MiB, 16));
+TEST(slots_are_filled_through_the_cache_only_with_time_and_threads_to_spare) {
+  CHECK_EQ(store_for_upload(link_lags(2), 16, true), Store::cached);
+  CHECK_EQ(store_for_upload(link_lags(1), 16, true), Store::streaming);
+  CHECK_EQ(store_for_upload(link_lags(8), 8, true), Store::streaming);
+  CHECK_EQ(store_for_upload(link_lags(8), 16, false), Store::streaming);
 }
 
-TEST(an_upload_gives_up_threads_only_in_its_middle) {
-  CHECK_EQ(threads_for_upload(9, 512 * MiB, GiB, 16), 10);
-  CHECK_EQ(threads_for_upload(16, 512 * MiB, GiB, 16), 16);
-  for (const size_t offset : {kRestingMargin, GiB - kRestingMargin}) {
-    CHECK_EQ(threads_for_upload(9, offset, GiB, 16), 16);
+// The slowest host seen: a thread empties 5 GB/s, and the link gives its 55 GB/s only to a copy
+// with nine threads or more.
+TEST(a_download_fills_a_link_that_looks_slow_whenever_threads_are_few) {
+  const auto rate = [](size_t threads) {
+    return std::min(threads >= 9 ? 55.0 : 24.0, 5.0 * static_cast<double>(threads));
+  };
+  for (const size_t bytes : {16 * MiB, 64 * MiB, 80 * MiB, 256 * MiB, GiB}) {
+    for (const size_t available : {2, 8, 12, 16, 64}) {
+      const size_t threads = threads_for_download(bytes, available);
+      CHECK_EQ(rate(threads), rate(available));
+      CHECK(threads <= available && (bytes < 64 * MiB || threads <= 11));
+    }
   }
 }
 
-TEST(slots_are_filled_through_the_cache_only_when_the_link_lags) {
-  for (const bool can_demote : {false, true}) {
-    CHECK_EQ(store_behind(1, kSlotBytes, can_demote), Store::streaming);
-    CHECK_EQ(store_behind(8, 8 * kSlotBytes, can_demote), Store::cached);
-    CHECK_EQ(store_behind(4, 4 * MiB, can_demote), can_demote ? Store::cached : Store::streaming);
-  }
+// The same host, for the pipeline itself: after a long time on a slow link, the last pieces end
+// only if all threads work on them together.
+TEST(a_download_keeps_its_threads_however_slow_the_link_has_been) {
+  need_sim();
+  in_fresh_process({kFourThreads}, [] {
+    static constexpr size_t kBytes = 160 * MiB;
+    static constexpr size_t kThreads = 4;
+    struct SlowLink final : Payload {
+      void on_host(std::byte*, size_t offset, size_t, Store) noexcept override {
+        if (offset < kBytes - kThreads * kPieceBytes) return;
+        ++together;
+        await([&] { return together == kThreads; });
+      }
+      void on_device(const Slot&, size_t, size_t) override {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      std::atomic<size_t> together{0};
+    } host;
+    CHECK_EQ(stage(backend().context(0), Direction::download, host, kBytes, kThreads), kBytes);
+    CHECK_EQ(host.together.load(), kThreads);
+  });
 }
 
 }  // namespace

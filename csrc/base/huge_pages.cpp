@@ -1,0 +1,108 @@
+#include "base/huge_pages.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "base/file.h"
+#include "base/lock.h"
+
+namespace pk {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Trying again costs one budget, which is a small share of this.
+constexpr std::chrono::seconds kPause{30};
+
+// How often a process of this machine has had to compact memory in a fault. It allocates nothing.
+uint64_t compaction_stalls() noexcept {
+  std::array<char, 16 * KiB> text{};
+  const File file(open("/proc/vmstat", O_RDONLY | O_CLOEXEC));
+  size_t size = 0;
+  for (ssize_t got = 0; (got = read(file.get(), &text[size], text.size() - 1 - size)) > 0;) {
+    size += got;
+  }
+  constexpr char kKey[] = "\ncompact_stall ";
+  const char* line = std::strstr(text.data(), kKey);
+  return line != nullptr ? std::strtoull(line + sizeof kKey - 1, nullptr, 10) : 0;
+}
+
+constinit std::atomic<Clock::time_point> paused_until{};
+
+struct Watch {
+  Lock lock;
+  FaultBudget budget;
+  uint64_t (*count_stalls)() noexcept = compaction_stalls;
+  uint64_t stalls = count_stalls();
+};
+
+// Made as the library loads, since workers use it where nothing may throw.
+Watch& watch = immortal<Watch>();
+
+// Whether the range, bar its last page, lies in one of the kernel's mappings. Asked to grow a range
+// in place, the kernel first checks that, and then finds the next page taken. So nothing changes.
+bool is_one_mapping(uintptr_t begin, uintptr_t end) {
+  return syscall(SYS_mremap, begin, end - begin - getpagesize(), end - begin, 0L) == -1 &&
+         errno != EFAULT;
+}
+
+// The kernel shows advice only in /proc/self/smaps, which walks every page table of the process.
+// But advice for the first page of a mapping splits it, unless the mapping has that advice already.
+bool has_already(int advice, uintptr_t begin, uintptr_t end) {
+  madvise(pointer_to(begin), getpagesize(), advice);
+  return is_one_mapping(begin, end);
+}
+
+Advice advise_whole_pages(uintptr_t begin, uintptr_t end) {
+  if (!is_one_mapping(begin, end)) {
+    if (end - begin == kHugePage) return Advice::not_ours;
+    const uintptr_t middle = begin + round_down((end - begin) / 2, kHugePage);
+    const Advice first = advise_whole_pages(begin, middle);
+    return advise_whole_pages(middle, end) == first ? first : Advice::not_ours;
+  }
+  if (has_already(MADV_NOHUGEPAGE, begin, end)) return Advice::not_ours;
+  const bool asked = has_already(MADV_HUGEPAGE, begin + getpagesize(), end);
+  madvise(pointer_to(begin), end - begin, MADV_HUGEPAGE);
+  return asked ? Advice::not_ours : Advice::ours;
+}
+
+}  // namespace
+
+bool huge_pages_pay() noexcept { return Clock::now() >= paused_until.load(); }
+
+void advise_own(Span memory) noexcept {
+  madvise(memory.begin, memory.bytes, huge_pages_pay() ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+Advice advise_callers(Span memory) noexcept {
+  const uintptr_t begin = round_up(address_of(memory.begin), kHugePage);
+  const uintptr_t end = round_down(address_of(memory.begin) + memory.bytes, kHugePage);
+  return begin < end && huge_pages_pay() ? advise_whole_pages(begin, end) : Advice::not_ours;
+}
+
+void count_compactions_by(uint64_t (*count)() noexcept) noexcept {
+  const Guard guard(watch.lock);
+  watch.budget = {};
+  watch.count_stalls = count;
+  watch.stalls = count();
+  paused_until = Clock::time_point();
+}
+
+void note_faults(size_t bytes, std::chrono::nanoseconds time) noexcept {
+  const Guard guard(watch.lock);
+  if (!watch.budget.spend(bytes, time)) return;
+  // Faults are also slow on a busy machine, or in a virtual one, where small pages are no cure.
+  const uint64_t stalls = watch.count_stalls();
+  if (std::exchange(watch.stalls, stalls) != stalls) paused_until = Clock::now() + kPause;
+}
+
+}  // namespace pk

@@ -1,0 +1,212 @@
+// Uploads that return with their last transfers still on the link. The sim backend runs queued work
+// only when something waits for it, so whatever fails to follow a tail sees the old bytes.
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "support/array_support.h"
+#include "support/pool_support.h"
+
+namespace pk::test {
+namespace {
+
+// A copy that is staged however few cores the machine has.
+void with_workers(const std::function<void()>& body) {
+  need_sim();
+  in_fresh_process({kFourThreads}, body);
+}
+
+bool has_queued_work() { return pk_sim_count(PK_SIM_QUEUED) != 0; }
+
+TEST(an_upload_returns_early_and_its_stream_sees_the_data) {
+  with_workers([] {
+    for_each_stream([](pk_stream stream) {
+      const Buffer dst(Memory::device, kLarge);
+      const Buffer seen(Memory::device, kLarge);
+      const Bytes data = random_bytes(kLarge);
+      Bytes source = data;
+      CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+      CHECK(has_queued_work());
+      randomize(source);
+      CHECK_EQ(pk_sim_copy(seen.data(), dst.data(), kLarge, stream), 0);
+      CHECK_EQ(pk_sim_stream_synchronize(stream), 0);
+      CHECK_BYTES(peek(seen.data(), kLarge), data);
+    });
+  });
+}
+
+TEST(a_blocks_later_users_follow_an_uploads_tail) {
+  with_workers([] {
+    const OwnStream first, second;
+    const OwnPool pool({.limit = 4 * kMiB});
+    void* block = pool.allocate(kLarge);
+    const Bytes data = random_bytes(kLarge);
+    CHECK_OK(pk_memcpy(block, data.data(), kLarge, first));
+    Bytes read(kLarge);
+    CHECK_OK(copy_views(read.data(), block, kLarge, second));
+    CHECK_BYTES(read, data);
+
+    CHECK_OK(pk_memcpy(block, data.data(), kLarge, first));
+    CHECK_OK(pk_free(block, second));
+    void* next = pool.allocate(kLarge, second);
+    const Bytes written = queue_fill(next, kLarge, second);
+    CHECK_OK(pk_stream_synchronize(second));
+    pk_sim_drain();
+    CHECK_BYTES(peek(next, kLarge), written);
+  });
+}
+
+TEST(conversions_and_batches_leave_a_tail_that_their_transfer_covers) {
+  with_workers([] {
+    const OwnStream stream;
+    constexpr int64_t kSide = 1500;
+    const Array src(Memory::heap, {kUInt8, {kSide, kSide}});
+    const Array dst(Memory::device, {kFloat32, {kSide, kSide}});
+    OwnTransfer converted;
+    CHECK_OK(copy(dst, src, stream, converted.out()));
+    CHECK(has_queued_work());
+    CHECK_OK(converted.wait());
+    CHECK(!has_queued_work());
+    dst.expect(src);
+    dst.check();
+
+    const int64_t count = kLarge;
+    const Bytes data = random_bytes(2 * kLarge);
+    const Buffer one(Memory::device, kLarge), two(Memory::device, kLarge);
+    const std::array dsts{byte_view(one.data(), count), byte_view(two.data(), count)};
+    const std::array srcs{byte_view(data.data(), count), byte_view(data.data() + kLarge, count)};
+    OwnTransfer batch;
+    CHECK_OK(pk_copy_many(dsts.data(), srcs.data(), 2, stream, batch.out()));
+    CHECK(has_queued_work());
+    CHECK_OK(batch.wait());
+    CHECK_BYTES(peek(two.data(), kLarge), ByteSpan(data).subspan(kLarge));
+  });
+}
+
+TEST(no_slot_is_reused_while_a_tail_reads_it) {
+  with_workers([] {
+    const OwnStream stream, other;
+    const Buffer held(Memory::device, kLarge);
+    const Bytes data = random_bytes(kLarge + 20);
+    std::deque<Buffer> dsts;
+    while (dsts.size() < 20) dsts.emplace_back(Memory::device, kLarge);
+    for (size_t i = 0; i < dsts.size(); ++i) {
+      CHECK_OK(pk_memcpy(dsts[i].data(), data.data() + i, kLarge, i % 7 == 6 ? other : stream));
+      if (i % 5 == 4) CHECK_BYTES(held.read(other), held.initial());
+    }
+    CHECK_OK(pk_synchronize(0));
+    for (size_t i = 0; i < dsts.size(); ++i) {
+      CHECK_BYTES(peek(dsts[i].data(), kLarge), ByteSpan(data).subspan(i, kLarge));
+    }
+  });
+}
+
+TEST(an_upload_behind_a_tail_follows_the_work_that_was_queued_between_them) {
+  with_workers([] {
+    const OwnStream stream;
+    const Buffer dst(Memory::device, kLarge);
+    const Bytes first = random_bytes(kLarge), second = random_bytes(kLarge);
+    for (int round = 0; round < 5; ++round) {
+      CHECK_OK(pk_memcpy(dst.data(), first.data(), kLarge, stream));
+      queue_fill(dst.data(), kLarge, stream);
+      CHECK_OK(pk_memcpy(dst.data(), second.data(), kLarge, stream));
+      CHECK_OK(pk_synchronize(0));
+      CHECK_BYTES(peek(dst.data(), kLarge), second);
+    }
+  });
+}
+
+TEST(an_upload_behind_a_stall_frees_its_slots_and_reads_its_source_afterwards) {
+  with_workers([] {
+    constexpr size_t kEverySlot = 48 * kMiB;
+    const OwnStream stream, other;
+    uint8_t* dst = allocate(PK_DEVICE, kEverySlot);
+    const Buffer beside(Memory::device, kLarge);
+    Bytes source = random_bytes(kEverySlot);
+    std::optional<Stall> stall;
+    run_threads(2, [&](int thread) {
+      if (thread == 0) {
+        CHECK_OK(pk_memcpy(dst, source.data(), kLarge, stream));
+        stall.emplace(stream);
+        return CHECK_OK(pk_memcpy(dst, source.data(), kEverySlot, stream));
+      }
+      await([] { return pk_sim_count(PK_SIM_BLOCKED_THREADS) == 1; });
+      CHECK_OK(pk_memcpy(beside.data(), source.data(), kLarge, other));
+      randomize(source);  // as a host function in the stream might
+      stall.reset();
+    });
+    CHECK_BYTES(read_bytes(dst, kEverySlot, stream), source);
+  });
+}
+
+TEST(the_flat_abi_and_a_complete_copy_leave_no_tail) {
+  with_workers([] {
+    const OwnStream stream;
+    const Buffer dst(Memory::device, kLarge);
+    Bytes data = random_bytes(kLarge);
+    CHECK_OK(_AutoCopyRaw(address(dst.data()), address(data.data()), kLarge, 0,
+                          MathDomain_UnsignedChar));
+    CHECK_BYTES(peek(dst.data(), kLarge), data);
+    for (const size_t bytes : {kSmall, kLarge}) {
+      for (pk_stream in : {pk_stream{}, pk_stream{stream}}) {
+        randomize(data);
+        CHECK_OK(pk_memcpy_with(dst.data(), data.data(), bytes, in, PK_COPY_COMPLETE));
+        CHECK_BYTES(peek(dst.data(), bytes), ByteSpan(data).first(bytes));
+      }
+    }
+    CHECK_INVALID(pk_memcpy_with(dst.data(), data.data(), kSmall, stream, 4));
+  });
+}
+
+TEST(a_copy_if_ready_refuses_a_busy_stream_and_changes_nothing) {
+  with_workers([] {
+    const OwnStream stream;
+    const Bytes data = random_bytes(kLarge);
+    for (const size_t bytes : {kSmall, kLarge}) {
+      const Buffer dst(Memory::device, kLarge), earlier(Memory::device, kLarge);
+      const auto copy = [&] {
+        return pk_memcpy_with(dst.data(), data.data(), bytes, stream, PK_COPY_IF_READY);
+      };
+      CHECK_OK(pk_memcpy(earlier.data(), data.data(), kLarge, stream));
+      {
+        const Stall stall(stream);
+        CHECK_STATUS(PK_ERROR_NOT_READY, copy());
+      }
+      CHECK_BYTES(dst.read(stream), dst.initial());
+      await([&] { return copy() == PK_SUCCESS; });
+      CHECK_BYTES(read_bytes(dst.data(), bytes, stream), ByteSpan(data).first(bytes));
+    }
+  });
+}
+
+TEST(a_failure_of_a_tail_reaches_whoever_waits_for_it) {
+  with_workers([] {
+    const OwnStream stream;
+    const Buffer dst(Memory::device, kLarge);
+    const Bytes data = random_bytes(kLarge);
+    OwnTransfer transfer;
+    CHECK_OK(copy_views(dst.data(), data.data(), kLarge, stream, transfer.out()));
+    pk_sim_die_at_call(1, kDriverError);
+    CHECK_STATUS(kDriverError, transfer.wait());
+    CHECK_STATUS(kDriverError, pk_stream_synchronize(stream));
+    CHECK_STATUS(kDriverError, pk_memcpy(dst.data(), data.data(), kLarge, stream));
+    pk_sim_fail_call(0, 0, 0);
+  });
+}
+
+TEST(an_upload_that_fails_leaves_nothing_on_the_link) {
+  with_workers([] {
+    const OwnStream stream;
+    const Buffer dst(Memory::device, kLarge);
+    const Bytes data = random_bytes(kLarge);
+    fail_each_call(
+        false, [&] { return pk_memcpy(dst.data(), data.data(), kLarge, stream); },
+        [&](pk_status status) {
+          CHECK(status == PK_SUCCESS || !has_queued_work());
+          pk_sim_drain();
+        });
+  });
+}
+
+}  // namespace
+}  // namespace pk::test
