@@ -61,6 +61,19 @@ SWEEP(small_plain_copies_in_every_direction) {
   sweep_memcpy(Memory::device, Memory::device, kSmall, foreign, 1);
 }
 
+SWEEP(a_complete_upload_behind_another) {
+  constexpr size_t kStaged = 2 * kMiB + 1;
+  const Buffer dst(Memory::device, kStaged);
+  const Bytes data = random_bytes(kStaged + 1);
+  const OwnStream stream;
+  sweep([&] {
+    TRY(pk_memcpy, dst.data(), data.data(), kStaged, stream);
+    TRY(pk_memcpy, dst.data(), data.data(), kStaged, stream);
+    TRY(pk_memcpy_with, dst.data(), data.data() + 1, kStaged, stream, PK_COPY_COMPLETE);
+    CHECK_BYTES(peek(dst.data(), kStaged), ByteSpan(data).subspan(1));
+  });
+}
+
 SWEEP(staged_and_threaded_plain_copies) {
   constexpr size_t kStaged = 2 * kMiB + 1;
   sweep_memcpy(Memory::device, Memory::heap, kStaged, OwnStream());

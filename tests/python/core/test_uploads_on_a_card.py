@@ -20,7 +20,7 @@ def test_an_upload_behind_a_tail_sees_what_a_host_function_wrote(mib):
     stream = pk.Stream()
     first, second = (pk.empty(mib * MIB, "u1") for _ in range(2))
     other, source = np.zeros(mib * MIB, "u1"), np.empty(mib * MIB, "u1")
-    # It takes one pointer and writes there, as a host function does, and needs no GIL.
+    # This takes one pointer and writes there, as a host function does, and needs no GIL.
     write = ctypes.CDLL(None).time
     for _ in range(30):
         source[:8] = 0

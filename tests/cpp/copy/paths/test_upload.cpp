@@ -63,7 +63,8 @@ TEST(conversions_and_batches_leave_a_tail_that_their_transfer_covers) {
     const Array src(Memory::heap, {kUInt8, {kSide, kSide}});
     const Array dst(Memory::device, {kFloat32, {kSide, kSide}});
     OwnTransfer converted;
-    CHECK_OK(copy(dst, src, stream, converted.out()));
+    const pk_view to = dst.view(), from = src.view();
+    CHECK_OK(pk_copy(&to, &from, stream, converted.out()));
     CHECK(has_queued_work());
     CHECK_OK(converted.wait());
     CHECK(!has_queued_work());
