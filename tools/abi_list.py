@@ -55,11 +55,22 @@ def _can_grow(entries: Entries, section: str, struct: str) -> bool:
     return (section, f"field {struct}.struct_size") in entries
 
 
+def _only_gained_defaults(key: Key, old: Entries, new: Entries) -> bool:
+    """Whether a signature lost required parameters only by their becoming optional in place."""
+    before, after = (re.findall(r"\w+|[*/]", entries[key])[1:] for entries in (old, new))
+    return before[: len(after)] == after and all(
+        new.get((key[0], f"{key[1]}({name}=)"), "").startswith(f"positional or keyword {position},")
+        for position, name in enumerate(before[len(after) :], len(after))
+    )
+
+
 def _is_addition(key: Key, old: Entries, new: Entries) -> bool:
     section, (kind, _, name) = key[0], key[1].partition(" ")
     if key not in new:
         return False
     if key in old:
+        if old[key].startswith("function(") and new[key].startswith("function("):
+            return _only_gained_defaults(key, old, new)
         may_rise = key == VERSION or (kind == "struct" and _can_grow(old, section, name))
         return may_rise and _number(new[key]) > _number(old[key])
     struct = name.partition(".")[0]

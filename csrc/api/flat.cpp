@@ -41,7 +41,8 @@ int copy(const MemoryBuffer* dest, const MemoryBuffer* source) {
       fail(PK_ERROR_INVALID_VALUE, "The destination needs %zu bytes, but the source has only %zu.",
            bytes, byte_count(source->size, source->mathDomain));
     }
-    copy_memory(pointer_to(dest->pointer), from, bytes, nullptr, Pinned::complete, {.for_uploads = true});
+    copy_memory(pointer_to(dest->pointer), from, bytes, nullptr, Pinned::complete,
+                {.for_uploads = true});
   });
 }
 

@@ -133,10 +133,9 @@ void transfer_on_host(OpenFile& file, const Group& group) {
       if (turn.is_over()) return;
       const size_t offset = next.fetch_add(piece);
       prefault.before_touching(offset, piece);
-      for_each_part(parts, offset, piece,
-                    [&](const Part& part, size_t at, size_t count) {
-                      file.transfer(part.memory + at, part.offset + at, count);
-                    });
+      for_each_part(parts, offset, piece, [&](const Part& part, size_t at, size_t count) {
+        file.transfer(part.memory + at, part.offset + at, count);
+      });
     });
     if (next >= total) return;
   }

@@ -11,7 +11,7 @@ namespace pk::preload {
   X(pointer_attributes, "cuPointerGetAttributes", cuPointerGetAttributes_v7000)                  \
   X(address_range, "cuMemGetAddressRange_v2", cuMemGetAddressRange_v3020)                        \
   X(context_current, "cuCtxGetCurrent", cuCtxGetCurrent_v4000)                                   \
-  X(context_device, "cuCtxGetDevice", cuCtxGetDevice_v2000) \
+  X(context_device, "cuCtxGetDevice", cuCtxGetDevice_v2000)                                      \
   X(primary_state, "cuDevicePrimaryCtxGetState", cuDevicePrimaryCtxGetState_v7000)               \
   X(primary_retain, "cuDevicePrimaryCtxRetain", cuDevicePrimaryCtxRetain_v7000)                  \
   X(primary_release, "cuDevicePrimaryCtxRelease_v2", cuDevicePrimaryCtxRelease_v11000)           \

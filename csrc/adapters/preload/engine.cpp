@@ -55,7 +55,8 @@ bool start(Engine& pk) {
   };
   decltype(&pk_backend) backend = nullptr;
   if (!find(pk.copy_bytes, "pk_memcpy_with") || !find(pk.copy_views, "pk_copy") ||
-      !find(pk.transfer_wait, "pk_transfer_wait") || !find(pk.transfer_destroy, "pk_transfer_destroy") ||
+      !find(pk.transfer_wait, "pk_transfer_wait") ||
+      !find(pk.transfer_destroy, "pk_transfer_destroy") ||
       !find(pk.thread_count, "pk_thread_count") || !find(pk.pointer_info, "pk_get_pointer_info") ||
       !find(pk.last_error, "pk_last_error") || !find(backend, "pk_backend")) {
     return refuse(dlerror());

@@ -121,7 +121,8 @@ class Attempt {
     const EarlierWork earlier(cu, copy_.stream);
     // The driver promises to wait in these.
     const bool must_wait = !copy_.async && (!upload || copy_.pitched);
-    CUresult state = must_wait ? earlier.wait() : earlier.poll(copy_.pitched || !upload ? kIdleWithin : 0);
+    CUresult state =
+        must_wait ? earlier.wait() : earlier.poll(copy_.pitched || !upload ? kIdleWithin : 0);
     while (state == CUDA_ERROR_NOT_READY) {
       if (copy_.pitched || copy_.width - done_ < 2 * kWorthTaking ||
           !can_split_at(cu, (upload ? copy_.src : copy_.dst).address + done_ + kWorthTaking)) {

@@ -23,8 +23,9 @@ class Prefault {
   // For a run that is one span.
   Prefault(Span memory, Access access);
 
-  // The run's bytes from `offset` on lie in this memory. Offsets rise from call to call. Memory that
-  // is to be written must be about to be overwritten whole, as it is advised to get huge pages.
+  // The run's bytes from `offset` on lie in this memory. Offsets rise from call to call. Memory
+  // that is to be written must be about to be overwritten whole, as it is advised to get huge
+  // pages.
   void add(Span memory, size_t offset);
   // For a run that is one fresh mapping of the library's.
   void add_own(Span memory) { cut(memory, 0, Advice::ours); }

@@ -6,9 +6,9 @@
 
 #include "base/bytes.h"
 #include "base/workers.h"
+#include "copy/host/convert.h"
 #include "copy/host/host_copy.h"
 #include "copy/host/prefault.h"
-#include "copy/host/convert.h"
 
 namespace pk {
 namespace {

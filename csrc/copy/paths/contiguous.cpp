@@ -53,7 +53,8 @@ bool copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
   order.require_no_capture();
   if (threads > 1) rouse_workers();
   PlainPayload payload(order.context(), dst, src);
-  if (dst.on_device()) return upload_in_order(order, std::array{&dst, &src}, payload, bytes, threads);
+  if (dst.on_device())
+    return upload_in_order(order, std::array{&dst, &src}, payload, bytes, threads);
   order.wait_for_stream();
   stage(order.context(), Direction::download, payload, bytes,
         payload.lacks_pages() ? threads : threads_for_download(bytes, threads));
@@ -123,7 +124,8 @@ void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pin
   Hold dst_block = find_block(to, bytes, to, "destination");
   Hold src_block = find_block(from, bytes, from, "source");
   await_background({static_cast<std::byte*>(to), bytes}, {pointer_to(address_of(from)), bytes});
-  if (stream == nullptr && pinned == Pinned::complete && !waits.for_all && !waits.not_for_earlier_work && !interruptible() &&
+  if (stream == nullptr && pinned == Pinned::complete && !waits.for_all &&
+      !waits.not_for_earlier_work && !interruptible() &&
       try_small_copy(to, dst_block, from, src_block, bytes)) {
     return;
   }

@@ -38,7 +38,8 @@ class WirePayload final : public Payload {
     if (upload() ? !src_is_dense(host) : !dst_is_dense(host)) return;
     std::byte* dense = upload() ? const_cast<std::byte*>(host.src) : host.dst;
     dense_item_ = upload() ? host.from.bytes : host.to.bytes;
-    prefault_.emplace(Span{dense, host.count() * dense_item_}, upload() ? Access::read : Access::write);
+    prefault_.emplace(Span{dense, host.count() * dense_item_},
+                      upload() ? Access::read : Access::write);
   }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {

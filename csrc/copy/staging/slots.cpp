@@ -46,7 +46,8 @@ struct SlotLease::StagingBuffer {
   // starts at the front, which is the likeliest to be in the shared cache.
   size_t next_room(int slot, size_t bytes, Direction direction) {
     const size_t size = round_up(bytes, 4 * KiB);
-    const size_t start = direction == Direction::download && used[slot] + size <= kSlotBytes ? used[slot] : 0;
+    const size_t start =
+        direction == Direction::download && used[slot] + size <= kSlotBytes ? used[slot] : 0;
     used[slot] = start + size;
     return slot * kSlotBytes + start;
   }

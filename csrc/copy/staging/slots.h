@@ -98,7 +98,7 @@ class SlotLease {
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;
   size_t turns_ = 0;
-  int next_ = -1;  // held, but not yet handed out by take()
+  int next_ = -1;                             // held, but not yet handed out by take()
   uint32_t held_ = 0;                         // a bit for each slot
   std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the buffer
 };

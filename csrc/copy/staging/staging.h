@@ -29,9 +29,9 @@ size_t stage(Context& context, Direction direction, Payload& payload, size_t byt
 Fence start_upload(Context& context, Payload& payload, size_t bytes, size_t threads);
 
 // The same while an earlier upload's `tail` is still crossing. It fills slots at once, but sends
-// none before `earlier`, a fence that follows that tail in the caller's stream. If that fence is not
-// passed right after the tail, the stream has other work too, which may be long, or may write the
-// source. Then it gives up, with nothing sent.
+// none before `earlier`, a fence that follows that tail in the caller's stream. If that fence is
+// not passed right after the tail, the stream has other work too, which may be long, or may write
+// the source. Then it gives up, with nothing sent.
 std::optional<Fence> start_upload_behind(const Fence& tail, const Fence& earlier, Context& context,
                                          Payload& payload, size_t bytes, size_t threads);
 
