@@ -233,6 +233,9 @@ def read_dlpack(
 def list_blocks(pool: Pool | None, /) -> list[tuple[int, int, int, int, int, int, int, bytes]]:
     """Return the fields of each pk_block_info, from `pointer` on."""
 
+def fence_reuse(pointer: int, /) -> None:
+    """Call pk_fence_reuse, keeping the GIL."""
+
 def current_workspace() -> Workspace | None: ...
 def device_number(device: DeviceLike, /) -> int:
     """Return a `device` argument as the library takes it."""

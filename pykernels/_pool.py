@@ -1,8 +1,11 @@
 """Pools. The native base class has the handle, so that allocation never comes through here."""
 
+import sys
 import threading
+import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
@@ -12,7 +15,7 @@ from ._blocks import BlockInfo, live_blocks
 from ._cffi import ffi, lib
 from ._devices import DeviceLike
 from ._enums import SPACE_NAMES
-from ._errors import DeviceError, InvalidTypeError, InvalidValueError, OutOfMemoryError
+from ._errors import DeviceError, Error, InvalidTypeError, InvalidValueError, OutOfMemoryError
 from ._runtime import check, new_struct
 from ._sizes import Size, parse_count, parse_size
 from ._typing import Space
@@ -114,9 +117,19 @@ class Pool(_native.Pool):
         collect_blocks: The same for a number of live blocks.
     """
 
-    __slots__ = ("__weakref__", "_devices", "_kind", "_setting", "_space")
+    __slots__ = (
+        "__weakref__",
+        "_devices",
+        "_kind",
+        "_owns_handle",
+        "_scopes",
+        "_setting",
+        "_space",
+    )
     _devices: tuple[int, ...]
     _kind: int
+    _owns_handle: bool
+    _scopes: list[None]  # an item for each that is open
     _setting: threading.Lock
     _space: int
 
@@ -161,16 +174,17 @@ class Pool(_native.Pool):
         )
         out = ffi.new("pk_pool**")
         check(lib.pk_pool_create(options, out))
-        return cls._adopt(ffi.gc(out[0], lib.pk_pool_destroy))
+        return cls._adopt(ffi.gc(out[0], lib.pk_pool_destroy), owned=True)
 
     @classmethod
-    def _adopt(cls, handle: Any) -> Self:
+    def _adopt(cls, handle: Any, owned: bool = False) -> Self:
         pool = _native.Pool.__new__(cls, handle, _address(handle))
+        pool._owns_handle = owned
         options = _options(handle)
         pool._space, pool._kind = options.space, options.kind
         count = options.device_count if options.space == lib.PK_DEVICE else 0
         pool._devices = tuple(options.devices[i] for i in range(count))
-        pool._setting = threading.Lock()
+        pool._setting, pool._scopes = threading.Lock(), []
         _all.add(pool)
         return pool
 
@@ -212,6 +226,7 @@ class Pool(_native.Pool):
         """Give idle memory back, after the work that uses it. Not for use in a graph capture."""
         _torch_cache.take_back(self)
         check(_native.interruptibly(lib.pk_pool_trim, self._handle))
+        _close_orphans()
 
     @property
     def suspended(self) -> bool:
@@ -226,11 +241,20 @@ class Pool(_native.Pool):
         With `keep`, the live blocks' contents go to host memory; without, they resume as zeros. It
         waits for the whole device. If it fails, nothing has changed. Until `resume`, our own calls
         on the pool's memory raise, and other libraries' fault.
+
+        Raises:
+            RuntimeError: While any thread is in a `use_pool` scope of the pool, or in a Workspace
+                that draws on it.
         """
         _require_no_capture()
         _torch_cache.take_back(self)
         released = ffi.new("uint64_t*")
-        check(_native.interruptibly(lib.pk_pool_suspend, self._handle, bool(keep), released))
+        if not self._scopes:  # else it is about to be refused
+            _torch_cache.set_parked(self, True)
+        try:
+            check(_native.interruptibly(lib.pk_pool_suspend, self._handle, bool(keep), released))
+        finally:
+            self._place_torchs_workspaces()
         return int(released[0])
 
     def resume(self) -> None:
@@ -245,6 +269,33 @@ class Pool(_native.Pool):
             if not _torch_cache.make_room(0):
                 raise
             check(_native.interruptibly(lib.pk_pool_resume, self._handle))
+        self._place_torchs_workspaces()
+
+    @contextmanager
+    def _serving_torch(self) -> Iterator[None]:
+        """torch hands out parts of its segments without asking, so this bars a suspension."""
+        handle = self._handle  # keeps it open
+        check(lib.pk_pool_begin_use(handle))
+        self._scopes.append(None)
+        try:
+            self._place_torchs_workspaces()
+            yield
+        finally:
+            self._scopes.pop()
+            check(lib.pk_pool_end_use(handle))
+            self._place_torchs_workspaces()
+
+    def _place_torchs_workspaces(self) -> None:
+        """Let matmuls use those in the pool only while it serves torch.
+
+        Otherwise another model's would, and its graphs would then fail while this one is suspended.
+        """
+        if _torch_cache.parking and not self._closed:
+            serves = self._scopes or self._is_default()
+            _torch_cache.set_parked(self, self.suspended or not serves)
+
+    def _is_default(self) -> bool:
+        return self in _defaults.copy().values()
 
     def allow_peer(self, device: DeviceLike) -> None:
         """Let kernels on `device` use the pool's present and future blocks."""
@@ -254,13 +305,46 @@ class Pool(_native.Pool):
         """End the pool, without waiting. Its buffers stay valid, and it goes with the last one.
 
         A pool that is or was a default one stays open, and only gives back its idle memory. Any
-        other, if it is suspended, drops its buffers' contents: they can then only be freed.
+        other that is suspended and still has live blocks is first resumed, as it is when dropped.
+        If that fails, this raises, and the pool stays open.
         """
+        self._end()
+        _close_orphans()
+
+    def _end(self) -> None:
         _torch_cache.take_back(self)
-        if self in _defaults.copy().values():
+        if self._is_default():
             check(lib.pk_pool_destroy(self._handle))
-        else:
-            self._close()
+            return
+        if not self._closed and self.suspended and self.stats().live_blocks:
+            try:
+                self.resume()
+            except DeviceError as error:
+                if error.status not in (lib.PK_ERROR_FORKED, lib.PK_ERROR_CONTEXT_LOST):
+                    raise  # after those two, there are no contents left to keep
+        self._close()
+
+    # The module's names may be gone when the last pools die.
+    def __del__(
+        self, exiting: Callable[[], bool] = sys.is_finalizing, ffi: Any = ffi, lib: Any = lib
+    ) -> None:
+        if self._closed or not self._owns_handle:
+            return
+        suspended = ffi.new("int*")
+        lib.pk_pool_is_suspended(self._handle, suspended)
+        if suspended[0] and exiting():
+            ffi.gc(self._handle, None)  # destroying it would upload its contents for nothing
+        elif suspended[0]:
+            try:
+                self._end()
+            except Error as error:
+                _orphans.append(self)
+                warnings.warn(
+                    "A suspended pool was dropped before its blocks, and cannot be resumed now. "
+                    f"Each trim or close of a pool will try again. {error}",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
     def __enter__(self) -> Self:
         _ = self._handle  # raises if closed
@@ -286,6 +370,16 @@ _defaults: dict[int, Pool] = {}
 """By handle, the pools that are or were default ones. The library keeps those for ever."""
 
 _all: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+_orphans: list[Pool] = []
+"""Those that were dropped while suspended, and whose resume failed."""
+
+
+def _close_orphans() -> None:
+    for orphan in _orphans.copy():
+        with suppress(Error, ValueError):  # it still does not fit, or another thread was quicker
+            orphan._end()
+            _orphans.remove(orphan)
 
 
 def trim_all(device: int) -> None:

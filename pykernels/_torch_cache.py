@@ -1,4 +1,4 @@
-"""The idle memory in torch's own allocator, for when ours runs out. It never imports torch."""
+"""What torch keeps for itself: idle memory and cuBLAS's workspaces. It never imports torch."""
 
 import sys
 from collections.abc import Callable
@@ -9,6 +9,9 @@ from ._cffi import ffi, lib
 letting_go: list[Callable[[object], bool]] = []
 """Each lets torch's next empty_cache return a pool's segments, or with None those of all pools, and
 says whether it has any."""
+
+parking: list[Callable[[Any, bool], None]] = []
+"""Each keeps torch's matmuls away from its workspaces in a pool, or with False lets them back."""
 
 installed = False
 """Whether our plug-in has taken the place of that allocator."""
@@ -47,6 +50,11 @@ def take_back(pool: object) -> None:
         cuda = _cuda()
         if cuda and not cuda.is_current_stream_capturing():
             cuda.empty_cache()
+
+
+def set_parked(pool: object, parked: bool) -> None:
+    for step in parking:
+        step(pool, parked)
 
 
 def make_room(stream: int) -> bool:

@@ -67,6 +67,8 @@ class Workspace(_native.Workspace):
 
     - One thread at a time can be inside a workspace's `with`; give others a clone, or use attached.
       To allocate while that thread enters or leaves is an error. Coroutines share their thread's.
+    - The pool that it draws on cannot be suspended during a `with`, and one whose arena is in a
+      suspended pool cannot be entered.
     - Leaving does not wait. The memory's next user follows the work queued on it.
     - An arena with a live export, lock, graph or background copy lives on for its holders, and the
       next cycle takes another.

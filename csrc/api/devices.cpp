@@ -31,6 +31,7 @@ PK_EXPORT pk_status pk_set_device(int device) {
 PK_EXPORT pk_status pk_synchronize(int device) {
   return guarded([&] {
     Context& context = find_context(device);
+    fence_pools();
     synchronize_context(context);
     await_background_of_device(context.device());
     sweep_pools();

@@ -2,6 +2,8 @@
 
 #include "api/boundary.h"
 #include "pool/defaults.h"
+#include "pool/registry.h"
+#include "pool/rounds.h"
 #include "stream/streams.h"
 #include "suspend/suspension.h"
 
@@ -25,7 +27,7 @@ PK_EXPORT pk_status pk_pool_create(const pk_pool_options* options, pk_pool** out
 
 PK_EXPORT pk_status pk_pool_destroy(pk_pool* pool) {
   return guarded([&] {
-    if (pool != nullptr) destroy_pool(open_pool(pool));
+    if (pool != nullptr) destroy_keeping_contents(open_pool(pool));
   });
 }
 
@@ -104,6 +106,34 @@ PK_EXPORT pk_status pk_pool_resume(pk_pool* pool) {
 PK_EXPORT pk_status pk_pool_is_suspended(pk_pool* pool, int* out) {
   return guarded([&] { required(out, "out") = is_suspended(*open_pool(pool)); });
 }
+
+PK_EXPORT pk_status pk_pool_begin_use(pk_pool* pool) {
+  return guarded([&] { begin_use(*open_pool(pool)); });
+}
+
+PK_EXPORT pk_status pk_pool_end_use(pk_pool* pool) {
+  return guarded([&] { end_use(*open_pool(pool)); });
+}
+
+PK_EXPORT pk_status pk_fence_reuse(const void* pointer) {
+  return guarded([&] {
+    if (pointer == nullptr) return;
+    Books* books = owner_of(pointer);
+    if (books == nullptr || !books->fence_reuse(pointer)) {
+      fail(PK_ERROR_INVALID_VALUE, "%p is not in a live block of pykernels.", pointer);
+    }
+  });
+}
+
+PK_EXPORT pk_status pk_pause_fences(void) {
+  return guarded([&] {
+    backend().device_count();  // a forked child, whose parent may have held a permit, fails here
+    fence_pools();
+    pause_fences();
+  });
+}
+
+PK_EXPORT pk_status pk_resume_fences(void) { return guarded(resume_fences); }
 
 PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
   return guarded([&] {

@@ -67,6 +67,7 @@ Range* Heap::create(Zone& zone, uintptr_t address, size_t size) {
   range->zone = &zone;
   range->below = range->above = nullptr;
   range->state = State::busy;
+  range->round = 0;
   return range;
 }
 
@@ -89,6 +90,7 @@ Range* Heap::cut(Range* range, size_t size) {
   Range* rest = create(*range->zone, range->address + size, range->size - size);
   rest->lane = range->lane;
   rest->epoch = range->epoch;
+  rest->round = range->round;
   rest->below = range;
   rest->above = range->above;
   if (rest->above != nullptr) rest->above->below = rest;
@@ -100,6 +102,7 @@ Range* Heap::cut(Range* range, size_t size) {
 Range* Heap::join(Range* lower, Range* upper) {
   PK_ASSERT(is_loose(lower) && is_loose(upper) && lower->above == upper);
   lower->size += upper->size;
+  lower->round = std::max<Round>(lower->round, upper->round);
   lower->above = upper->above;
   if (lower->above != nullptr) lower->above->below = lower;
   records_.give(upper);
@@ -125,6 +128,7 @@ void Heap::unlist(Range* range) {
 
 void Heap::list_gap(Range* range) {
   range->state = State::gap;
+  range->round = 0;
   range->previous = nullptr;
   range->next = std::exchange(range->zone->gaps, range);
   if (range->next != nullptr) range->next->previous = range;
@@ -158,6 +162,7 @@ Range* Heap::carve(Range* range, uintptr_t address, size_t size) {
 Range* Heap::make_idle(Range* range, Lane& lane, Epoch epoch) {
   PK_ASSERT(is_loose(range));
   PK_ASSERT(lane.stream || epoch == 0);
+  if (!lane.stream) range->round = 0;
   if (Range* below = range->below; idle_in(below, lane)) {
     epoch = std::max(epoch, below->epoch);
     unlist(below);
@@ -236,12 +241,16 @@ void Heap::seal_lanes() {
   std::erase_if(lanes_, [](const auto& entry) { return !entry.second; });
 }
 
-void Heap::hand_over(Lane& lane, Epoch passed) {
-  while (lane.oldest != nullptr && lane.oldest->epoch <= passed) {
-    Range* range = lane.oldest;
+size_t Heap::hand_over(Lane& lane, Epoch passed, Round fenced) {
+  size_t bytes = 0;
+  for (Range* next = lane.oldest; next != nullptr && next->epoch <= passed;) {
+    Range* range = std::exchange(next, next->newer);
+    if (range->round > fenced) continue;
+    if (range->round != 0) bytes += range->size;
     unlist(range);
     make_idle(range, clean_, 0);
   }
+  return bytes;
 }
 
 void Heap::absorb_neighbours(Lane& lane) {

@@ -85,11 +85,12 @@ class Heap {
     return best;
   }
 
-  // Takes a part of an idle range or a gap, in up to two cuts. It becomes busy, and keeps its lane
-  // and epoch.
+  // Takes a part of an idle range or a gap, in up to two cuts. It becomes busy, and keeps its lane,
+  // epoch and round.
   Range* carve(Range* range, uintptr_t address, size_t size);
 
-  // These take a range that is in no list, and return it as merged with its like.
+  // These take a range that is in no list, and return it as merged with its like. In a
+  // stream's lane it keeps its round.
   Range* make_idle(Range* range, Lane& lane, Epoch epoch);
   void make_gap(Range* range);
 
@@ -102,8 +103,9 @@ class Heap {
   // Gives each stream that has idle memory a new lane. Otherwise one that keeps freeing would keep
   // merging that memory into later epochs, and no wait would ever be long enough.
   void seal_lanes();
-  // Moves what the lane's stream has passed to the clean lane.
-  void hand_over(Lane& lane, Epoch passed);
+  // Moves the ranges whose epoch and round have both been passed to the clean lane. Returns the
+  // bytes of those that had a round.
+  size_t hand_over(Lane& lane, Epoch passed, Round fenced);
   // Joins large idle memory across the border between the clean lane and this one.
   void absorb_neighbours(Lane& lane);
   void reclassify(Zone& zone, SizeClass size_class);

@@ -24,6 +24,10 @@ struct Range {
   };
 
   State state = State::gap;
+  bool fences_reuse = false;  // if live: its free sets `round`
+  // Until this is passed, any stream may still use an earlier owner's memory here, so only its
+  // lane's stream may have it.
+  Round round : 48 = 0;
   // Its neighbours in the same extent.
   Range* below = nullptr;
   Range* above = nullptr;

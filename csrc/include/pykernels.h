@@ -132,6 +132,13 @@ pk_status pk_stream_synchronize(pk_stream stream);
  * streams of `device`, and takes a fence over the whole context, as after pk_export. */
 pk_status pk_stream_wait(pk_stream stream, pk_stream other, int device);
 
+/* Say that a graph capture is about to begin, on any stream, and that it has ended. In between, no
+ * allocation takes a fence over the whole context, which would spoil it: one that needs the memory
+ * behind such a fence fails instead. Unless a capture is known already, the first takes the fence
+ * that pk_fence_reuse asks for. Pauses nest, and any thread may end one. */
+pk_status pk_pause_fences(void);
+pk_status pk_resume_fences(void);
+
 /* ---- Pools -------------------------------------------------------------------------------- */
 
 typedef enum pk_space { PK_PINNED = 1, PK_DEVICE = 2, PK_PAGEABLE = 16 } pk_space;
@@ -177,7 +184,10 @@ pk_status pk_pool_create(const pk_pool_options* options, pk_pool** out);
 
 /* Ends the handle, without waiting. Live blocks stay valid, and the pool goes with the last one;
  * memory that cannot be given back at once goes at a later trim, growth or pk_synchronize. A pool
- * that is or was a default one is only emptied of idle memory. NULL is fine. */
+ * that is or was a default one is only emptied of idle memory. NULL is fine.
+ *
+ * Nobody could resume a pool that has no handle. So a suspended one with live blocks is first
+ * resumed, and if that fails, so does this, and the handle stays valid. */
 pk_status pk_pool_destroy(pk_pool* pool);
 
 /* `devices` points into the pool, and is valid as long as the handle. */
@@ -202,7 +212,8 @@ pk_status pk_default_pool(pk_space space, int device, pk_pool** out);
 pk_status pk_set_default_pool(pk_pool* pool);
 
 /* Lets kernels and the caller's own copies on `device` use the pool's present and future blocks.
- * Our own copies between devices do not need it. Gives 217 if the hardware cannot do it. */
+ * Our own copies between devices do not need it. It starts no context on that device. Gives 217 if
+ * the hardware cannot do it. */
 pk_status pk_pool_allow_peer(pk_pool* pool, int device);
 
 /* Gives idle memory back, first waiting for the work that holds freed blocks; growth starts afresh.
@@ -212,11 +223,12 @@ pk_status pk_pool_trim(pk_pool* pool);
 /* Gives all of a caching device pool's memory back, and keeps its addresses. With `keep`, the live
  * blocks' bytes first go to ordinary host memory. `released` may be NULL. It waits for all work on
  * the devices, so it is not for use during a graph capture. If it fails, nothing has changed. Other
- * kinds of pool give PK_ERROR_NOT_SUPPORTED.
+ * kinds of pool give PK_ERROR_NOT_SUPPORTED. It gives PK_ERROR_SUSPENDED during a
+ * pk_pool_begin_use, and while a workspace that draws on the pool has a scope open, on any thread.
  *
- * Until the pool is resumed, allocations, copies, pk_follow and pk_hold on it give
- * PK_ERROR_SUSPENDED, its `reserved` is 0, and any other access to its blocks faults. They can be
- * freed, and the pool can be trimmed or destroyed. */
+ * Until the pool is resumed, allocations, copies, pk_follow, pk_hold and entering a workspace whose
+ * arena is in it give PK_ERROR_SUSPENDED, its `reserved` is 0, and any other access to its blocks
+ * faults. They can be freed, and the pool can be trimmed or destroyed. */
 pk_status pk_pool_suspend(pk_pool* pool, int keep, uint64_t* released);
 
 /* Puts memory behind the live blocks again, with their bytes or, if those were not kept, zeros. It
@@ -224,6 +236,12 @@ pk_status pk_pool_suspend(pk_pool* pool, int keep, uint64_t* released);
  * be tried again. Like pk_pool_suspend, it does nothing a second time. */
 pk_status pk_pool_resume(pk_pool* pool);
 pk_status pk_pool_is_suspended(pk_pool* pool, int* out);
+
+/* For an allocator on top of the pool, which hands out parts of its blocks without asking. From the
+ * first to the second, the pool cannot be suspended; if it is already, the first gives
+ * PK_ERROR_SUSPENDED. Uses nest, and any thread may end one. */
+pk_status pk_pool_begin_use(pk_pool* pool);
+pk_status pk_pool_end_use(pk_pool* pool);
 
 /* Summed over the pool's devices. A block is live until it is freed and nothing holds it. The
  * pool's own (free, total) is (reserved - used, reserved). */
@@ -295,6 +313,13 @@ pk_status pk_free(void* pointer, pk_stream stream);
  * PK_STREAM_HOME makes the block's home stream count as pending work even if it may be destroyed:
  * calls on other streams then take a fence over the whole context, as after pk_export. */
 pk_status pk_record_stream(void* pointer, pk_stream stream);
+
+/* Gives the block around `pointer` the rule of torch's and CuPy's allocators, whose users declare
+ * no stream that only reads. Once it is freed, its memory serves its home stream as ever, and any
+ * other only after a fence over every context in use. A trim or pk_synchronize takes that fence,
+ * and so does an allocation that finds 32 MiB waiting for it, or runs out of memory. Like cudaFree
+ * it must not meet a graph capture: see pk_pause_fences. */
+pk_status pk_fence_reuse(const void* pointer);
 
 /* Orders later work in `stream` after the pending work of the block around `pointer`: our copies,
  * and what is now in its recorded streams, and in its home stream if that is the legacy one, ours

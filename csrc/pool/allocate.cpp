@@ -5,6 +5,7 @@
 #include "pool/hold.h"
 #include "pool/out_of_memory.h"
 #include "pool/pools.h"
+#include "pool/rounds.h"
 
 namespace pk {
 namespace {
@@ -28,6 +29,11 @@ void* take(Pool& pool, const PoolRequest& request, size_t candidates) {
 void* reuse(Pool& pool, const PoolRequest& request) {
   void* pointer = nullptr;
   const Stream* own = pool.space() == PK_DEVICE ? request.stream : nullptr;
+  // Other streams keep their memory until there is a shortage.
+  if (pool.reclaimer().fence_if_due(own, !request.capturing)) {
+    pointer = take(pool, request, Bins::kFewCandidates);
+    if (pointer != nullptr) return pointer;
+  }
   pool.reclaimer().poll(own, !request.capturing, [&] {
     return (pointer = take(pool, request, Bins::kFewCandidates)) != nullptr;
   });
@@ -53,8 +59,8 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
   if (request.bytes > (limit != 0 ? limit : kMaxBytes)) {
     give_up(pool, request.bytes, "");
   }
-  const bool may_block = !request.capturing;
-  if (may_block) {
+  const auto may_block = [&] { return !request.capturing && !fences_are_paused(); };
+  if (may_block()) {
     sweep_pools(&pool);
     release_if_due(pool);
   }
@@ -76,9 +82,9 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
     }
     pool.release({.bytes = most_needed(pool, request),
                   .pending = tries == 1 ? Pending::poll : Pending::wait,
-                  .may_block = may_block,
+                  .may_block = may_block(),
                   .request = &request});
-    if (tries == 2 && may_block && !cause.empty()) trim_rivals(pool);
+    if (tries == 2 && may_block() && !cause.empty()) trim_rivals(pool);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "pool/registry.h"
+#include "pool/rounds.h"
 
 namespace pk {
 namespace {
@@ -51,6 +52,11 @@ uint64_t next_serial_base() {
                              : heap.find_if(best.zone->size_class, size, own, in_proportion);
 }
 
+// Whether its memory, once freed, is only for its home stream until a round is passed.
+bool stays_home(const Block& block) {
+  return block.fences_reuse || (block.round != 0 && block.round > passed_round());
+}
+
 void disown(Block* block) noexcept {
   zone_of(*block).live.erase(block->address);
   unclaim_range(block->address);
@@ -95,6 +101,10 @@ void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
   PoolZone& zone = zone_of(*idle);
   zone.live.prepare();
   heap().prepare(1);
+  if (until_fence_ != 0 && !idle->lane->stream) [[unlikely]] {
+    until_fence_ -= std::min(until_fence_, size);
+    fence_due_ = until_fence_ == 0;
+  }
   // Going beside a live block leaves the rest of the hole beside a gap, with no part-used page
   // there.
   const auto live = [](const Range* range) { return range && range->state == Range::State::live; };
@@ -105,6 +115,7 @@ void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
   zone.live.insert(block->address, block);
   block->state = Range::State::live;
   block->freed = false;
+  block->fences_reuse = false;
   block->bytes = request.bytes;
   block->lane = home;
   if (home != nullptr) ++home->references;
@@ -166,7 +177,7 @@ bool Books::fire_triggers() {
   if (request.capturing || request.bytes > kMaxBytes) return nullptr;
   const Guard guard(lock_);
   if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && trigger_reached()) return nullptr;
-  if (over_limit() || gone() || heap().has_many_lanes()) return nullptr;
+  if (over_limit() || gone() || fence_due_ || heap().has_many_lanes()) return nullptr;
   return take(request, Bins::kFewCandidates);
 }
 
@@ -202,12 +213,29 @@ Block* Books::block_to_free(const void* pointer) {
        pointer);
 }
 
+[[gnu::flatten]] bool Books::fence_reuse(const void* pointer) {
+  const Guard guard(lock_);
+  Block* block = block_around(pointer);
+  if (block == nullptr) return false;
+  if (!ordered_) return true;
+  if (block->lane == nullptr || block->is_slice() || setup_.space != PK_DEVICE) {
+    block->need_extras().used_anywhere = true;  // no stream has its memory at once anyway
+  } else if (!setup_.direct()) {                // else the driver's free is the fence
+    block->fences_reuse = true;
+  }
+  return true;
+}
+
 void Books::end_life(Block* block) noexcept {
   PK_ASSERT(lock_.held() && block->state == Range::State::live && block->holds == 0);
   PK_ASSERT(live_ > 0 && used_ >= block->size && requested_ >= block->bytes);
   PK_ASSERT(block->lane == nullptr || block->lane->references > 0);
   zone_of(*block).live.erase(block->address);
   if (block->lane != nullptr) --block->lane->references;
+  if (block->fences_reuse) {
+    block->round = open_round;
+    if (block->round != latest_round_) latest_round_ = block->round;
+  }
   --live_;
   requested_ -= block->bytes;
   used_ -= block->size;
@@ -225,6 +253,8 @@ bool Books::free_at_once(Block* block, Stream* stream, Epoch epoch, const Contex
     return false;
   }
   if (block->inherits_work() && !covered(*block->lane->stream)) return false;
+  const bool at_home = stream != nullptr && block->lane && block->lane->stream->same_as(*stream);
+  if (!at_home && stays_home(*block)) return false;
   if (block->is_slice()) [[unlikely]] {
     free_slice(block, stream, epoch);
     return true;
@@ -267,20 +297,36 @@ void Books::release_unheld(Block* block) noexcept {
   end_life(block);
   const bool stranded = std::exchange(block->stranded, false);
   if (stranded) block->extras.reset();
+  // A block that may be in use anywhere gets a fence of its own. Any other that has a round keeps
+  // its lane while it waits.
+  if (stranded || (block->extras && block->extras->unfenced()) || !stays_home(*block)) {
+    block->round = 0;
+  }
+  if (block->round != 0) ++block->lane->references;
   if (stranded || (block->extras && block->extras->pending())) {
     block->state = Range::State::waiting;
     released_.push(block);
     ++waiting_;
   } else {
     block->extras.reset();
-    heap().make_idle(block, heap().clean(), 0);
+    make_idle_after_uses(block);
   }
+}
+
+void Books::make_idle_after_uses(Block* block) noexcept {
+  Lane* lane = &heap().clean();
+  if (block->round != 0) {
+    --block->lane->references;
+    Lane* present = heap().find_lane(*block->lane->stream);  // its own may have been sealed
+    lane = present != nullptr ? present : block->lane;
+  }
+  heap().make_idle(block, *lane, 0);
 }
 
 void Books::end_wait(Block* block) {
   PK_ASSERT(block->state == Range::State::waiting && !block->extras && waiting_ > 0);
   --waiting_;
-  heap().make_idle(block, heap().clean(), 0);
+  make_idle_after_uses(block);
 }
 
 bool Books::forget(uintptr_t address) {

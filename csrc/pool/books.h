@@ -48,6 +48,8 @@ class Books {
   bool try_free(const void* pointer, Stream* stream, Epoch epoch, const Context* idle);
   // The same on the block's home stream, if that is a legacy one. Else `home` gets it, if any.
   bool try_free_at_home(const void* pointer, StreamRef& home);
+  // As pk_fence_reuse. False if `pointer` is in no live block.
+  bool fence_reuse(const void* pointer);
   // A program may cudaFree a block of a direct pool, which we learn when its address comes again.
   // Drops the block there, and returns true, if it can be such a one.
   bool forget(uintptr_t address);
@@ -77,6 +79,13 @@ class Books {
   size_t waiting() const { return waiting_; }
   void take_released(BlockQueue& blocks) { blocks.take_all(released_); }
   void end_wait(Block* block);
+  // The latest round that any of its memory has been given.
+  Round latest_round() const { return latest_round_; }
+  // Addresses that pages have left, and that stay mapped until a round that has no fence yet.
+  size_t& unfenced_addresses() { return unfenced_addresses_; }
+  // A fence is due once this much clean memory has been taken, and try_allocate fails until asked.
+  void plan_fence(size_t bytes) { until_fence_ = bytes; }
+  bool take_due_fence() { return std::exchange(fence_due_, false); }
 
   // ---- With the lock: counters ----
 
@@ -100,6 +109,10 @@ class Books {
   bool suspended() const { return suspended_; }
   void set_suspended(bool suspended) { suspended_ = suspended; }
   void require_awake() const;
+  // A scope hands out parts of the pool's blocks without asking, so it bars a suspension.
+  size_t scopes() const { return scopes_; }
+  void open_scope() { ++scopes_; }
+  void close_scope() noexcept { --scopes_; }
   // Whether the pages that `reserved` counts are away.
   void set_evicted(bool evicted);
   // An access is a copy of ours that is under way. Those of a parent process do not count.
@@ -128,6 +141,7 @@ class Books {
   bool free_at_once(Block* block, Stream* stream, Epoch epoch, const Context* idle);
   void end_life(Block* block) noexcept;
   void release_unheld(Block* block) noexcept;
+  void make_idle_after_uses(Block* block) noexcept;
 
   Pool* const pool_;
   const PoolSetup setup_;
@@ -152,11 +166,16 @@ class Books {
   Zones zones_;
   bool suspended_ = false;
   bool evicted_ = false;
+  bool fence_due_ = false;
+  size_t until_fence_ = 0;  // 0: none is planned
   PoolTuning tuning_;
   size_t next_collect_bytes_ = 0;
   size_t next_collect_blocks_ = 0;
   BlockQueue released_;  // waiting, and not yet taken
   size_t waiting_ = 0;
+  Round latest_round_ = 0;
+  size_t unfenced_addresses_ = 0;
+  size_t scopes_ = 0;
   uint64_t serial_base_;
 
   size_t earlier_peak_ = 0;  // from the last reset to the last trim

@@ -53,8 +53,7 @@ void Books::require_awake() const {
   PK_ASSERT(lock_.held());
   if (suspended_) [[unlikely]] {
     fail(PK_ERROR_SUSPENDED,
-         closed_ ? "The pool was closed while it was suspended, which dropped its blocks' contents."
-                 : "The pool is suspended, and has no memory on the device; resume it first.");
+         "The pool is suspended, and has no memory on the device; resume it first.");
   }
 }
 

@@ -17,6 +17,10 @@ class DeferredFrees {
 
   // Gives the blocks that may be in use anywhere a fence over every context.
   void fence_unknown_users(bool even_postponed);
+  bool has_unknown_users() {
+    const Guard guard(lock_);
+    return !unfenced_.empty();
+  }
   void wait();
   // Hands over the blocks whose work is complete.
   void collect(const std::function<void(Block*)>& done);

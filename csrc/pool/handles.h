@@ -15,6 +15,7 @@ struct PoolGroup {
   std::vector<PoolRef> members;
   std::vector<int32_t> devices;
   std::atomic<bool> permanent{false};  // it is or was a default pool, and its handle never ends
+  std::atomic<size_t> uses{0};         // from pk_pool_begin_use; each has a scope in every member
   pk_pool* handle = nullptr;
 };
 using PoolGroupRef = std::shared_ptr<PoolGroup>;

@@ -7,6 +7,7 @@
 #include "heap/moves.h"
 #include "pool/addresses.h"
 #include "pool/paged_zone.h"
+#include "pool/rounds.h"
 
 namespace pk {
 namespace {
@@ -49,6 +50,7 @@ struct Move {
   RangeQueue<> donors;
   size_t moved = 0;  // bytes; the rest of the fill is new
   Epoch epoch = 0;
+  Round round = 0;
 };
 
 class PagedBacking final : public Backing, public Evictable {
@@ -147,6 +149,7 @@ bool PagedBacking::plan_move(Move& move, PagedZone& zone, size_t size, Lane* own
   heap.prepare(2 * site->donors.size() + 2);
   const auto claim = [&](RangeQueue<>& queue, const PageRun& run) {
     move.epoch = std::max(move.epoch, run.range->epoch);
+    move.round = std::max<Round>(move.round, run.range->round);
     queue.push(heap.carve(run.range, run.address, run.size));
   };
   for (Range* flank : {site->below, site->above}) {
@@ -187,6 +190,7 @@ void* PagedBacking::extend(PoolZone& served, size_t size, const PoolRequest* req
     Range* donor = move.donors.pop();
     donor->state = Range::State::vacated;
     ++donor->lane->references;
+    if (donor->round > fenced_round()) books_.unfenced_addresses() += donor->size;
     zone.vacated.push(donor);
   }
   const size_t fresh = move.fill->size - move.moved;
@@ -194,6 +198,7 @@ void* PagedBacking::extend(PoolZone& served, size_t size, const PoolRequest* req
   // The new owner comes after every pending free on these pages, since all were in its own stream.
   Lane& lane = own.lane() != nullptr ? *own.lane() : heap.clean();
   while (!move.flanks.empty()) heap.make_idle(move.flanks.pop(), lane, move.epoch);
+  move.fill->round = move.round;
   Range* joined = heap.make_idle(move.fill, lane, move.epoch);
   return request != nullptr ? books_.activate(joined, size, *request) : joined->base();
 }
@@ -211,7 +216,7 @@ void PagedBacking::unmap_vacated(PagedZone& zone) {
   all.take_all(zone.vacated);
   while (!all.empty()) {
     Range* range = all.pop();
-    if (!passed(*range)) {
+    if (!passed(*range) || range->round > passed_round()) {
       zone.vacated.push(range);
       continue;
     }
@@ -335,6 +340,7 @@ void PagedBacking::admit_peer(int device) {
   const Guard growing(lock());
   open_zones();
   const uint64_t peers = peers_ | (uint64_t{1} << device);
+  if (peers == peers_) return;
   for (const auto& zone : books_.zones()) {
     if (zone->context->alive()) paged(*zone).open_to(peers);
   }

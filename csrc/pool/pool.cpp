@@ -43,13 +43,15 @@ void Pool::tune(const PoolTuning& tuning) {
 
 void Pool::allow_peer(int peer) {
   constexpr pk_status kPeerAccessUnsupported = 217;
-  Context& guest = find_context(peer);
-  if (space() != PK_DEVICE || guest.device() == device()) return;
-  if (!guest.can_reach(device())) {
-    fail(kPeerAccessUnsupported, "Device %d cannot reach the memory of device %d.", guest.device(),
-         device());
+  // A context takes much memory, so for a device that has none, ours answers for the way back.
+  const bool unstarted = peer >= 0 && peer < backend().device_count() && !backend().in_use(peer);
+  if (!unstarted) peer = find_context(peer).device();
+  if (space() != PK_DEVICE || peer == device()) return;
+  if (!(unstarted ? find_context(device()).can_reach(peer)
+                  : find_context(peer).can_reach(device()))) {
+    fail(kPeerAccessUnsupported, "Device %d cannot reach the memory of device %d.", peer, device());
   }
-  backing_->admit_peer(guest.device());
+  backing_->admit_peer(peer);
 }
 
 void Pool::take_initial() {
@@ -67,6 +69,7 @@ void Pool::take_initial() {
 }
 
 void Pool::release(const Release& release) {
+  if (release.may_block && release.pending == Pending::poll) reclaimer_.fence(false);
   reclaimer_.poll(nullptr, release.may_block, [] { return false; });
   if (release.pending == Pending::wait) reclaimer_.wait(release.may_block);
   backing_->release(release);

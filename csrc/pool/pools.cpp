@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "pool/rounds.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -213,6 +214,10 @@ void sweep_pools(const Pool* growing) {
   }
 }
 
+void fence_pools() {
+  for (const PoolRef& pool : all_pools()) pool->reclaimer().fence(true);
+}
+
 std::vector<PoolRef> rivals_of(const Pool& pool) {
   std::vector<PoolRef> rivals = all_pools();
   std::erase_if(rivals, [&](const PoolRef& other) {
@@ -234,7 +239,8 @@ bool release_idle_memory(Pending pending) {
     if (!yields_memory(*pool)) continue;
     const size_t before = reserved_by(*pool);
     try {
-      pool->release({.pending = pending, .may_block = pending == Pending::wait});
+      const bool may_block = pending == Pending::wait && !fences_are_paused();
+      pool->release({.pending = pending, .may_block = may_block});
     } catch (const Error& error) {
       if (error.code() == PK_ERROR_INTERRUPTED) throw;
       // Asking the streams may need an event, and so memory. What is clean goes without.

@@ -22,6 +22,8 @@ void tidy_pool(const PoolRef& pool, bool may_block) noexcept;
 // Gives back what destroyed and shared pools can. For a pool that is `growing`, it looks at only a
 // few, and spares the waits that the allocation would not have otherwise.
 void sweep_pools(const Pool* growing = nullptr);
+// Reclaimer::fence, for every pool.
+void fence_pools();
 // The other pools that draw on the same memory.
 std::vector<PoolRef> rivals_of(const Pool& pool);
 void trim_rivals(const Pool& pool);

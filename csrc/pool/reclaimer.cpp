@@ -1,14 +1,44 @@
 #include "pool/reclaimer.h"
 
+#include <algorithm>
 #include <chrono>
 
+#include "pool/rounds.h"
+
 namespace pk {
+namespace {
+
+// A device-wide fence would spoil a capture that nobody has announced, so an allocation ends a
+// round only for this much idle memory, which is two large pages, or for this many addresses.
+constexpr size_t kWorthAFence = 32 * MiB;
+constexpr size_t kAddressesWorthAFence = 1 * GiB;
+// Each lane counts as at least this much, so that short-lived streams leave no more than 64.
+constexpr size_t kLeastForALane = kWorthAFence / 64;
+
+bool is_lane_of(const Lane& lane, const Stream* stream) {
+  return lane.stream.get() == stream && !lane.sealed;
+}
+
+size_t unfenced_bytes(Heap& heap, const Stream* except, Round fenced) {
+  size_t total = 0;
+  heap.for_each_stream_lane([&](const Lane& lane) {
+    if (is_lane_of(lane, except)) return;
+    size_t bytes = 0;
+    for (const Range* range = lane.oldest; range && bytes < kWorthAFence; range = range->newer) {
+      if (range->round > fenced) bytes += range->size;
+    }
+    if (bytes != 0) total += std::max(bytes, kLeastForALane);
+  });
+  return total;
+}
+
+}  // namespace
 
 // Returns whether any memory is still pending.
-bool Reclaimer::reclaim(const Stream* except, bool waits) {
-  const auto excepted = [&](const Lane& lane) {
-    return lane.stream.get() == except && !lane.sealed;
-  };
+bool Reclaimer::reclaim(const Stream* except, Wait wait) {
+  const bool waits = wait != Wait::no;
+  const auto excepted = [&](const Lane& lane) { return is_lane_of(lane, except); };
+  Round needed = 0;
   std::vector<std::pair<StreamRef, Epoch>> streams;
   BlockQueue released;
   bool any_waiting = false;
@@ -21,9 +51,14 @@ bool Reclaimer::reclaim(const Stream* except, bool waits) {
     });
     books_.take_released(released);
     any_waiting = books_.waiting() != 0;
+    needed = books_.latest_round();
+  }
+  deferred_.add(released);
+  if (needed > passed_round()) {
+    if (wait == Wait::for_devices) fence_round(needed, true);
+    waits ? wait_for_rounds() : poll_rounds();
   }
   if (streams.empty() && !any_waiting) return false;
-  deferred_.add(released);
   for (const auto& [stream, epoch] : streams) waits ? stream->wait(epoch) : stream->poll(epoch);
   if (waits) deferred_.wait();
   deferred_.collect([&](Block* block) {
@@ -34,12 +69,50 @@ bool Reclaimer::reclaim(const Stream* except, bool waits) {
   const Guard guard(books_.lock());
   if (books_.gone()) return false;
   bool pending = books_.waiting() != 0;
+  size_t fenced = 0;
   books_.heap().for_each_stream_lane([&](Lane& lane) {
     if (excepted(lane)) return;
-    books_.heap().hand_over(lane, lane.stream->passed());
+    fenced += books_.heap().hand_over(lane, lane.stream->passed(), passed_round());
     pending |= lane.oldest != nullptr;
   });
+  // A busy device passes no fence at once. If the next came only when this memory ran out, the pool
+  // would grow each time, without end.
+  if (fenced != 0) books_.plan_fence(fenced / 2);
   return pending;
+}
+
+Round Reclaimer::latest_round() {
+  const Guard guard(books_.lock());
+  return books_.latest_round();
+}
+
+void Reclaimer::fence(bool may_wait) {
+  const Round needed = latest_round();
+  if (needed <= fenced_round()) return;
+  if (const FencePermit permit; permit) fence_round(needed, may_wait);
+}
+
+void Reclaimer::fence_for_growth(const Stream* except, bool pending) {
+  std::unique_lock guard(books_.lock());
+  if (books_.gone()) return;
+  const bool any_waiting = books_.waiting() != 0;
+  const Round fenced = fenced_round();
+  if (std::exchange(fenced_at_last_look_, fenced) != fenced) books_.unfenced_addresses() = 0;
+  const bool for_addresses = books_.unfenced_addresses() >= kAddressesWorthAFence;
+  const bool for_memory = pending && books_.latest_round() > fenced &&
+                          unfenced_bytes(books_.heap(), except, fenced) >= kWorthAFence;
+  guard.unlock();
+  // On an old driver a pool grows rather than wait, but its addresses must come back some time.
+  if (for_addresses || for_memory) fence(for_addresses);
+  if (any_waiting && deferred_.has_unknown_users()) {
+    if (const FencePermit permit; permit) deferred_.fence_unknown_users(false);
+  }
+}
+
+bool Reclaimer::fence_if_due(const Stream* except, bool may_fence) {
+  if (const Guard guard(books_.lock()); !books_.take_due_fence()) return false;
+  if (may_fence) fence_for_growth(except, true);
+  return true;
 }
 
 void Reclaimer::poll(const Stream* except, bool may_fence, const std::function<bool()>& enough) {
@@ -48,9 +121,9 @@ void Reclaimer::poll(const Stream* except, bool may_fence, const std::function<b
   constexpr int kLeastPolls = 4;
   const auto deadline = std::chrono::steady_clock::now() + kBriefWait;
   for (int polls = 1;; ++polls) {
-    const bool pending = reclaim(except, false);
+    const bool pending = reclaim(except, Wait::no);
     // Even if there is enough. Or the next shortage would find nothing passed, and grow the pool.
-    if (pending && polls == 1 && may_fence) deferred_.fence_unknown_users(false);
+    if (polls == 1 && may_fence) fence_for_growth(except, pending);
     if (enough() || !pending) return;
     if (polls >= kLeastPolls && std::chrono::steady_clock::now() > deadline) return;
   }
@@ -58,7 +131,7 @@ void Reclaimer::poll(const Stream* except, bool may_fence, const std::function<b
 
 void Reclaimer::wait(bool may_fence) {
   if (may_fence) deferred_.fence_unknown_users(true);
-  reclaim(nullptr, true);
+  reclaim(nullptr, may_fence ? Wait::for_devices : Wait::for_streams);
 }
 
 void Reclaimer::thin_lanes() {

@@ -65,6 +65,13 @@ PyObject* list_blocks(PyObject*, PyObject* pool_object) {
   return listed && !PyErr_Occurred() ? rows.release() : nullptr;
 }
 
+// For each array of CuPy's, so it keeps the GIL, as cffi would not.
+PyObject* fence_reuse(PyObject*, PyObject* address) {
+  const void* pointer = PyLong_AsVoidPtr(address);
+  if (PyErr_Occurred() || !check(pk_fence_reuse(pointer))) return nullptr;
+  Py_RETURN_NONE;
+}
+
 PyMethodDef methods[] = {{"_close", as_method(pool_close), METH_NOARGS, nullptr}, {}};
 
 PyGetSetDef properties[] = {
@@ -81,7 +88,9 @@ PyType_Slot slots[] = {{Py_tp_new, as_slot(pool_new)},
 PyType_Spec spec = {"pykernels._native.Pool", sizeof(Pool), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
-PyMethodDef functions[] = {{"list_blocks", list_blocks, METH_O, nullptr}, {}};
+PyMethodDef functions[] = {{"list_blocks", list_blocks, METH_O, nullptr},
+                           {"fence_reuse", fence_reuse, METH_O, nullptr},
+                           {}};
 
 }  // namespace
 

@@ -93,10 +93,15 @@ Fence::Fence(Context& context, StreamHandle stream) : event_(std::make_shared<Ev
   context.record(event_->handle, stream);
 }
 
-Fence Fence::everything(Context& context) {
+std::optional<Fence> Fence::everything_without_waiting(Context& context) {
   Fence fence;
   fence.event_ = std::make_shared<Event>(context);
   if (context.record_all(fence.event_->handle)) return fence;
+  return std::nullopt;
+}
+
+Fence Fence::everything(Context& context) {
+  if (auto fence = everything_without_waiting(context)) return std::move(*fence);
   context.synchronize();
   return {};
 }

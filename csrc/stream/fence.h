@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backend/backend.h"
 
@@ -15,6 +16,8 @@ class Fence {
   Fence(Context& context, StreamHandle stream);
   // The work now in all streams. On an old driver this waits for it.
   static Fence everything(Context& context);
+  // The same, but nothing on an old driver.
+  static std::optional<Fence> everything_without_waiting(Context& context);
 
   explicit operator bool() const { return event_ != nullptr; }
   bool operator==(const Fence&) const = default;

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <unordered_map>
 #include <utility>
@@ -192,6 +193,18 @@ std::vector<Context*> contexts_in_use() {
     if (machine.in_use(device)) contexts.push_back(&machine.context(device));
   }
   return contexts;
+}
+
+bool any_known_capture() {
+  std::vector<StreamRef> streams;
+  {
+    auto& directory = immortal<Directory>();
+    const Guard guard(directory.lock);
+    for (const auto& [handle, entry] : directory.durable) streams.push_back(entry.stream);
+  }
+  const auto barred = [](Context* context) { return context->capture(nullptr) != Capture::none; };
+  return std::ranges::any_of(streams, &Stream::capturing) ||
+         std::ranges::any_of(contexts_in_use(), barred);
 }
 
 void synchronize_context(Context& context) {

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "copy/order/background.h"
+#include "pool/open_scope.h"
+#include "pool/pools.h"
 #include "stream/streams.h"
 #include "suspend/contents.h"
 
@@ -81,6 +83,19 @@ void set_suspended(Pool& pool, bool suspended) {
   pool.books().set_suspended(suspended);
 }
 
+// In one step with the check, so that no scope opens in between.
+void begin_suspension(Pool& pool) {
+  const Guard growing(pool.backing().lock());
+  const Guard guard(pool.books().lock());
+  if (pool.closed()) fail(PK_ERROR_INVALID_VALUE, "The pool has been destroyed.");
+  if (pool.books().scopes() != 0) {
+    fail(PK_ERROR_SUSPENDED,
+         "The pool cannot be suspended while a use_pool scope, or a workspace that draws on it, is "
+         "open on any thread. Leave that scope first.");
+  }
+  pool.books().set_suspended(true);
+}
+
 std::vector<Member> members_that_are(const PoolGroup& group, bool suspended) {
   std::vector<Member> members;
   for (const PoolRef& pool : group.members) {
@@ -130,7 +145,7 @@ size_t suspend_pool(const PoolGroup& group, bool keep) {
     await_background_of_device(member.pool.device());  // they may yet need blocks to work in
   }
   try {
-    for (const Member& member : members) set_suspended(member.pool, true);
+    for (const Member& member : members) begin_suspension(member.pool);
     wait_for_users(members);
     for (Member& member : members) {
       member.pool.reclaimer().wait(true);
@@ -192,6 +207,34 @@ void resume_pool(const PoolGroup& group) {
     }
   }
   for (const Member& member : members) set_suspended(member.pool, false);
+}
+
+void destroy_keeping_contents(const PoolGroupRef& group) {
+  const auto has_contents = [](const PoolRef& pool) {
+    return is_suspended(*pool) && backend().usable() && !Hold::all_in(pool->books()).empty();
+  };
+  if (!group->permanent && std::ranges::any_of(group->members, has_contents)) resume_pool(*group);
+  destroy_pool(group);
+}
+
+void begin_use(PoolGroup& group) {
+  std::vector<OpenScope> scopes;
+  for (const PoolRef& pool : group.members) {
+    scopes.emplace_back(pool->books(), OpenScope::IfSuspended::refuse);
+  }
+  for (OpenScope& scope : scopes) scope.detach();
+  ++group.uses;
+}
+
+void end_use(PoolGroup& group) {
+  size_t uses = group.uses;
+  do {
+    if (uses == 0) fail(PK_ERROR_INVALID_VALUE, "The pool has no pk_pool_begin_use to undo.");
+  } while (!group.uses.compare_exchange_weak(uses, uses - 1));
+  for (const PoolRef& pool : group.members) {
+    const Guard guard(pool->books().lock());
+    pool->books().close_scope();
+  }
 }
 
 bool is_suspended(const PoolGroup& group) {

@@ -26,6 +26,7 @@ class Arena final : public Suballocator, public std::enable_shared_from_this<Are
 
   virtual ~Arena() = default;
 
+  Books& books() const { return books_; }
   size_t capacity() const { return capacity_; }
   bool lent() const override { return lent_; }
   bool alive() const { return !ordered_ || context_->alive(); }

@@ -180,10 +180,30 @@ void Workspace::begin_cycle(Side& side) {
   }
 }
 
+// An arena hands out addresses without asking its pool, which must therefore stay on the device.
+void Workspace::begin_device_cycle(std::array<OpenScope, 2>& awake) {
+  using enum OpenScope::IfSuspended;
+  auto& [of_arena, of_spills] = awake;
+  Side& side = side_of(PK_DEVICE);
+  const auto keep_arena_awake = [&] {
+    if (!side.arena || of_arena.books() == &side.arena->books()) return;
+    of_arena = OpenScope(side.arena->books(), refuse);
+  };
+  keep_arena_awake();  // first, so that a refusal leaves the arena as it was
+  begin_cycle(side);
+  keep_arena_awake();
+  if (side.lent.begin != nullptr) return;
+  // A suspended pool refuses spills by itself, and the cycle may need only pinned memory.
+  Books& spills = default_pool(PK_DEVICE, device_).books();
+  if (&spills != of_arena.books()) of_spills = OpenScope(spills, allow);
+}
+
 Workspace::ScopeId Workspace::enter() {
   const Guard turn(turn_);
+  std::array<OpenScope, 2> awake;
   if (scopes_.empty()) {
-    for (Side& side : sides_) begin_cycle(side);
+    begin_device_cycle(awake);
+    begin_cycle(side_of(PK_PINNED));
     owner_ = pthread_self();
   } else if (pthread_equal(owner_, pthread_self()) == 0) {
     fail(PK_ERROR_INVALID_VALUE,
@@ -194,7 +214,10 @@ Workspace::ScopeId Workspace::enter() {
     return Mark{side.arena ? side.arena->slices() : 0, side.spills.size()};
   };
   scopes_.push_back({++scopes_so_far_, {mark(sides_[0]), mark(sides_[1])}});
-  if (scopes_.size() == 1) sides_[0].spilled = sides_[1].spilled = 0;
+  if (scopes_.size() == 1) {
+    sides_[0].spilled = sides_[1].spilled = 0;
+    std::swap(awake, awake_);
+  }
   open_ = true;
   return scopes_so_far_;
 }
@@ -230,6 +253,7 @@ void Workspace::leave() {
     stuck |= !end_scope(sides_[i], scope.marks[i]) && sides_[i].lent.begin != nullptr;
   }
   if (scopes_.empty()) {
+    awake_ = {};
     if (stuck) fail_for_hold();
     return;
   }

@@ -9,6 +9,7 @@
 #include <array>
 #include <optional>
 
+#include "pool/open_scope.h"
 #include "workspace/arena.h"
 
 namespace pk {
@@ -76,6 +77,7 @@ class Workspace {
   void replace_arena(Side& side, size_t capacity);
   void resize(Side& side, size_t capacity);
   void begin_cycle(Side& side);
+  void begin_device_cycle(std::array<OpenScope, 2>& awake);
   bool end_scope(Side& side, const Mark& mark) noexcept;
   void drop_arenas() noexcept;
   void* allocate_slowly(Side& side, const Arena::Request& request, pk_stream stream, int device,
@@ -90,7 +92,8 @@ class Workspace {
   std::array<Side, 2> sides_{{{PK_DEVICE}, {PK_PINNED}}};
 
   Lock turn_;
-  std::vector<Scope> scopes_;  // changed with both locks
+  std::vector<Scope> scopes_;       // changed with both locks
+  std::array<OpenScope, 2> awake_;  // during a cycle: the device arena's pool, and that of spills
   ScopeId scopes_so_far_ = 0;
   std::atomic<uint64_t> ends_{0};
   pthread_t owner_{};

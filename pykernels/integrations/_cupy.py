@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from .._buffer import MemoryBuffer
 from .._cffi import ffi, lib
 from .._errors import DeviceError, OutOfMemoryError
-from .._native import current_workspace, empty
+from .._native import current_workspace, empty, fence_reuse
 from .._pool import default_pool
 from .._runtime import check
 from .._stream_like import LEGACY_STREAM, PER_THREAD_STREAM
@@ -40,10 +41,61 @@ def prepare() -> Callable[[], None]:
         allocator = _Allocator(cuda)
         cuda.set_allocator(allocator.device)
         cuda.set_pinned_memory_allocator(allocator.pinned)
+        for kind in cuda.Stream, cuda.ExternalStream:
+            _announce_captures(kind)
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     return change
+
+
+class _PausedFences:
+    """While this lives, no allocation takes a device-wide fence, which would spoil a capture."""
+
+    _resume = staticmethod(lib.pk_resume_fences)  # the module's names may be gone at the end
+    _paused = False
+
+    def __init__(self) -> None:
+        check(lib.pk_pause_fences())
+        self._paused = True
+
+    def end(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._resume()
+
+    __del__ = end
+
+
+_pauses: weakref.WeakValueDictionary[object, _PausedFences] = weakref.WeakValueDictionary()
+"""By stream, since another object may end its capture. The one that began it keeps the pause, which
+therefore also ends if that object is dropped half-way."""
+
+
+def _name_of(stream: Any) -> object:
+    return (stream.ptr, threading.get_ident()) if stream.ptr == PER_THREAD_STREAM else stream.ptr
+
+
+def _announce_captures(kind: Any) -> None:
+    """CuPy tells an allocator nothing of its captures, so this wraps the methods of its streams."""
+
+    def begin_capture(self: Any, *arguments: Any, **keywords: Any) -> None:
+        pause = _PausedFences()
+        try:
+            super(kind, self).begin_capture(*arguments, **keywords)
+        except BaseException:
+            pause.end()
+            raise
+        self._pykernels_pause = _pauses[_name_of(self)] = pause
+
+    def end_capture(self: Any) -> Any:
+        try:
+            return super(kind, self).end_capture()
+        finally:
+            if pause := _pauses.pop(_name_of(self), None):
+                pause.end()
+
+    kind.begin_capture, kind.end_capture = begin_capture, end_capture
 
 
 class _Pinned:
@@ -102,7 +154,9 @@ class _Allocator:
             owner = self._take(nbytes, device)
         except OutOfMemoryError:
             owner = self._take_after_collecting(nbytes, device)
-        return cuda.MemoryPointer(cuda.UnownedMemory(owner.pointer, nbytes, owner, device), 0)
+        pointer = owner.pointer
+        fence_reuse(pointer)
+        return cuda.MemoryPointer(cuda.UnownedMemory(pointer, nbytes, owner, device), 0)
 
     def pinned(self, nbytes: int) -> Any:
         cuda = self._cuda

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native, _torch_cache
+from .._cffi import ffi
 from .._errors import DeviceError
+from .._pool import Pool
 from . import _torch_stats
 
 _ADAPTER = "lib/libpykernels_torch.so"
@@ -21,6 +23,7 @@ _HOOKS = {
 }
 # Earlier ones free through stale records, and so name the wrong stream.
 _OLDEST = (2, 9)
+_LOCKS_ITS_WORKSPACES = (2, 10)
 _TOO_LATE = (
     "It is too late to install into torch, which has {}. Call pykernels.integrations.install "
     "before torch first uses the GPU."
@@ -68,6 +71,16 @@ def adapter() -> ctypes.CDLL:
     library.pk_torch_bind(ctypes.c_void_p(ctypes.CDLL(torch._C.__file__)._handle))
     library.pk_torch_choose_pool.argtypes = ctypes.c_int, ctypes.c_void_p
     library.pk_torch_choose_pool.restype = ctypes.c_void_p
+    park = library.pk_torch_park_blas_workspaces
+    park.argtypes, park.restype = (ctypes.c_void_p, ctypes.c_bool, ctypes.c_bool), ctypes.c_bool
+
+    def set_parked(pool: Pool, parked: bool) -> None:
+        handle = pool._handle  # keeps it open
+        locks = version_of(torch) >= _LOCKS_ITS_WORKSPACES
+        if not park(int(ffi.cast("uintptr_t", handle)), parked, locks):
+            raise DeviceError("Cannot set aside the cuBLAS workspaces that torch has in the pool.")
+
+    _torch_cache.parking.append(set_parked)
     return library
 
 

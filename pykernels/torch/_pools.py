@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,12 +13,14 @@ import torch
 from .. import _torch_cache
 from .._cffi import ffi, lib
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._pool import Pool
+from .._pool import Pool, default_pool
 from .._runtime import backend
 from ..integrations import _torch, _torch_stats
 
 # Earlier MemPools do not own their allocator.
 _OLDEST = (2, 11)
+# From here on, each graph has a seed of its own.
+_SEEDS_EACH_GRAPH = (2, 13)
 
 
 @contextmanager
@@ -26,7 +28,8 @@ def use_pool(pool: Pool) -> Iterator[None]:
     """Make the CUDA tensors that this thread creates in the scope come from `pool`.
 
     That includes its backward passes, which run on this thread meanwhile. Scopes nest, and the
-    innermost wins. With no GPU the scope does nothing.
+    innermost wins. The pool cannot be suspended while one is open on any thread, and with no GPU
+    that is all that a scope does.
 
     - torch keeps its own allocator, and caches the segments that it takes from the pool until
       `pool.trim()` or `pool.close()`. `empty_cache()` does not return them.
@@ -38,14 +41,13 @@ def use_pool(pool: Pool) -> Iterator[None]:
         raise InvalidTypeError(f"use_pool takes a pykernels.Pool, not {pool!r}.")
     if pool.space != "device":
         raise InvalidValueError(f"CUDA tensors need a pool of device memory, not {pool!r}.")
-    handle = pool._handle  # keeps it open
-    if pool.suspended:
-        raise DeviceError(
-            "The pool is suspended, and has no memory on the device; resume it first."
-        )
-    if not torch.cuda.is_available():
+    with pool._serving_torch(), _routed_to(pool) if torch.cuda.is_available() else nullcontext():
         yield
-        return
+
+
+@contextmanager
+def _routed_to(pool: Pool) -> Iterator[None]:
+    handle = pool._handle
     if backend() == "cpu":
         raise DeviceError("CUDA tensors need GPU memory, and pykernels has the cpu backend.")
     if not _torch_cache.installed and _torch.version_of(torch) < _OLDEST:
@@ -53,7 +55,7 @@ def use_pool(pool: Pool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         for device in pool._devices:
-            _make_blas_workspaces(device)
+            _make_shared_state(device)
             earlier = _torch.choose_pool(device, int(ffi.cast("uintptr_t", handle)))
             stack.callback(_torch.choose_pool, device, earlier)
             if _torch_cache.installed:
@@ -71,19 +73,35 @@ def use_pool(pool: Pool) -> Iterator[None]:
             raise
 
 
-def _make_blas_workspaces(device: int) -> None:
-    """torch makes them at a stream's first matmul, and all later ones there use them.
-
-    In a pool they would be suspended with it, under any other model that then runs.
-    """
+def _make_shared_state(device: int) -> None:
+    """Make outside the pool what torch allocates at first need, and then uses for all models."""
     with torch.cuda.device(device):
-        stream = torch.cuda.current_stream().cuda_stream
-        made = _local.__dict__.setdefault("streams", set())
-        if (device, stream) in made or torch.cuda.is_current_stream_capturing():
+        if torch.cuda.is_current_stream_capturing():
             return
+        if _torch_cache.installed and default_pool("device", device).suspended:
+            return
+        _make_blas_workspaces(device)
+        if _torch.version_of(torch) < _SEEDS_EACH_GRAPH:
+            _make_seed_of_graphs(device)
+
+
+def _make_blas_workspaces(device: int) -> None:
+    """Any others that torch makes in the scope count against the pool, and are parked after it."""
+    stream = torch.cuda.current_stream().cuda_stream
+    made = _local.__dict__.setdefault("streams", set())
+    if (device, stream) not in made:
         square = torch.zeros(8, 8, device=device)
         torch.addmm(square[0], square @ square, square)  # with a bias it is cuBLASLt's
         made.add((device, stream))
+    torch.cuda.current_blas_handle()  # makes cuBLAS's again if torch.compile has dropped it
+
+
+@functools.cache
+def _make_seed_of_graphs(device: int) -> None:
+    """A generator's first graph allocates the seed that every capture and replay then writes."""
+    with torch.inference_mode(False):
+        graph = _immortal(torch.cuda.CUDAGraph())
+        graph.register_generator_state(torch.cuda.default_generators[device])
 
 
 _local = threading.local()
@@ -124,9 +142,10 @@ class _MemPools:
 
     def _take(self, pool: Pool, device: int) -> Any:
         with self._lock:
-            for i, (owner, its_device, _) in enumerate(self._unentered):
-                if owner() is pool and its_device == device:
-                    return self._unentered.pop(i)[2]
+            for entry in self._unentered:
+                if entry[0]() is pool and entry[1] == device:
+                    self._unentered.remove(entry)  # a collected pool may have replaced the list
+                    return entry[2]
             self.let_go(pool=self)  # those of pools that have gone
             self._used.add(pool)
         with torch.cuda.device(device):

@@ -81,7 +81,7 @@ def test_torch_adapter_exports_only_its_hooks_and_needs_no_torch(installed):
     adapter = installed.package / "lib/libpykernels_torch.so"
     names = ["bind", "alloc", "free", "record_stream", "empty_cache"]
     names += ["begin_pool", "end_pool", "release_pool"]
-    names = [*names, "choose_pool", "alloc_segment", "free_segment"]
+    names = [*names, "choose_pool", "alloc_segment", "free_segment", "park_blas_workspaces"]
     assert exports(installed, adapter) == {f"pk_torch_{name}" for name in names}
     assert "c10" not in installed.run("nm", "--dynamic", "--undefined-only", adapter)
 

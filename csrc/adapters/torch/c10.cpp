@@ -36,6 +36,8 @@ struct Symbols {
   void (*construct_error)(void* self, SourceLocation, std::string);
   Stream (*current_stream)(int8_t device);
   pk_stream (*stream_handle)(const Stream* self);
+  void* (*blas_workspaces)();
+  void* (*blas_lt_workspaces)();
 };
 
 constinit Symbols symbols{};
@@ -57,6 +59,8 @@ void bind(void* library) {
        symbols.construct_error);
   find(library, "_ZN3c104cuda20getCurrentCUDAStreamEa", symbols.current_stream);
   find(library, "_ZNK3c104cuda10CUDAStream6streamEv", symbols.stream_handle);
+  find(library, "_ZN2at4cuda33cublas_handle_stream_to_workspaceEv", symbols.blas_workspaces);
+  find(library, "_ZN2at4cuda35cublaslt_handle_stream_to_workspaceEv", symbols.blas_lt_workspaces);
 }
 
 // c10::OutOfMemoryError adds nothing to c10::Error, and has no constructor of its own to call.
@@ -81,6 +85,11 @@ pk_stream current_lasting_stream(int device) {
   pk_stream handle = symbols.stream_handle(&stream);
   // The id of an external stream is its handle.
   return stream.id != reinterpret_cast<intptr_t>(handle) ? handle : nullptr;
+}
+
+std::array<void*, 2> blas_workspace_maps() {
+  const auto ask = [](void* (*get)()) { return get != nullptr ? get() : nullptr; };
+  return {ask(symbols.blas_workspaces), ask(symbols.blas_lt_workspaces)};
 }
 
 }  // namespace pk::torch

@@ -1,6 +1,7 @@
 // What the adapter needs from torch's own libraries, found at run time.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "pykernels.h"
@@ -17,5 +18,8 @@ void bind(void* library);
 // This thread's current stream, if it is one of those that torch makes and never destroys. NULL
 // for the default stream, for an ExternalStream, and if torch cannot be asked.
 pk_stream current_lasting_stream(int device);
+
+// The maps in which torch keeps cuBLAS's and cuBLASLt's workspaces; NULL if torch cannot be asked.
+std::array<void*, 2> blas_workspace_maps();
 
 }  // namespace pk::torch

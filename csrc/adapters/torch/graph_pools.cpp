@@ -16,6 +16,19 @@ size_t round_up(size_t bytes, size_t step) {
   return std::max(bytes, (bytes + step - 1) / step * step);
 }
 
+std::shared_ptr<void> pause_fences() {
+  require(pk_pause_fences());
+  return {nullptr, [](void*) { pk_resume_fences(); }};
+}
+
+// A graph pool outlasts a capture, and the pool that its chunks came from may be suspended since.
+pk_status status_of(const void* piece) {
+  pk_block* hold = nullptr;
+  const pk_status status = pk_hold(piece, &hold);
+  pk_release(hold);
+  return status;
+}
+
 }  // namespace
 
 void GraphPools::Pool::unpark() {
@@ -61,13 +74,15 @@ void GraphPools::begin(int device, PoolId id, StreamFilter filter) {
     guard.unlock();
     trim();
   }
+  std::shared_ptr<void> pause = pause_fences();
   const std::lock_guard guard(lock_);
   const Key key{device, id};
   std::shared_ptr<Pool>& pool = pools_[key];
   if (!pool) pool = std::make_shared<Pool>();
   hold_live_tensors(*pool, origin);
   // The latest comes first, since an abandoned capture's filter may answer for a later graph.
-  captures_.insert(captures_.begin(), {key, std::move(filter), std::this_thread::get_id(), origin});
+  captures_.insert(captures_.begin(),
+                   {key, std::move(filter), std::this_thread::get_id(), origin, std::move(pause)});
   ++pool->references;
   any_capture_ = true;
 }
@@ -104,10 +119,29 @@ void GraphPools::release(int device, PoolId id) {
   release_locked({device, id});
 }
 
+// The question may wait for a stream, so it is asked without the lock.
+void GraphPools::unpause_for_abandoned_captures() {
+  std::unique_lock guard(lock_);
+  const std::vector<Capture> captures = captures_;
+  guard.unlock();
+  for (const Capture& asked : captures) {
+    if (asked.pause.use_count() == 0 || !asked.abandoned()) continue;
+    const std::lock_guard again(lock_);
+    for (Capture& capture : captures_) {
+      if (capture.thread == asked.thread && capture.origin == asked.origin) capture.pause.reset();
+    }
+  }
+}
+
 void* GraphPools::allocate(size_t bytes, int device, pk_stream stream) {
-  if (void* piece = any_capture_ ? allocate_in_capture(bytes, device, stream) : nullptr)
-    return piece;
+  // The default stream, which is the common one, cannot capture.
+  if (any_capture_) [[unlikely]] {
+    void* piece = stream != nullptr ? allocate_in_capture(bytes, device, stream) : nullptr;
+    if (piece != nullptr) return piece;
+    unpause_for_abandoned_captures();
+  }
   void* block = take(bytes, device, stream);
+  if (stream == nullptr) return block;
   try {
     const std::lock_guard guard(lock_);
     ordinary_.emplace(block, stream);
@@ -136,6 +170,9 @@ void* GraphPools::allocate_in_capture(size_t bytes, int device, pk_stream stream
     guard.lock();
     chunks.add(static_cast<std::byte*>(chunk), chunk_bytes);
     piece = chunks.cut(bytes);
+  } else if (const pk_status status = status_of(piece); status != PK_SUCCESS) {
+    chunks.put_back(piece);
+    require(status);
   }
   tensors_.emplace(piece, Tensor{pool, stream});
   any_tensor_ = true;

@@ -30,7 +30,6 @@ class GraphPools {
   void end(int device, PoolId id);
   void release(int device, PoolId id);
 
-  // For any stream but the default one, which cannot capture.
   void* allocate(size_t bytes, int device, pk_stream stream);
   // These give false for a pointer that is not a graph's.
   bool free(void* pointer);
@@ -56,7 +55,8 @@ class GraphPools {
     Key key;
     StreamFilter filter;
     std::thread::id thread;
-    pk_stream origin;  // NULL unless it can be asked later
+    pk_stream origin;             // NULL unless it can be asked later
+    std::shared_ptr<void> pause;  // of the library's device-wide fences, until the last copy goes
 
     bool abandoned() const;
   };
@@ -68,6 +68,7 @@ class GraphPools {
   };
 
   void* allocate_in_capture(size_t bytes, int device, pk_stream stream);
+  void unpause_for_abandoned_captures();
   void give_back_idle(Pool& pool);
   void hold_live_tensors(Pool& pool, pk_stream origin);
   void end_locked(const Key& key);

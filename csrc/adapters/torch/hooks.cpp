@@ -2,6 +2,7 @@
 #include <new>
 #include <utility>
 
+#include "blas_workspaces.h"
 #include "c10.h"
 #include "graph_pools.h"
 #include "source.h"
@@ -22,11 +23,10 @@ extern "C" {
 
 void pk_torch_bind(void* library) { bind(library); }
 
-// torch does not check the result, so a failure is an exception. The default stream, which is the
-// common one, cannot capture.
+// torch does not check the result, so a failure is an exception.
 void* pk_torch_alloc(size_t bytes, int device, pk_stream stream) {
   if (bytes == 0) return nullptr;
-  return stream != nullptr ? graphs().allocate(bytes, device, stream) : take(bytes, device, stream);
+  return graphs().allocate(bytes, device, stream);
 }
 
 // `stream` is that of the allocation, and may be gone. A destructor has nobody to tell of a
@@ -54,10 +54,18 @@ void pk_torch_release_pool(int device, PoolId id) { graphs().release(device, id)
 
 pk_pool* pk_torch_choose_pool(int device, pk_pool* pool) { return choose_pool(device, pool); }
 
+// Returns whether it succeeded.
+bool pk_torch_park_blas_workspaces(pk_pool* pool, bool parked, bool maps_have_locks) try {
+  set_blas_workspaces_parked(pool, parked, maps_have_locks);
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
 // Behind a MemPool, torch keeps its own allocator and asks only for segments. It checks the result,
 // and has more to try before it raises.
 void* pk_torch_alloc_segment(size_t bytes, int device, pk_stream stream) try {
-  return take(bytes, device, stream);
+  return take_segment(bytes, device, stream);
 } catch (...) {
   return nullptr;
 }

@@ -36,16 +36,6 @@ Seen& seen() {
 constinit std::array<std::atomic<pk_pool*>, 128> latest_pools{};
 constinit thread_local std::array<pk_pool*, 128> chosen_pools{};
 
-void require(pk_status status) {
-  if (status == PK_SUCCESS) [[likely]] {
-    return;
-  }
-  const std::string reason = std::string("pykernels: ") + pk_last_error();
-  // Programs that retry with a smaller batch look for these words.
-  if (status == PK_ERROR_OUT_OF_MEMORY) throw_out_of_memory("CUDA out of memory. " + reason);
-  throw std::runtime_error(reason);
-}
-
 bool has_ended(const DevicePool& used) {
   pk_pool_options options{};
   options.struct_size = sizeof options;
@@ -83,6 +73,16 @@ void register_if_lasting(pk_stream stream, int device) {
 
 }  // namespace
 
+void require(pk_status status) {
+  if (status == PK_SUCCESS) [[likely]] {
+    return;
+  }
+  const std::string reason = std::string("pykernels: ") + pk_last_error();
+  // Programs that retry with a smaller batch look for these words.
+  if (status == PK_ERROR_OUT_OF_MEMORY) throw_out_of_memory("CUDA out of memory. " + reason);
+  throw std::runtime_error(reason);
+}
+
 pk_pool* choose_pool(int device, pk_pool* pool) {
   return std::exchange(chosen_pools.at(device), pool);
 }
@@ -96,7 +96,24 @@ void* take(size_t bytes, int device, pk_stream stream) {
   if (stream != nullptr) register_if_lasting(stream, device);
   void* block = nullptr;
   require(pk_alloc(pool, bytes, stream, &block));
+  if (const pk_status status = pk_fence_reuse(block); status != PK_SUCCESS) [[unlikely]] {
+    pk_free(block, stream);
+    require(status);
+  }
   return block;
+}
+
+// torch's tensors on other devices do not come from us, so we never learn which of those devices
+// will run a kernel on this segment, as a strided copy does. Each that can is let in. That comes
+// after the allocation, so that a device which the driver refuses is found out now, and stays out.
+void* take_segment(size_t bytes, int device, pk_stream stream) {
+  void* segment = take(bytes, device, stream);
+  pk_pool* pool = chosen_pools.at(device);
+  int devices = 0;
+  if (pool == nullptr) pk_default_pool(PK_DEVICE, device, &pool);
+  pk_device_count(&devices);
+  for (int peer = 0; peer < devices; ++peer) pk_pool_allow_peer(pool, peer);
+  return segment;
 }
 
 void trim() {

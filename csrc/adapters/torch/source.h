@@ -8,9 +8,16 @@ namespace pk::torch {
 // For this thread. NULL is the default pool. Returns the earlier choice.
 pk_pool* choose_pool(int device, pk_pool* pool);
 
-// Throws as torch's own allocator does. Free the block with PK_STREAM_HOME, which is in stream
-// order on torch's own streams, and touches no handle that may have been destroyed.
+// Throws for a failure, as torch's own allocator does.
+void require(pk_status status);
+
+// As there, the block's memory later serves another stream only after a device-wide fence. Free the
+// block with PK_STREAM_HOME, which is in stream order on torch's own streams, and touches no handle
+// that may have been destroyed.
 void* take(size_t bytes, int device, pk_stream stream);
+
+// The same for a segment of torch's own allocator.
+void* take_segment(size_t bytes, int device, pk_stream stream);
 
 // Trims every pool that torch has used. Not for use during a capture.
 void trim();

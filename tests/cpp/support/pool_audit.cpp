@@ -27,7 +27,8 @@ void count_block(PoolZone& zone, const Block& block, Tally& tally) {
   ++tally.blocks[block.state];
   tally.bytes[block.state] += block.size;
   const bool live = block.state == State::live;
-  if (live || block.state == State::vacated) ++tally.references[block.lane];
+  const bool goes_home = block.state == State::waiting && block.round != 0;
+  if (live || goes_home || block.state == State::vacated) ++tally.references[block.lane];
   CHECK_EQ(zone.live.find(block.address) == &block, live);
   if (!live) return;
   CHECK(owner_of(block.base()) == &zone.books);

@@ -131,7 +131,7 @@ TEST(a_signal_handler_does_not_wait_for_the_call_that_it_interrupted) {
   CHECK(!is_suspended(pool));
 }
 
-TEST(host_memory_goes_back_at_a_trim_a_resume_and_a_close) {
+TEST(host_memory_goes_back_at_a_trim_a_resume_and_the_close_of_an_empty_pool) {
   if (kSanitized || on_sim()) SKIP("needs device memory that is not resident, and no shadow");
   constexpr size_t kBytes = 128 * kMiB;
   pk_pool* pool = nullptr;
@@ -147,8 +147,39 @@ TEST(host_memory_goes_back_at_a_trim_a_resume_and_a_close) {
   frees(kBytes, [&] { return pk_pool_trim(pool); });
   if (!on_cpu()) frees(kBytes, [&] { return pk_pool_resume(pool); });
   suspend(pool);
-  frees(kBytes, [&] { return pk_pool_destroy(pool); });
   CHECK_OK(pk_free(blocks[1], nullptr));
+  frees(kBytes, [&] { return pk_pool_destroy(pool); });
+}
+
+TEST(destroying_it_keeps_the_contents_of_live_blocks_or_fails) {
+  pk_pool* pool = nullptr;
+  CHECK_OK(create_pool({}, &pool));
+  const Filled block(pool, kLarge);
+  suspend(pool);
+  if (on_sim()) {
+    trim_pools();
+    const uint64_t capacity = pk_sim_set_capacity(0, pk_sim_count(PK_SIM_DEVICE_BYTES) + kMiB);
+    const pk_status status = pk_pool_destroy(pool);
+    pk_sim_set_capacity(0, capacity);
+    CHECK(status == PK_ERROR_OUT_OF_MEMORY && is_suspended(pool));
+  }
+  CHECK_OK(pk_pool_destroy(pool));
+  block.check();
+  CHECK_OK(pk_free(block.data, nullptr));
+}
+
+TEST(uses_and_a_suspension_exclude_each_other) {
+  const OwnPool pool;
+  CHECK_STATUS(PK_ERROR_INVALID_VALUE, pk_pool_end_use(pool));
+  for (int i = 0; i < 2; ++i) CHECK_OK(pk_pool_begin_use(pool));
+  for (int i = 0; i < 2; ++i) {
+    CHECK_STATUS(PK_ERROR_SUSPENDED, pk_pool_suspend(pool, 1, nullptr));
+    CHECK_OK(allocation_status(pool, kSmall, nullptr));
+    CHECK_OK(pk_pool_end_use(pool));
+  }
+  suspend(pool);
+  CHECK_STATUS(PK_ERROR_SUSPENDED, pk_pool_begin_use(pool));
+  CHECK_STATUS(PK_ERROR_INVALID_VALUE, pk_pool_end_use(pool));
 }
 
 TEST(other_kinds_of_pool_say_that_they_cannot) {

@@ -9,7 +9,7 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_ulonglong, c_void_p
 
 import pytest
 from adapters import adapter_path, build
-from machines import SIM_BLOCKED_THREADS, eventually, is_live
+from machines import SIM_BLOCKED_THREADS, eventually, is_live, returns_only_after_drain
 
 import pykernels as pk
 
@@ -33,6 +33,7 @@ class Torch:
         self.record_stream = self.hooks.pk_torch_record_stream
         self.empty_cache = self.hooks.pk_torch_empty_cache
         self.live = {}
+        self.filters = []  # that of a capture whose end is not reported is still called
 
     def stream(self):
         """One of torch's own, which are never destroyed."""
@@ -51,6 +52,7 @@ class Torch:
     @contextmanager
     def capture(self, stream, pool, side=None, reports_end=True):
         in_capture = FILTER(lambda candidate: candidate in (stream, side))
+        self.filters.append(in_capture)
         self.c10.fake_begin(self.hooks.pk_torch_begin_pool, pool, stream, in_capture)
         try:
             with self.machine.capture(stream):
@@ -72,6 +74,8 @@ def c10(tmp_path_factory):
     library.fake_alloc.restype = c_void_p
     library.fake_alloc.argtypes = c_void_p, c_size_t, c_int, c_void_p, c_bool
     library.fake_begin.argtypes = c_void_p, c_ulonglong, c_void_p, FILTER
+    library.fake_matmul.restype = c_void_p
+    library.fake_matmul.argtypes = c_bool, c_void_p, c_void_p
     library.fake_tell.argtypes = c_void_p, c_ulonglong
     return library
 
@@ -101,6 +105,10 @@ def read(pointer, nbytes=4):
     return set(host)
 
 
+def handle_of(pool):
+    return c_void_p(int(pk.ffi.cast("uintptr_t", pool._handle)))
+
+
 def all_given_back(torch, pool):
     torch.machine.drain()
     return eventually(lambda: (torch.empty_cache(), pool.stats().reserved)[1] == 0)
@@ -109,7 +117,7 @@ def all_given_back(torch, pool):
 def test_a_thread_may_choose_another_pool_whose_segments_are_null_when_it_is_full(torch, pool):
     hooks, chosen = torch.hooks, pk.Pool(limit="8 MiB")
     hooks.pk_torch_alloc_segment.restype = c_void_p
-    hooks.pk_torch_choose_pool(0, c_void_p(int(pk.ffi.cast("uintptr_t", chosen._handle))))
+    hooks.pk_torch_choose_pool(0, handle_of(chosen))
     try:
         torch.alloc(MIB)
         with ThreadPoolExecutor(1) as thread:
@@ -365,11 +373,11 @@ def test_a_capture_gets_the_memory_of_a_graph_that_has_gone(torch, pool):
 
 
 def test_a_capture_that_waits_for_memory_holds_up_no_other_free(torch, machine, pool):
-    stream, busy, graph, pool.limit = torch.stream(), torch.stream(), next(POOL_IDS), "128 MiB"
-    large, small = torch.alloc(96 * MIB, busy), torch.alloc(256, busy)
+    stream, busy, graph, pool.limit = torch.stream(), pk.Stream(), next(POOL_IDS), "128 MiB"
+    large, small = pk.empty(96 * MIB, "u1", stream=busy), torch.alloc(256, torch.stream())
     with torch.capture(stream, graph), ThreadPoolExecutor(2) as threads:
-        machine.stall(busy)
-        torch.free(large)
+        machine.stall(busy.handle)
+        large.free()
         waiting = threads.submit(torch.alloc, 96 * MIB, stream)
         assert eventually(lambda: machine.count(SIM_BLOCKED_THREADS) == 1)
         freed = eventually(threads.submit(torch.free, small).done)
@@ -397,3 +405,105 @@ def test_what_a_graph_borrowed_waits_for_a_replay_on_any_stream(torch, machine):
     machine.stall(replaying)
     torch.drop_graph(stream, graph)
     assert torch.alloc(32 * MIB, stream) != workspace
+
+
+@pytest.mark.parametrize("nbytes", [256, 2 * MIB, 64 * MIB])
+@pytest.mark.parametrize("home", ["default", "side", "recorded"])
+def test_a_block_serves_another_stream_only_after_its_undeclared_readers(
+    torch, machine, home, nbytes
+):
+    stream = None if home == "default" else torch.stream()
+    reader, third = torch.stream(), torch.stream()
+    result, tensor = torch.alloc(256), torch.alloc(nbytes, stream)
+    machine.fill(tensor, 1, 4, stream)
+    machine.drain()
+    machine.stall(reader)
+    machine.copy(result, tensor, 4, reader)
+    if home == "recorded":
+        torch.record_stream(tensor, torch.stream())
+    torch.free(tensor)
+    for _ in range(3):
+        machine.fill(torch.alloc(nbytes, third), 2, 4, third)
+        assert machine.controls.pk_sim_stream_synchronize(c_void_p(third)) == 0
+    machine.drain()
+    assert read(result) == {1}
+
+
+@pytest.mark.parametrize(("nbytes", "most"), [(64 * MIB, 192 * MIB), (MIB, 64 * MIB)])
+def test_streams_that_take_turns_share_their_memory(torch, machine, pool, nbytes, most):
+    for _ in range(100):
+        torch.free(torch.alloc(nbytes, torch.stream()))
+        machine.drain()
+    assert pool.stats().peak_reserved <= most
+
+
+def test_at_its_limit_the_pool_waits_for_undeclared_readers(torch, machine, pool):
+    pool.limit = "8 MiB"
+    torch.free(torch.alloc(6 * MIB))
+    machine.stall(torch.stream())
+    assert returns_only_after_drain(machine, lambda: torch.alloc(6 * MIB, torch.stream()))
+
+
+def test_a_capture_has_what_was_freed_before_it_and_no_other_stream_spoils_it(torch, pool):
+    stream, graph, pool.limit = torch.stream(), next(POOL_IDS), "192 MiB"
+    kept = torch.alloc(64 * MIB)
+    torch.free(torch.alloc(128 * MIB))
+    with torch.capture(stream, graph):
+        torch.free(torch.alloc(128 * MIB, stream))
+        torch.free(kept)
+        for where in torch.stream(), stream:
+            with pytest.raises(RuntimeError, match=r"^OutOfMemoryError"):
+                torch.alloc(130 * MIB if where == stream else 64 * MIB, where)
+    torch.drop_graph(stream, graph)
+    assert torch.alloc(64 * MIB, torch.stream())
+
+
+def test_memory_changes_streams_again_after_a_capture_whose_end_torch_never_reported(torch, pool):
+    stream, pool.limit = torch.stream(), "64 MiB"
+    with torch.capture(stream, next(POOL_IDS), reports_end=False):
+        pass
+    torch.free(torch.alloc(64 * MIB))
+    assert torch.alloc(64 * MIB, torch.stream())
+
+
+def test_a_shared_graph_pool_hands_out_no_suspended_memory(torch, pool):
+    stream, shared = torch.stream(), next(POOL_IDS)
+    with torch.capture(stream, shared):
+        torch.free(torch.alloc(MIB, stream))
+    pool.suspend()
+    with torch.capture(stream, shared), pytest.raises(RuntimeError, match="suspended"):
+        torch.alloc(MIB, stream)
+    pool.resume()
+    torch.c10.fake_tell(torch.hooks.pk_torch_release_pool, shared)
+    torch.drop_graph(stream, shared)
+
+
+def test_a_kernel_on_another_device_can_write_to_a_segment(torch, machine):
+    torch.hooks.pk_torch_alloc_segment.restype = c_void_p
+    segment = torch.hooks.pk_torch_alloc_segment(2 * MIB, 0, None)
+    elsewhere = machine.controls.pk_sim_stream_create(1, False)
+    machine.fill(segment, 7, 4, elsewhere)  # as torch's strided copy does
+    machine.drain()
+    assert read(segment) == {7}
+    torch.hooks.pk_torch_free_segment(c_void_p(segment), 0, 0, None)
+
+
+@pytest.mark.parametrize("lt", [False, True])
+def test_a_parked_blas_workspace_serves_no_matmul_and_is_not_freed(torch, c10, lt):
+    def park(pool, parked):
+        assert torch.hooks.pk_torch_park_blas_workspaces(handle_of(pool), parked, True) & 1
+
+    pools = [pk.Pool(), pk.Pool()]
+    buffers = [pk.empty(MIB, "u1", pool=pool) for pool in pools]
+    first, second = (buffer.pointer + 512 for buffer in buffers)
+    outside, stream = torch.alloc(MIB), torch.stream()
+    assert [c10.fake_matmul(lt, *pair) for pair in ((stream, first), (None, outside))]
+    for _ in range(2):
+        park(pools[0], True)
+    assert [c10.fake_matmul(lt, where, second) for where in (stream, None)] == [second, outside]
+    park(pools[0], False)
+    assert c10.fake_matmul(lt, stream, None) == second
+    park(pools[1], True)
+    park(pools[0], False)
+    assert c10.fake_matmul(lt, stream, None) == first
+    assert c10.fake_clear_workspaces() == 3

@@ -108,6 +108,31 @@ def check_a_block_is_reused_only_on_its_own_stream():
                 assert address_of_a_new_array() != first, stream
 
 
+def check_a_block_serves_another_stream_only_after_its_undeclared_readers():
+    home, reader, third = (cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+    with stalled(reader):
+        with home:
+            first = address_of_a_new_array()
+        home.synchronize()
+        with third:
+            assert first not in [address_of_a_new_array() for _ in range(3)]
+
+
+def check_allocations_on_other_streams_leave_a_capture_intact():
+    capturing, other = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    source, dropped = cupy.asarray(np.arange(1000)), cupy.empty(128 * MIB, "u1")
+    source + source  # compiles the kernel
+    cupy.cuda.Device().synchronize()
+    with capturing:
+        capturing.begin_capture()
+        del dropped  # only a fence over the whole context gives this one to another stream
+        with other:
+            cupy.empty(512 * MIB, "u1")
+        result = source + source
+        capturing.end_capture().launch()
+        assert result.get().tolist() == list(range(0, 2000, 2))
+
+
 def check_an_array_outlives_its_stream_and_dies_on_another_thread():
     ours = pk.Stream()
     streams = [cupy.cuda.Stream(), cupy.cuda.Stream.ptds, cupy.cuda.Stream.from_external(ours)]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 from machines import Gpu, eventually, is_live
+from matmuls import assert_matmuls_work
 
 import pykernels as pk
 import pykernels.torch as pkt
@@ -111,6 +112,54 @@ def check_a_block_is_reused_only_on_its_own_stream():
             first = empty(2 * MIB).data_ptr()
             assert empty(2 * MIB).data_ptr() == first
         assert empty(2 * MIB).data_ptr() != first
+
+
+def check_a_block_serves_another_stream_only_after_its_undeclared_readers():
+    home, reader, third = (torch.cuda.Stream() for _ in range(3))
+    for nbytes in 4096, 2 * MIB, 64 * MIB:
+        torch.cuda.empty_cache()
+        result = empty(nbytes).fill_(0)
+        with torch.cuda.stream(home):
+            tensor = empty(nbytes).fill_(1)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(reader):
+            torch.cuda._sleep(400_000_000)
+            result.copy_(tensor)
+        del tensor
+        home.synchronize()
+        with torch.cuda.stream(third):
+            others = [empty(nbytes).fill_(2) for _ in range(3)]
+        torch.cuda.synchronize()
+        assert (result.max().item(), others[0].min().item()) == (1, 2), nbytes
+
+
+def check_streams_that_take_turns_share_their_memory():
+    torch.cuda.empty_cache()
+    before = stats().reserved
+    for _ in range(16):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            empty(128 * MIB).fill_(1)
+        torch.cuda.synchronize()
+    assert stats().reserved <= before + 4 * 128 * MIB
+
+
+def check_matmuls_work_while_a_pool_with_cublas_workspaces_is_suspended():
+    with pkt.use_pool(pool := pk.Pool()):
+        torch._C._cuda_clearCublasWorkspaces()
+        assert_matmuls_work()
+        with pytest.raises(RuntimeError, match="Leave that scope first"):
+            pool.suspend()
+    pool.suspend()
+    assert_matmuls_work()
+    pool.resume()
+    pk.default_pool().suspend()
+    try:
+        with pkt.use_pool(pool):
+            assert_matmuls_work()
+    finally:
+        pk.default_pool().resume()
+    torch._C._cuda_clearCublasWorkspaces()
+    pool.close()
 
 
 def check_record_stream_delays_reuse():
@@ -229,6 +278,21 @@ def check_a_captured_backward_pass_gives_the_eager_gradient():
     batch.normal_()
     graph.replay()
     assert torch.allclose(captured, gradient(), rtol=1e-3, atol=1e-1)
+
+
+def check_allocations_on_other_streams_leave_a_capture_intact():
+    def allocate():
+        with torch.cuda.stream(side):
+            return empty(256 * MIB)
+
+    source, dropped = torch.ones(MIB, device="cuda"), [empty(128 * MIB)]
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with ThreadPoolExecutor(1) as thread, torch.cuda.graph(graph):
+        dropped.clear()  # only a fence over the whole context gives this one to another stream
+        thread.submit(allocate).result()
+        result = source + 1
+    graph.replay()
+    assert (result == 2).all()
 
 
 def check_empty_cache_leaves_a_capture_intact():

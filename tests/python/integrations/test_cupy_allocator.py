@@ -15,12 +15,20 @@ MIB = 1 << 20
 on_sim = pytest.mark.backend("sim")
 
 
-class ExternalStream:
+class BaseStream:
+    def begin_capture(self):
+        assert sim_controls().pk_sim_begin_capture(self.ptr) == 0
+
+    def end_capture(self):
+        return sim_controls().pk_sim_end_capture(self.ptr)
+
+
+class ExternalStream(BaseStream):
     def __init__(self, ptr):
         self.ptr = ptr
 
 
-class Stream:
+class Stream(BaseStream):
     def __init__(self, ptr=None):
         self.owned = ptr is None
         self._foreign_stream_ref = None
@@ -262,3 +270,42 @@ def test_garbage_is_collected_before_memory_runs_out(cupy):
         assert cupy.alloc(40 * MIB).ptr
     finally:
         gc.enable()
+
+
+@on_sim
+@pytest.mark.parametrize("handle", [0, 2, None])
+def test_a_block_serves_another_stream_only_after_its_undeclared_readers(cupy, machine, handle):
+    cupy.stream = Stream(handle)
+    first = cupy.alloc(2 * MIB).ptr
+    machine.stall(machine.stream())
+    assert cupy.alloc(2 * MIB).ptr == first
+    cupy.stream = Stream()
+    assert first not in [memory.ptr for memory in [cupy.alloc(2 * MIB) for _ in range(3)]]
+
+
+@on_sim
+def test_short_lived_streams_share_their_memory(cupy, machine):
+    pk.default_pool().limit = None
+    for _ in range(200):
+        cupy.stream = Stream()
+        cupy.alloc(16 * MIB)
+        machine.drain()
+    assert pk.default_pool().stats().peak_reserved <= 96 * MIB
+
+
+@on_sim
+@pytest.mark.parametrize("ending", ["itself", "another object", "dropped"])
+def test_other_streams_leave_a_capture_intact_and_share_memory_after_it(cupy, ending):
+    owner, memory = Stream(), cupy.alloc(48 * MIB)
+    capturing = ExternalStream(owner.ptr)
+    capturing.begin_capture()
+    del memory
+    cupy.stream = Stream()
+    with pytest.raises(TheirOutOfMemoryError):
+        cupy.alloc(48 * MIB)
+    if ending == "dropped":
+        assert BaseStream.end_capture(capturing) == 0
+        capturing = None
+    else:
+        assert (capturing if ending == "itself" else owner).end_capture() == 0
+    assert cupy.alloc(48 * MIB).ptr

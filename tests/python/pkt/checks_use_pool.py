@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from matmuls import LONG, assert_matmuls_work, matmuls
 
 import pykernels as pk
 import pykernels.torch as pkt
@@ -150,6 +151,77 @@ def check_a_first_matmul_leaves_no_workspace_in_the_pool():
         pool.suspend()
         ones = torch.ones(16, 1 << 16, device="cuda")
         assert torch.addmm(ones[0, :16], ones, ones.T).unique().tolist() == [(1 << 16) + 1]
+
+
+def check_a_suspension_is_refused_in_a_scope_on_any_thread():
+    with pkt.use_pool(pool := pk.Pool()), ThreadPoolExecutor(1) as thread:
+        kept = empty(256).fill_(3)
+        for suspend in pool.suspend, lambda: thread.submit(pool.suspend).result():
+            with pytest.raises(RuntimeError, match="Leave that scope first"):
+                suspend()
+        assert (kept + 1).max().item() == 4
+
+
+def check_tensors_outlast_a_pool_that_is_closed_while_suspended():
+    with pk.Pool() as pool:
+        with pkt.use_pool(pool):
+            kept = empty(MIB).fill_(3)
+        pool.suspend()
+    assert kept.max().item() == 3
+
+
+def check_matmuls_work_while_a_pool_with_cublas_workspaces_is_suspended():
+    def clear_before(pool):
+        torch._C._cuda_clearCublasWorkspaces()  # as torch.compile does
+        with pkt.use_pool(pool):
+            assert_matmuls_work()
+
+    def clear_inside(pool):
+        with pkt.use_pool(pool):
+            torch._C._cuda_clearCublasWorkspaces()
+            assert_matmuls_work()
+
+    with ThreadPoolExecutor(1) as thread:
+        for run in (lambda call, *a: call(*a)), (lambda call, *a: thread.submit(call, *a).result()):
+            for fill in clear_before, clear_inside:
+                run(fill, pool := pk.Pool())
+                pool.suspend()
+                run(assert_matmuls_work)
+                pool.close()
+
+
+def check_graphs_replay_while_another_models_pool_is_suspended():
+    stream, models = torch.cuda.Stream(), []
+    torch._C._cuda_clearCublasWorkspaces()
+    for _ in range(2):
+        graph = torch.cuda.CUDAGraph()
+        with pkt.use_pool(pool := pk.Pool()), torch.cuda.stream(stream):
+            ones = torch.ones(16, LONG, device="cuda")
+            matmuls(ones)  # puts this stream's workspaces in the pool
+            with torch.cuda.graph(graph, stream=stream):
+                result = matmuls(ones) + torch.rand(16, 16, device="cuda").floor()
+        models.append((pool, graph, ones, result))
+    for pool, *_ in models:
+        pool.suspend()
+    for pool, graph, _, result in models:
+        pool.resume()
+        graph.replay()
+        assert result.unique().tolist() == [2 * LONG + 1]
+        pool.suspend()
+    with torch.cuda.stream(stream):
+        assert_matmuls_work()
+
+
+def check_turns_on_a_side_stream_make_one_workspace():
+    pool, stream, used = pk.Pool(), torch.cuda.Stream(), []
+    torch._C._cuda_clearCublasWorkspaces()
+    for _ in range(3):
+        with pkt.use_pool(pool), torch.cuda.stream(stream):
+            assert_matmuls_work()
+        pool.suspend()
+        used.append(pool.stats().used)
+        pool.resume()
+    assert 0 < used[0] == used[-1]
 
 
 def check_our_statistics_have_torchs_keys():

@@ -1,0 +1,46 @@
+// Fences over every context in use, for freed memory that any stream may still be reading.
+//
+// A free only notes the open round, which costs one load. Whoever wants that memory for another
+// stream ends the round with a fence, and has the memory once the fence is passed. Such a fence
+// spoils a graph capture on any stream, so one that nobody has asked for needs a FencePermit.
+#pragma once
+
+#include <atomic>
+
+#include "stream/epoch.h"
+
+namespace pk {
+
+// The round of the work that has been queued by now. Round 0 has always been passed.
+inline constinit std::atomic<Round> open_round{1};
+
+Round fenced_round();  // the latest that has a fence
+Round passed_round();
+
+// Ends the open round, unless `needed` has a fence already. An old driver can only wait for its
+// devices instead, so there it does nothing without `may_wait`.
+void fence_round(Round needed, bool may_wait);
+// These raise passed_round() towards fenced_round().
+void poll_rounds();
+void wait_for_rounds();
+
+// As pk_pause_fences and pk_resume_fences. The first returns once no permit is left.
+void pause_fences();
+void resume_fences();
+bool fences_are_paused();
+
+// Whether no capture is known. If so, none of those that are announced begins while this lives.
+class FencePermit {
+ public:
+  FencePermit();
+  ~FencePermit();
+  FencePermit(const FencePermit&) = delete;
+  FencePermit& operator=(const FencePermit&) = delete;
+
+  explicit operator bool() const { return granted_; }
+
+ private:
+  bool granted_ = false;
+};
+
+}  // namespace pk

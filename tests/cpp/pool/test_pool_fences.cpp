@@ -1,0 +1,141 @@
+// pk_fence_reuse and pk_pause_fences. In each test, a stream that the pool never sees is stalled
+// while it still has work on a freed block.
+#include "support/pool_support.h"
+#include "sweep/sweep.h"
+
+namespace pk::test {
+namespace {
+
+constexpr size_t kBytes = 2 * kPage;
+
+uint8_t* allocate_fenced(pk_pool* pool, size_t bytes, pk_stream stream) {
+  uint8_t* block = allocate_in(pool, bytes, stream);
+  CHECK_OK(pk_fence_reuse(block));
+  return block;
+}
+
+TEST(a_fenced_block_serves_only_its_home_stream_however_it_is_freed) {
+  need_sim();
+  const OwnStream home;
+  const OwnStream other;
+  const ForeignStream reader;
+  const std::function<void(uint8_t*)> ways[] = {
+      [&](uint8_t* block) { CHECK_OK(pk_free(block, PK_STREAM_HOME)); },
+      [&](uint8_t* block) { CHECK_OK(pk_free(block, other)); },
+      [&](uint8_t* block) {
+        CHECK_OK(pk_record_stream(block, other));
+        CHECK_OK(pk_free(block, home));
+      },
+      [&](uint8_t* block) {
+        pk_block* hold = nullptr;
+        CHECK_OK(pk_hold(block, &hold));
+        CHECK_OK(pk_free(block, home));
+        pk_release(hold);
+      }};
+  for (const auto& free : ways) {
+    const OwnPool pool;
+    uint8_t* block = allocate_fenced(pool, kBytes, home);
+    const Stall stall(reader);
+    free(block);
+    CHECK_OK(pk_stream_synchronize(home));
+    CHECK_OK(pk_stream_synchronize(other));
+    CHECK(!overlap(pool.allocate(kBytes, other), kBytes, block, kBytes));
+    CHECK_EQ(pool.stats().pages_moved, 0);
+    CHECK(pool.allocate(kBytes, home) == block);
+    // Its next owner has not asked for a fence, but the reader is still there.
+    CHECK_OK(pk_free(block, home));
+    CHECK(!overlap(pool.allocate(kBytes, PK_STREAM_ANY), kBytes, block, kBytes));
+  }
+}
+
+TEST(the_address_that_a_fenced_blocks_pages_have_left_stays_mapped_for_its_reader) {
+  need_sim();
+  const OwnStream home;
+  const ForeignStream reader;
+  const OwnPool pool;
+  uint8_t* block = allocate_fenced(pool, kBytes, home);
+  pool.allocate(kPage, home);
+  {
+    const Stall stall(reader);
+    queue_fill(block, kSmall, reader);
+    CHECK_OK(pk_free(block, home));
+    pool.allocate(2 * kBytes, home);
+    CHECK(pool.stats().pages_moved > 0);
+    CHECK_OK(pk_stream_synchronize(home));
+    CHECK(!overlap(pool.allocate(kBytes, home), kBytes, block, kBytes));
+  }
+  pk_sim_drain();  // a kernel on an unmapped address would be a violation
+}
+
+TEST(fenced_blocks_of_one_stream_keep_neither_pages_nor_addresses_for_ever) {
+  need_sim();
+  const OwnPool pool;
+  uint8_t* wall = nullptr;
+  for (size_t i = 0; i < 200; ++i) {
+    uint8_t* block = allocate_fenced(pool, (16 + i % 7) * kPage, nullptr);
+    CHECK_OK(pk_free(std::exchange(wall, allocate_fenced(pool, kPage, nullptr)), nullptr));
+    CHECK_OK(pk_free(block, nullptr));
+    pk_sim_drain();
+  }
+  CHECK(pool.stats().peak_reserved <= 25 * kPage);
+  CHECK(pk_sim_count(PK_SIM_MAPPINGS) - pk_sim_count(PK_SIM_PAGES) <= 2 * kGiB / kPage);
+}
+
+TEST(an_old_driver_grows_rather_than_wait_for_the_fence) {
+  need_sim();
+  const OwnStream other;
+  const ForeignStream reader;
+  const OwnPool pool;
+  uint8_t* block = allocate_fenced(pool, kBytes, nullptr);
+  CHECK_OK(pk_free(block, nullptr));
+  pk_sim_set_old_driver(1);
+  {
+    const Stall stall(reader);
+    CHECK(pool.allocate(kBytes, other) != block);
+  }
+  CHECK_OK(pk_pool_trim(pool));
+  pk_sim_set_old_driver(0);
+  CHECK_EQ(pool.stats().reserved, kBytes);
+}
+
+TEST(a_capture_that_can_be_seen_gets_no_fence) {
+  need_sim();
+  const OwnStream ours;
+  const OwnStream home;
+  const OwnStream other;
+  const ForeignStream blocking(Blocking::yes);
+  for (pk_stream capturing : {pk_stream{ours}, pk_stream{blocking}}) {
+    const OwnPool pool;
+    CHECK_OK(pk_free(allocate_fenced(pool, kBytes, home), home));
+    CHECK_OK(pk_free(pool.allocate(kBytes, other), PK_STREAM_UNKNOWN));
+    capture(capturing, [&] { pool.allocate(kBytes, other); });
+    CHECK_EQ(pk_sim_destroy_graph(capturing), 0);
+  }
+}
+
+TEST(fencing_calls_refuse_bad_input) {
+  uint8_t foreign = 0;
+  CHECK_OK(pk_fence_reuse(nullptr));
+  CHECK_STATUS(PK_ERROR_INVALID_VALUE, pk_fence_reuse(&foreign));
+  CHECK_STATUS(PK_ERROR_INVALID_VALUE, pk_resume_fences());
+}
+
+SWEEP(a_fenced_block_comes_back_whichever_call_fails) {
+  sweep([&] {
+    const OwnStream other;
+    const OwnPool pool({.limit = 4 * kSmallPage});
+    void* block = pool.allocate(3 * kSmallPage);
+    TRY(pk_fence_reuse, block);
+    TRY(pk_free, block, nullptr);
+    TRY(pk_alloc, pool, 3 * kSmallPage, other, &block);
+    TRY(pk_fence_reuse, block);
+    TRY(pk_free, block, other);
+    TRY(pk_pause_fences);
+    TRY(pk_resume_fences);
+    TRY(pk_pool_begin_use, pool);
+    TRY(pk_pool_end_use, pool);
+  });
+}
+
+}  // namespace
+}  // namespace pk::test
