@@ -23,31 +23,34 @@ same everywhere:
 # Run from a checkout, this folder shadows the installed package, which alone has the binaries.
 __path__ = __import__("pkgutil").extend_path(__path__, __name__)
 
-from . import _launch
+import sys as _sys
+
+from . import _launch, _pickled_names
 
 # `pykernels run` only becomes another program. It needs none of this, and must not wait for NumPy.
 if not _launch.is_run_command():
     from . import footprints, integrations
-    from ._batches import copy_many, copy_many_async
-    from ._blocks import BlockInfo, unlock
-    from ._buffer import MemoryBuffer
+    from ._base.enums import MathDomain, MemorySpace
+    from ._buffer.create import empty_like, full, zeros
+    from ._buffer.memory_buffer import MemoryBuffer
+    from ._buffer.workspaces import Workspace, WorkspaceStats
     from ._cffi import ffi, lib
-    from ._copy import copy
-    from ._create import empty_like, full, to_device, zeros
-    from ._enums import MathDomain, MemorySpace
+    from ._copy.many import copy_many, copy_many_async
+    from ._copy.rows import gather, gather_async, scatter, scatter_async
+    from ._copy.single import copy
+    from ._copy.transfers import Transfer, copy_async
     from ._errors import Error, OutOfMemoryError
     from ._files import load, save
-    from ._foreign import as_buffer
-    from ._leaks import LeakError, leak_check
+    from ._interop.arrays import as_buffer
+    from ._memory.blocks import BlockInfo, unlock
+    from ._memory.leaks import LeakError, leak_check
+    from ._memory.pools import Pool, PoolStats, default_pool, set_default_pool
+    from ._memory.streams import Stream, synchronize, warm_up
     from ._native import empty
-    from ._pool import Pool, PoolStats, default_pool, set_default_pool
-    from ._prefetch import prefetch
-    from ._rows import gather, gather_async, scatter, scatter_async
     from ._runtime import backend, library_path
     from ._sharing import SharedHandle
-    from ._stream import Stream, synchronize, warm_up
-    from ._transfers import Transfer, copy_async
-    from ._workspace import Workspace, WorkspaceStats
+    from ._upload.prefetch import prefetch
+    from ._upload.to_device import to_device
 
 __all__ = [
     "BlockInfo",
@@ -94,3 +97,6 @@ __all__ = [
     "warm_up",
     "zeros",
 ]
+
+if not _launch.is_run_command():
+    _pickled_names.register(_sys.modules[__name__])

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from . import _torch_cache
 from ._cffi import lib
+from ._interop import torch_cache as _torch_cache
 
 
 class Error(Exception):

@@ -4,10 +4,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._buffer import MemoryBuffer
-from ._devices import DeviceLike
-from ._stream_like import StreamLike
-from ._typing import Order, Shape, Space
+from ._base.annotations import Order, Shape, Space
+from ._base.devices import DeviceLike
+from ._base.stream_handles import StreamLike
+from ._buffer.memory_buffer import MemoryBuffer
 
 class Buffer:
     @property

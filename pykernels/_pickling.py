@@ -12,20 +12,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _export, _native
-from ._copy import copy, initialize
-from ._dtypes import Dtype, as_dtype
-from ._ends import as_source
-from ._enums import SPACE_NAMES, MemorySpace
+from . import _native
+from ._base.annotations import Order, Space
+from ._base.arguments import parse_axes, parse_count
+from ._base.dtypes import Dtype, as_dtype
+from ._base.enums import SPACE_NAMES, MemorySpace
+from ._base.layout import is_c_contiguous
+from ._buffer import export
+from ._copy.operands import as_source
+from ._copy.single import copy, initialize
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._foreign import as_buffer
-from ._layout import is_c_contiguous
-from ._pool import default_pool
-from ._sizes import parse_axes, parse_count
-from ._typing import Order, Space
+from ._interop.arrays import as_buffer
+from ._memory.pools import default_pool
 
 if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
+    from ._buffer.memory_buffer import MemoryBuffer
 
 VERSION = 1
 _FIRST_PROTOCOL_WITH_BUFFERS = 5
@@ -45,7 +46,7 @@ def describe(buffer: "MemoryBuffer") -> tuple[int, Space, Dtype, tuple[int, ...]
 
 def host_bytes(buffer: "MemoryBuffer") -> memoryview:
     """Return the elements after their pending work; in place, if the host can read them so."""
-    flat = _export.flat_bytes(buffer)
+    flat = export.flat_bytes(buffer)
     if flat is None:
         return buffer.to_numpy().reshape(-1).view(np.uint8).data
     return flat.to_numpy().data if flat._space == MemorySpace.DEVICE else memoryview(flat)
@@ -69,7 +70,7 @@ def _load(
     nbytes = math.prod(shape) * dtype.itemsize
     if order not in ("C", "F"):
         raise InvalidValueError(f"A pickled buffer's order is 'C' or 'F', not {order!r}.")
-    source = _export.flat_bytes(as_buffer(data))
+    source = export.flat_bytes(as_buffer(data))
     if source is None:
         raise InvalidValueError("The bytes of a pickled buffer must be contiguous.")
     if source.nbytes != nbytes:
@@ -78,7 +79,7 @@ def _load(
             f"with {source.nbytes}."
         )
     buffer = _allocate(space, None, dtype, shape, order)
-    copy(_export.flat_bytes(buffer), source)
+    copy(export.flat_bytes(buffer), source)
     buffer._follow(None)
     return buffer
 
@@ -93,7 +94,7 @@ def duplicate(buffer: "MemoryBuffer") -> "MemoryBuffer":
 
 def _order_of(buffer: "MemoryBuffer") -> Order:
     in_c_order = is_c_contiguous(buffer.shape, buffer.strides, buffer.dtype.itemsize)
-    return "C" if in_c_order or _export.flat_bytes(buffer) is None else "F"
+    return "C" if in_c_order or export.flat_bytes(buffer) is None else "F"
 
 
 def _allocate(

@@ -2,19 +2,20 @@
 
 from typing import TYPE_CHECKING, final
 
-from . import _layout, _native
+from . import _native
+from ._base import layout
+from ._base.annotations import Space
+from ._base.arguments import parse_axes, parse_offset
+from ._base.dtypes import Dtype
+from ._base.enums import SPACE_NAMES
+from ._base.stream_handles import StreamLike
 from ._cffi import ffi, lib
-from ._dtypes import Dtype
-from ._enums import SPACE_NAMES
 from ._errors import InvalidValueError, our_errors
 from ._pickling import stored_dtype
 from ._runtime import check, pointer_info
-from ._sizes import parse_axes, parse_offset
-from ._stream_like import StreamLike
-from ._typing import Space
 
 if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
+    from ._buffer.memory_buffer import MemoryBuffer
 
 
 @final
@@ -50,7 +51,7 @@ class SharedHandle:
                 raise InvalidValueError("The handle is damaged: its parts do not fit together.")
             if not self._block and 0 in shape:
                 return _native.empty(shape, dtype, space=self._space, shareable=True)
-            low, high = _layout.byte_span(shape, strides, dtype.itemsize)
+            low, high = layout.byte_span(shape, strides, dtype.itemsize)
             reach = offset + low, offset + high
             return _native.open_shared(self._block, stream, shape, strides, dtype, offset, *reach)
 

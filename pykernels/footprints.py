@@ -7,10 +7,10 @@ import hashlib
 import operator
 from typing import Literal, SupportsIndex, TypeAlias
 
+from ._base.arguments import Size, parse_size
 from ._cffi import ffi, lib
 from ._errors import InvalidTypeError, InvalidValueError
 from ._runtime import check
-from ._sizes import Size, parse_size
 
 __all__ = ["get", "set", "set_if_greater"]
 

@@ -21,13 +21,13 @@ bool load_imports() {
          load(imports.type_error, "pykernels._errors", "InvalidTypeError") &&
          load(imports.buffer_error, "pykernels._errors", "ExchangeError") &&
          load(imports.status_error, "pykernels._errors", "status_error") &&
-         load(imports.describe_dtype, "pykernels._dtypes", "describe") &&
-         load(imports.buffer_format, "pykernels._dtypes", "buffer_format") &&
-         load(imports.stream_handle, "pykernels._stream_like", "foreign_handle") &&
-         load(imports.device_index, "pykernels._devices", "device_index") &&
-         load(imports.make_room, "pykernels._torch_cache", "make_room") &&
-         load(imports.check_writes, "pykernels._tensors", "check_writes") &&
-         load(imports.note_writes, "pykernels._tensors", "note_writes") &&
+         load(imports.describe_dtype, "pykernels._base.dtypes", "describe") &&
+         load(imports.buffer_format, "pykernels._base.dtypes", "buffer_format") &&
+         load(imports.stream_handle, "pykernels._base.stream_handles", "foreign_handle") &&
+         load(imports.device_index, "pykernels._base.devices", "device_index") &&
+         load(imports.make_room, "pykernels._interop.torch_cache", "make_room") &&
+         load(imports.check_writes, "pykernels._interop.tensors", "check_writes") &&
+         load(imports.note_writes, "pykernels._interop.tensors", "note_writes") &&
          load(imports.ndarray, "numpy", "ndarray");
 }
 

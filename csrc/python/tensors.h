@@ -20,7 +20,7 @@ struct Tensor {
   int64_t strides[PK_MAX_DIMS];  // in bytes
 };
 
-// For the tensors of one call. It sets no error: what it declines is left to pykernels/_tensors.py,
+// For the tensors of one call. It sets no error: what it declines is left to _interop/tensors.py,
 // which says why.
 class TensorReader {
  public:

@@ -5,9 +5,9 @@ import reprlib
 from contextlib import suppress
 from typing import Any, SupportsIndex, TypeAlias
 
-from ._cffi import ffi, lib
-from ._errors import InvalidTypeError, InvalidValueError
-from ._runtime import check
+from .._cffi import ffi, lib
+from .._errors import InvalidTypeError, InvalidValueError
+from .._runtime import check
 
 Size: TypeAlias = SupportsIndex | str | None
 

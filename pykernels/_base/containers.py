@@ -11,7 +11,7 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeAlias
 
-from ._errors import our_errors
+from .._errors import our_errors
 
 Like: TypeAlias = Callable[[Sequence[object]], object]
 

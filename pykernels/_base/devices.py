@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Protocol, SupportsIndex, TypeAlias
 
-from ._errors import InvalidTypeError, InvalidValueError
+from .._errors import InvalidTypeError, InvalidValueError
 
 
 class TorchDevice(Protocol):

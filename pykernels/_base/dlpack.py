@@ -4,8 +4,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import TypeAlias
 
-from ._dtypes import ONLY_BYTES, Dtype
-from ._errors import ExchangeError
+from .._errors import ExchangeError
+from .dtypes import ONLY_BYTES, Dtype
 
 VERSION = (1, 1)
 

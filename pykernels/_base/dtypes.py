@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._enums import MathDomain
-from ._errors import ExchangeError, InvalidTypeError, as_our_error
-from ._records import has_holes
+from .._errors import ExchangeError, InvalidTypeError, as_our_error
+from .enums import MathDomain
+from .records import has_holes
 
 Dtype: TypeAlias = np.dtype[Any]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]

@@ -2,8 +2,8 @@
 
 from enum import IntEnum
 
-from ._cffi import lib
-from ._typing import Space
+from .._cffi import lib
+from .annotations import Space
 
 
 class MemorySpace(IntEnum):

@@ -7,7 +7,7 @@ from itertools import islice
 from types import EllipsisType
 from typing import SupportsIndex, TypeAlias
 
-from ._errors import InvalidIndexError, InvalidValueError, our_errors
+from .._errors import InvalidIndexError, InvalidValueError, our_errors
 
 Ints: TypeAlias = tuple[int, ...]
 Index: TypeAlias = SupportsIndex | slice | EllipsisType | None

@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
-from ._errors import InvalidTypeError, InvalidValueError
+from .._errors import InvalidTypeError, InvalidValueError
 
 
 class CudaStream(Protocol):

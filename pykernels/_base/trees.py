@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from . import _containers
-from ._errors import InvalidValueError
-from ._sizes import check_length
+from .._errors import InvalidValueError
+from . import containers
+from .arguments import check_length
 
 Leaf = TypeVar("Leaf")
 Rebuild: TypeAlias = Callable[[Sequence[object]], Any]
@@ -48,19 +48,19 @@ class _Walk(Generic[Leaf]):
         start = len(self.leaves)
         if type(node) in _SCALARS:
             return lambda _: node
-        if type(node) not in _containers.BUILT_IN:
+        if type(node) not in containers.BUILT_IN:
             if (leaf := self._take(node)) is not None:
                 self.leaves.append(leaf)
                 return lambda new: new[start]
-            if not _containers.is_container(node):
+            if not containers.is_container(node):
                 return lambda _: node
         if id(node) in path:
             raise InvalidValueError("The container holds itself.")
         if len(path) == _MAX_DEPTH:
             raise InvalidValueError(f"Containers may be nested up to {_MAX_DEPTH} deep.")
         check_length(start)
-        built_in = isinstance(node, _containers.BUILT_IN)
-        items, like = _containers.unpack(node)
+        built_in = isinstance(node, containers.BUILT_IN)
+        items, like = containers.unpack(node)
         # Long containers are nearly always of one kind, and must not cost a Python call an item.
         if items and self._takes_all(items):
             self.leaves += items

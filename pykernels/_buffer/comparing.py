@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ._ends import as_source, download, find_source
-from ._errors import InvalidTypeError, our_errors
-from ._native import Buffer
+from .._copy.operands import as_source, download, find_source
+from .._errors import InvalidTypeError, our_errors
+from .._native import Buffer
 
 Result = TypeVar("Result")
 

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dlpack, _layout, _native
-from ._copy import copy
-from ._dlpack import DeviceType
-from ._enums import MemorySpace
-from ._errors import ExchangeError, InvalidTypeError
-from ._foreign import DeviceArray
-from ._native import Buffer
-from ._pool import default_pool
-from ._runtime import backend
-from ._stream_like import ANY_STREAM, LEGACY_STREAM, UNKNOWN_STREAM, StreamLike
+from .. import _native
+from .._base import dlpack as _dlpack
+from .._base import layout
+from .._base.dlpack import DeviceType
+from .._base.enums import MemorySpace
+from .._base.stream_handles import ANY_STREAM, LEGACY_STREAM, UNKNOWN_STREAM, StreamLike
+from .._copy.single import copy
+from .._errors import ExchangeError, InvalidTypeError
+from .._interop.arrays import DeviceArray
+from .._memory.pools import default_pool
+from .._native import Buffer
+from .._runtime import backend
 
 if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
+    from .memory_buffer import MemoryBuffer
 
 _CPU = (DeviceType.CPU.value, 0)
 _NO_ORDERING = -1
@@ -36,7 +38,7 @@ def numpy_view(buffer: Buffer) -> NDArray[Any]:
     """Return an array over host memory, even of a dtype that the buffer protocol cannot name."""
     if buffer._space == MemorySpace.DEVICE and not buffer._freed:
         raise InvalidTypeError("NumPy cannot read device memory in place; copy it with to_numpy().")
-    low, high = _layout.byte_span(buffer.shape, buffer.strides, buffer.dtype.itemsize)
+    low, high = layout.byte_span(buffer.shape, buffer.strides, buffer.dtype.itemsize)
     span = np.asarray(memoryview(buffer._view(low, high - low, None, np.uint8)))
     return np.ndarray(buffer.shape, buffer.dtype, span, -low, buffer.strides)
 
@@ -44,7 +46,7 @@ def numpy_view(buffer: Buffer) -> NDArray[Any]:
 def flat_bytes(buffer: Buffer) -> "MemoryBuffer | None":
     """Return a view of the bytes as they lie, if they are contiguous in C or Fortran order."""
     shape, strides, itemsize = buffer.shape, buffer.strides, buffer.dtype.itemsize
-    if any(_layout.is_c_contiguous(shape[::way], strides[::way], itemsize) for way in (1, -1)):
+    if any(layout.is_c_contiguous(shape[::way], strides[::way], itemsize) for way in (1, -1)):
         return buffer._view(0, buffer.nbytes, None, np.uint8)
     return None
 
@@ -149,7 +151,7 @@ def cuda_array_interface(buffer: Buffer) -> dict[str, Any]:
     follow(buffer, LEGACY_STREAM)
     buffer._claim_for_life()
     _note_export(buffer)
-    contiguous = _layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
+    contiguous = layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
     return {
         "version": 3,
         "shape": buffer.shape,

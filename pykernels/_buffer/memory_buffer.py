@@ -8,16 +8,19 @@ from typing import Any, Self, SupportsIndex, final
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _copy, _export, _layout, _native, _pickling, _printing, _sharing, _values
-from ._cffi import ffi, lib
-from ._dtypes import DTYPE_NAMES, as_dtype, domain_of, is_open, parse_dtype
-from ._ends import as_source, find_source, host_values
-from ._enums import SPACE_NAMES, MathDomain, MemorySpace
-from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._runtime import pointer_info
-from ._sizes import check_dimensions
-from ._stream_like import LEGACY_STREAM, StreamLike
-from ._typing import Shape
+from .. import _native, _pickling, _sharing
+from .._base import layout
+from .._base.annotations import Shape
+from .._base.arguments import check_dimensions
+from .._base.dtypes import DTYPE_NAMES, as_dtype, domain_of, is_open, parse_dtype
+from .._base.enums import SPACE_NAMES, MathDomain, MemorySpace
+from .._base.stream_handles import LEGACY_STREAM, StreamLike
+from .._cffi import ffi, lib
+from .._copy import single
+from .._copy.operands import as_source, find_source, host_values
+from .._errors import InvalidTypeError, InvalidValueError, our_errors
+from .._runtime import pointer_info
+from . import comparing, export, printing
 
 _MAX_STRUCT_SIZE = 2**32 - 1
 
@@ -97,13 +100,13 @@ class MemoryBuffer(_native.Buffer):
         raises ValueError for a buffer that is not contiguous in C order, has no math domain, or has
         2^32 elements or more.
         """
-        if not _layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
+        if not layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
             raise InvalidValueError("The C struct describes only contiguous memory in C order.")
         if self.math_domain == MathDomain.NULL:
             raise InvalidValueError(f"The C struct has no math domain for {self.dtype}.")
         if self.size > _MAX_STRUCT_SIZE:
             raise InvalidValueError(f"The C struct cannot count {self.size} elements.")
-        _export.follow(self, LEGACY_STREAM)  # where the flat functions work
+        export.follow(self, LEGACY_STREAM)  # where the flat functions work
         if self._owner is None:
             self.record_stream(None)
         fields = self.pointer, self.memory_space, self.math_domain, self.size
@@ -121,11 +124,11 @@ class MemoryBuffer(_native.Buffer):
 
         With `pinned` the new array is in pinned memory. The data is there on return.
         """
-        return _copy.to_numpy(self, dtype, out, pinned, stream)
+        return single.to_numpy(self, dtype, out, pinned, stream)
 
     def fill(self, value: object, *, stream: StreamLike = None) -> None:
         """Set every element to `value`, converted as ndarray.fill does."""
-        _copy.copy(self, host_values(value, self.dtype, stream), stream=stream)
+        single.copy(self, host_values(value, self.dtype, stream), stream=stream)
 
     def item(self) -> Any:
         """Return the only element as a Python scalar, after the buffer's pending work."""
@@ -137,10 +140,10 @@ class MemoryBuffer(_native.Buffer):
         """Return a converted copy in C order, in the same space and on the same device."""
         source, dtype = as_source(self, stream), parse_dtype(dtype)
         if is_open(dtype):
-            source, dtype = _copy.complete(source, dtype, stream)
+            source, dtype = single.complete(source, dtype, stream)
         space = SPACE_NAMES[self.memory_space]
         result = _native.empty(self.shape, dtype, space=space, device=self.device, stream=stream)
-        _copy.initialize(result, source, stream)
+        single.initialize(result, source, stream)
         return result
 
     def copy(self, *, stream: StreamLike = None) -> "MemoryBuffer":
@@ -154,24 +157,24 @@ class MemoryBuffer(_native.Buffer):
         """
         return _sharing.share(self)
 
-    def __getitem__(self, key: _layout.Index | tuple[_layout.Index, ...]) -> "MemoryBuffer":
+    def __getitem__(self, key: layout.Index | tuple[layout.Index, ...]) -> "MemoryBuffer":
         """Return a view by NumPy's basic indexing. A single element is a 0-d view."""
-        return self._view(*_layout.index(self.shape, self.strides, key), self.dtype)
+        return self._view(*layout.index(self.shape, self.strides, key), self.dtype)
 
-    def __setitem__(self, key: _layout.Index | tuple[_layout.Index, ...], value: object) -> None:
+    def __setitem__(self, key: layout.Index | tuple[layout.Index, ...], value: object) -> None:
         """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
         target = self[key]
         source = None if isinstance(value, bytes) else find_source(value, None)
         if source is None:
             source = host_values(value, self.dtype, None)
-        _copy.copy(target, source, casting="unsafe")
+        single.copy(target, source, casting="unsafe")
 
     def transpose(self, *axes: Shape | None) -> "MemoryBuffer":
         """Return a view with the axes in this order, or reversed if none are given."""
         given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
         if not axes or given is None:
             return self.T
-        order = _layout.permutation(given, self.ndim)
+        order = layout.permutation(given, self.ndim)
         shape, strides = ([values[i] for i in order] for values in (self.shape, self.strides))
         return self._view(0, shape, tuple(strides), self.dtype)
 
@@ -186,8 +189,8 @@ class MemoryBuffer(_native.Buffer):
             extents = shape if isinstance(shape, Iterable) and not more else (shape, *more)
             wanted = tuple(map(operator.index, islice(extents, lib.PK_MAX_DIMS + 1)))  # type: ignore[arg-type]
         check_dimensions(len(wanted))
-        wanted = _layout.complete_shape(wanted, self.size)
-        strides = _layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, wanted)
+        wanted = layout.complete_shape(wanted, self.size)
+        strides = layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, wanted)
         return self._view(0, wanted, strides, self.dtype)
 
     def view(self, dtype: DTypeLike) -> "MemoryBuffer":
@@ -195,7 +198,7 @@ class MemoryBuffer(_native.Buffer):
         dtype = parse_dtype(dtype)
         dtype = as_dtype(f"V{self.dtype.itemsize}" if dtype == np.dtype("V") else dtype)
         sizes = self.dtype.itemsize, dtype.itemsize
-        return self._view(0, *_layout.resize_items(self.shape, self.strides, *sizes), dtype)
+        return self._view(0, *layout.resize_items(self.shape, self.strides, *sizes), dtype)
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -214,42 +217,42 @@ class MemoryBuffer(_native.Buffer):
         return bool(self.to_numpy())
 
     def __int__(self) -> int:
-        return _values.as_scalar(self, int)
+        return comparing.as_scalar(self, int)
 
     def __float__(self) -> float:
-        return _values.as_scalar(self, float)
+        return comparing.as_scalar(self, float)
 
     def __complex__(self) -> complex:
-        return _values.as_scalar(self, complex)
+        return comparing.as_scalar(self, complex)
 
     def __index__(self) -> int:
-        return _values.as_scalar(self, operator.index)
+        return comparing.as_scalar(self, operator.index)
 
     def __format__(self, spec: str) -> str:
         if not spec and (self.ndim or self._freed):
             return str(self)
-        return _values.as_scalar(self, lambda value: format(value, spec))
+        return comparing.as_scalar(self, lambda value: format(value, spec))
 
     def __contains__(self, value: object) -> bool:
-        return bool(_values.compare(operator.contains, self, value))
+        return bool(comparing.compare(operator.contains, self, value))
 
     def __eq__(self, other: object) -> Any:
-        return _values.compare(operator.eq, self, other)
+        return comparing.compare(operator.eq, self, other)
 
     def __ne__(self, other: object) -> Any:
-        return _values.compare(operator.ne, self, other)
+        return comparing.compare(operator.ne, self, other)
 
     def __lt__(self, other: object) -> Any:
-        return _values.compare(operator.lt, self, other)
+        return comparing.compare(operator.lt, self, other)
 
     def __le__(self, other: object) -> Any:
-        return _values.compare(operator.le, self, other)
+        return comparing.compare(operator.le, self, other)
 
     def __gt__(self, other: object) -> Any:
-        return _values.compare(operator.gt, self, other)
+        return comparing.compare(operator.gt, self, other)
 
     def __ge__(self, other: object) -> Any:
-        return _values.compare(operator.ge, self, other)
+        return comparing.compare(operator.ge, self, other)
 
     def __hash__(self) -> int:
         if self.ndim == 0:  # `buf[0] in {0}` would be False, whatever the value
@@ -265,11 +268,11 @@ class MemoryBuffer(_native.Buffer):
 
     def __str__(self) -> str:
         """The values, as NumPy shows them. Unlike repr, it waits for the buffer's pending work."""
-        return repr(self) if self._freed else _printing.values_of(self)
+        return repr(self) if self._freed else printing.values_of(self)
 
     def __repr__(self) -> str:
         facts = f"shape={self.shape} dtype={self.dtype}"
-        if not _layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
+        if not layout.is_c_contiguous(self.shape, self.strides, self.dtype.itemsize):
             facts += f" strides={self.strides}"
         if self._freed:
             return f"<pykernels.MemoryBuffer {facts}, freed>"
@@ -282,7 +285,7 @@ class MemoryBuffer(_native.Buffer):
         return f"<pykernels.MemoryBuffer {facts}, {place} at {self._address:#x}{access}>"
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        array = _export.numpy_view(self)
+        array = export.numpy_view(self)
         if copy is False and dtype is not None and np.dtype(dtype) != array.dtype:
             raise InvalidValueError(f"The buffer cannot become {np.dtype(dtype)} without a copy.")
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
@@ -295,14 +298,14 @@ class MemoryBuffer(_native.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _export.dlpack(self, stream, max_version, dl_device, copy)
+        return export.dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _export.dlpack_device(self)
+        return export.dlpack_device(self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _export.cuda_array_interface(self)
+        return export.cuda_array_interface(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return _pickling.reduce(self, operator.index(protocol))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from . import _native
-from ._ends import as_source, download
+from .. import _native
+from .._copy.operands import as_source, download
 
 
 def values_of(buffer: _native.Buffer) -> str:

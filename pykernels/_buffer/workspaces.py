@@ -7,18 +7,20 @@ from typing import Any, Literal, Self, SupportsIndex, cast, final
 
 from numpy.typing import DTypeLike
 
-from . import _export, _layout, _native
-from ._buffer import MemoryBuffer
-from ._cffi import ffi, lib
-from ._devices import DeviceLike
-from ._errors import InvalidValueError
-from ._foreign import as_buffer
-from ._runtime import check, new_struct
-from ._sizes import Size, parse_size
-from ._stream import synchronize
-from ._stream_like import LEGACY_STREAM, StreamLike
-from ._typing import Shape
-from .footprints import _key_number
+from .. import _native
+from .._base import layout
+from .._base.annotations import Shape
+from .._base.arguments import Size, parse_size
+from .._base.devices import DeviceLike
+from .._base.stream_handles import LEGACY_STREAM, StreamLike
+from .._cffi import ffi, lib
+from .._errors import InvalidValueError
+from .._interop.arrays import as_buffer
+from .._memory.streams import synchronize
+from .._runtime import check, new_struct
+from ..footprints import _key_number
+from . import export
+from .memory_buffer import MemoryBuffer
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -190,12 +192,12 @@ def _lend(options: Any, space: str, memory: object) -> MemoryBuffer:
         raise InvalidValueError(
             f"`{space}_memory` sets the capacity, so leave out `{space}_bytes`."
         )
-    contiguous = _layout.is_c_contiguous(buffer.shape, buffer.strides, buffer.dtype.itemsize)
+    contiguous = layout.is_c_contiguous(buffer.shape, buffer.strides, buffer.dtype.itemsize)
     if buffer._readonly or not contiguous or buffer.size == 0:
         raise InvalidValueError(f"`{space}_memory` must be writable, contiguous and not empty.")
     if buffer._owner is not None and buffer.device is not None:
         # The library knows nothing of a foreign producer's work.
-        _export.follow(buffer, LEGACY_STREAM)
+        export.follow(buffer, LEGACY_STREAM)
         synchronize(buffer.device)
     setattr(options, f"{space}_memory", ffi.cast("void*", buffer.pointer))
     setattr(options, f"{space}_bytes", buffer.nbytes)

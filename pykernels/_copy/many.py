@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping, Sized
 from itertools import islice
 
-from . import _native
-from ._cffi import lib
-from ._copy import field_pairs, prepare
-from ._dtypes import Dtype, can_cast, library_converts
-from ._errors import InvalidTypeError
-from ._records import has_holes
-from ._sizes import check_length
-from ._stream_like import StreamLike
-from ._tensors import is_tensor
-from ._transfers import Transfer
+from .. import _native
+from .._base.arguments import check_length
+from .._base.dtypes import Dtype, can_cast, library_converts
+from .._base.records import has_holes
+from .._base.stream_handles import StreamLike
+from .._cffi import lib
+from .._errors import InvalidTypeError
+from .._interop.tensors import is_tensor
+from .single import field_pairs, prepare
+from .transfers import Transfer
 
 
 def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamLike = None) -> None:

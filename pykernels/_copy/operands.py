@@ -7,27 +7,30 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _containers, _foreign, _masks, _native, _tensors
-from ._cffi import lib
-from ._dtypes import as_dtype, is_open, parse_dtype
-from ._errors import InvalidTypeError, our_errors
-from ._foreign import DeviceArray
-from ._nested import Rebuild, take_apart
-from ._stream_like import StreamLike
+from .. import _native
+from .._base import containers
+from .._base.dtypes import as_dtype, is_open, parse_dtype
+from .._base.stream_handles import StreamLike
+from .._base.trees import Rebuild, take_apart
+from .._cffi import lib
+from .._errors import InvalidTypeError, our_errors
+from .._interop import arrays as _foreign
+from .._interop import masks, tensors
+from .._interop.arrays import DeviceArray
 
 End: TypeAlias = _native.Buffer | NDArray[Any]
 
 _NUMBERS = frozenset({bool, int, float, complex})
 # These are never arrays, though they may have, or seem to have, one of the protocols.
-_NO_ARRAYS = (bytes, np.generic, type, *_containers.BUILT_IN)
+_NO_ARRAYS = (bytes, np.generic, type, *containers.BUILT_IN)
 
 
 def as_target(obj: object, stream: StreamLike) -> End:
     """Return `obj` as the native copy takes it, with `stream` ordered after a foreign producer."""
     if type(obj) is np.ndarray:
         return obj
-    is_tensor = not isinstance(obj, _native.Buffer) and _tensors.is_tensor(obj)
-    end = _in_place(_tensors.as_written(obj) if is_tensor else obj, stream)
+    is_tensor = not isinstance(obj, _native.Buffer) and tensors.is_tensor(obj)
+    end = _in_place(tensors.as_written(obj) if is_tensor else obj, stream)
     if end is None:
         raise _foreign.not_an_array(obj)
     return end
@@ -43,15 +46,15 @@ def find_source(obj: Any, stream: StreamLike) -> End | None:
     """Like as_target, but the result may be a copy, and is None for what is no array."""
     if type(obj) is np.ndarray:
         return obj
-    if isinstance(obj, _native.Buffer) or not _tensors.is_tensor(obj):
+    if isinstance(obj, _native.Buffer) or not tensors.is_tensor(obj):
         return _in_place(obj, stream)
     stored = _foreign.wrap_stored(obj, _native.handle_of(stream))
-    if not _tensors.is_lazy(obj):
+    if not tensors.is_lazy(obj):
         return stored
     # torch would resolve it on its own stream, before the work in `stream` and our pending copies.
     values = download(stored, stream)
     with our_errors():
-        _tensors.resolve(obj, values)
+        tensors.resolve(obj, values)
     return values
 
 
@@ -62,7 +65,7 @@ def _in_place(obj: object, stream: StreamLike) -> End | None:
             owner.follow(_native.handle_of(stream))
         return obj
     if isinstance(obj, np.ndarray):
-        _masks.check(obj)
+        masks.check(obj)
         return obj
     return _foreign.wrap(obj, _native.handle_of(stream))
 
@@ -77,7 +80,7 @@ def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
             return source
         if _has_values(leaf):
             return host_values(leaf, None, stream)
-        if (name := _containers.hidden_in(leaf, _has_values)) is not None:
+        if (name := containers.hidden_in(leaf, _has_values)) is not None:
             raise InvalidTypeError(
                 f"A {type(leaf).__name__} has array data in `{name}`, which would be left behind. "
                 "Pass its arrays in a dict or a dataclass, or keep it out of the batch."
@@ -119,7 +122,7 @@ def _readable(values: object, stream: StreamLike) -> object:
                 f"A {kind.__name__} is a mapping, not an array's values. Pass its arrays one by "
                 "one, or give it to to_device as the whole argument."
             )
-    special = (*_masks.classes(), *_tensors.classes())
+    special = (*masks.classes(), *tensors.classes())
     if not any(issubclass(kind, special) for kind in kinds):
         return values
 
@@ -137,7 +140,7 @@ def _types_in(values: object) -> set[type]:
     for _ in range(lib.PK_MAX_DIMS + 1):
         kinds = set(map(type, chain.from_iterable(level)))
         found |= kinds
-        nesting = set(filter(_containers.is_nesting_sequence, kinds - _NUMBERS))
+        nesting = set(filter(containers.is_nesting_sequence, kinds - _NUMBERS))
         if not nesting:
             break
         # By identity, or a list that holds itself twice would double at each level.

@@ -6,8 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from ._copy import (
+from .. import _native
+from .._base.dtypes import library_converts
+from .._base.records import has_holes
+from .._base.stream_handles import StreamLike
+from .._errors import InvalidTypeError, InvalidValueError, OutOfBoundsError
+from .operands import End, as_source, as_target, download, find_source, host_values
+from .single import (
     apart_from,
     check_broadcast,
     check_cast,
@@ -17,12 +22,7 @@ from ._copy import (
     scratch,
     write,
 )
-from ._dtypes import library_converts
-from ._ends import End, as_source, as_target, download, find_source, host_values
-from ._errors import InvalidTypeError, InvalidValueError, OutOfBoundsError
-from ._records import has_holes
-from ._stream_like import StreamLike
-from ._transfers import Transfer, copy_async
+from .transfers import Transfer, copy_async
 
 
 def gather(dst: object, src: object, rows: object, *, stream: StreamLike = None) -> None:

@@ -5,14 +5,23 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dlpack, _layout, _native
-from ._dtypes import Casting, Dtype, as_dtype, can_cast, is_open, library_converts, parse_dtype
-from ._ends import End, as_source, as_target, download
-from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._foreign import as_buffer
-from ._pool import default_pool
-from ._records import field_runs, has_holes
-from ._stream_like import StreamLike
+from .. import _native
+from .._base import dlpack, layout
+from .._base.dtypes import (
+    Casting,
+    Dtype,
+    as_dtype,
+    can_cast,
+    is_open,
+    library_converts,
+    parse_dtype,
+)
+from .._base.records import field_runs, has_holes
+from .._base.stream_handles import StreamLike
+from .._errors import InvalidTypeError, InvalidValueError, our_errors
+from .._interop.arrays import as_buffer
+from .._memory.pools import default_pool
+from .operands import End, as_source, as_target, download
 
 _CASTINGS = get_args(Casting)
 _PYTHON_SCALARS = (bool, int, float, complex)
@@ -129,7 +138,7 @@ def apart_from(dst: End, src: End, stream: StreamLike) -> End:
 
 def _addresses(end: End) -> tuple[int, int]:
     pointer = as_buffer(end)._address
-    low, high = _layout.byte_span(end.shape, end.strides, end.dtype.itemsize)
+    low, high = layout.byte_span(end.shape, end.strides, end.dtype.itemsize)
     return pointer + low, pointer + high
 
 
@@ -150,7 +159,7 @@ def convertible(src: End, dtype: Dtype, stream: StreamLike) -> End:
     """Return `src`, or NumPy's conversion of it if its dtype or `dtype` is only bytes to us."""
     if src.dtype is dtype or library_converts(src.dtype, dtype):
         return src
-    if _dlpack.is_only_bytes(src.dtype) or _dlpack.is_only_bytes(dtype):
+    if dlpack.is_only_bytes(src.dtype) or dlpack.is_only_bytes(dtype):
         # NumPy would take the bytes for text.
         raise InvalidTypeError(
             f"There is no cast from {src.dtype} to {dtype}: one is only bytes here. Cast it in its "

@@ -4,10 +4,10 @@ import atexit
 import os
 from typing import final
 
-from . import _native
-from ._copy import apart_from, field_pairs, prepare
-from ._records import has_holes
-from ._stream_like import StreamLike
+from .. import _native
+from .._base.records import has_holes
+from .._base.stream_handles import StreamLike
+from .single import apart_from, field_pairs, prepare
 
 
 @final

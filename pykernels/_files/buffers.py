@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import _copy, _layout, _native
-from .._devices import DeviceLike
-from .._dtypes import ONLY_BYTES, Dtype, parse_dtype
-from .._ends import as_source, as_target
+from .. import _native
+from .._base import layout
+from .._base.annotations import Space
+from .._base.devices import DeviceLike
+from .._base.dtypes import ONLY_BYTES, Dtype, parse_dtype
+from .._base.records import has_holes
+from .._base.stream_handles import StreamLike
+from .._copy import single
+from .._copy.operands import as_source, as_target
 from .._errors import InvalidValueError
-from .._foreign import as_buffer, note_write
-from .._pool import Pool, default_pool
-from .._records import has_holes
-from .._stream_like import StreamLike
-from .._typing import Space
+from .._interop.arrays import as_buffer, note_write
+from .._memory.pools import Pool, default_pool
 from .library import Place
 from .stored import Element, Ints, Stored
 
@@ -66,7 +68,7 @@ class Buffers:
         if written:
             note_write(buffer)
         dtype = buffer.dtype
-        plain = _layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
+        plain = layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
         element = Element(dtype, dtype.itemsize)
         if self._by_name:
             element, plain = (
@@ -82,7 +84,7 @@ class Buffers:
         if not (element.is_floating and Element(target, 0).is_floating):
             # The loader checks the range of numbers. Text, dates and records could be cut short.
             numbers = target.kind in "biufc" or target.isbuiltin == 2
-            _copy.check_cast(source, target, "same_kind" if numbers else "safe")
+            single.check_cast(source, target, "same_kind" if numbers else "safe")
 
     def scratch(self, nbytes: int, device: int | None) -> tuple[Any, int]:
         if device is None:
@@ -93,10 +95,10 @@ class Buffers:
         return buffer, buffer.pointer
 
     def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
-        _copy.copy(target, view_of(scratch, stored), stream=self._stream, casting="unsafe")
+        single.copy(target, view_of(scratch, stored), stream=self._stream, casting="unsafe")
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
-        _copy.initialize(view_of(scratch, stored), as_source(source, self._stream), self._stream)
+        single.initialize(view_of(scratch, stored), as_source(source, self._stream), self._stream)
 
 
 def view_of(scratch: Any, stored: Stored) -> Any:

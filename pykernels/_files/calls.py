@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .._devices import DeviceLike
-from .._dtypes import as_dtype, is_floating
+from .._base.annotations import Space
+from .._base.devices import DeviceLike
+from .._base.dtypes import as_dtype, is_floating
+from .._base.stream_handles import StreamLike
 from .._errors import InvalidTypeError
-from .._pool import Pool
-from .._stream_like import StreamLike
-from .._typing import Space
+from .._memory.pools import Pool
 from . import loading, saving
 from .buffers import Buffers
 from .errors import Path

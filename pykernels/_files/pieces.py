@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _layout
+from .._base import layout
 from .stored import Ints, Stored, c_strides
 
 Key: TypeAlias = tuple[slice, ...]
@@ -21,7 +21,7 @@ def strides_of(stored: Stored) -> Ints:
 
 
 def select(stored: Stored, index: Any) -> Stored:
-    offset, shape, strides = _layout.index(stored.shape, strides_of(stored), index)
+    offset, shape, strides = layout.index(stored.shape, strides_of(stored), index)
     nbytes = math.prod(shape) * stored.element.itemsize
     return Stored(stored.element, shape, stored.offset + offset, nbytes, strides)
 
@@ -52,7 +52,7 @@ class Runs(NamedTuple):
     def is_the_array(self) -> bool:
         """Say whether, put together, they are just its elements in C order."""
         packed = self.packed
-        return _layout.is_c_contiguous(packed.shape, strides_of(packed), packed.element.itemsize)
+        return layout.is_c_contiguous(packed.shape, strides_of(packed), packed.element.itemsize)
 
 
 def runs_of(stored: Stored) -> Runs:
@@ -71,7 +71,7 @@ def runs_of(stored: Stored) -> Runs:
             outer.insert(0, (extent, step))
             packed[axis] = together if strides[axis] > 0 else -together
             together *= extent
-    low, packed_low = (_layout.byte_span(shape, steps, 1)[0] for steps in (strides, tuple(packed)))
+    low, packed_low = (layout.byte_span(shape, steps, 1)[0] for steps in (strides, tuple(packed)))
     in_runs = Stored(stored.element, shape, -packed_low, together, tuple(packed))
     return Runs(stored.offset + low, length, outer, in_runs)
 

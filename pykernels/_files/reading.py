@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import DTYPE_NAMES
+from .._base.dtypes import DTYPE_NAMES
 from . import pieces, transfer
 from .contents import Contents
 from .library import Library

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._dtypes import Dtype
+from .._base.dtypes import Dtype
 
 Ints: TypeAlias = tuple[int, ...]
 

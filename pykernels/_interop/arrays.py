@@ -8,16 +8,18 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
-from . import _dlpack, _masks, _native, _tensors
-from ._cffi import ffi, lib
-from ._dlpack import DeviceType
-from ._dtypes import Dtype
-from ._errors import ExchangeError, InvalidTypeError, our_errors
-from ._runtime import backend, check, current_device, pointer_info
-from ._stream_like import LEGACY_STREAM, UNKNOWN_STREAM
+from .. import _native
+from .._base import dlpack
+from .._base.dlpack import DeviceType
+from .._base.dtypes import Dtype
+from .._base.stream_handles import LEGACY_STREAM, UNKNOWN_STREAM
+from .._cffi import ffi, lib
+from .._errors import ExchangeError, InvalidTypeError, our_errors
+from .._runtime import backend, check, current_device, pointer_info
+from . import masks, tensors
 
 if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
+    from .._buffer.memory_buffer import MemoryBuffer
 
 
 class DeviceArray:
@@ -45,7 +47,7 @@ class _DlpackArray:
     def __init__(self, array: Any, capsule: object) -> None:
         self.array = array
         self.capsule = capsule
-        self.storage = _tensors.Storage(array) if _tensors.is_tensor(array) else None
+        self.storage = tensors.Storage(array) if tensors.is_tensor(array) else None
 
     def check(self) -> None:
         """Raise if the memory has moved. Native code calls this before each use."""
@@ -114,14 +116,14 @@ def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
     if isinstance(obj, _native.Buffer):
         return obj  # type: ignore[return-value]  # it has no other subclass
     if isinstance(obj, np.ndarray):
-        _masks.check(obj)
+        masks.check(obj)
         return _from_numpy(obj)
     if isinstance(obj, np.generic):
         return None
     with our_errors():
-        if _tensors.is_tensor(obj):
-            _tensors.check_memory(obj)
-            _tensors.check_in_place(obj)
+        if tensors.is_tensor(obj):
+            tensors.check_memory(obj)
+            tensors.check_in_place(obj)
             return _from_dlpack(obj, stream)
         if hasattr(obj, "__dlpack__"):
             return _from_dlpack_or_interface(obj, stream)
@@ -139,15 +141,15 @@ def note_write(buffer: _native.Buffer) -> None:
     """Go before a write by address. The native copies do the same for their destinations."""
     owner = buffer._owner
     if isinstance(owner, _DlpackArray) and owner.storage is not None:
-        _tensors.check_writes([owner.array])
-        _tensors.note_writes([owner.array])
+        tensors.check_writes([owner.array])
+        tensors.note_writes([owner.array])
 
 
 def wrap_stored(tensor: Any, stream: int) -> "MemoryBuffer":
     """Return a buffer over what a tensor stores, which its lazy bits have yet to be applied to."""
     with our_errors():
-        _tensors.check_memory(tensor)
-        return _from_dlpack(_tensors.stored(tensor), stream)
+        tensors.check_memory(tensor)
+        return _from_dlpack(tensors.stored(tensor), stream)
 
 
 def _from_numpy(array: NDArray[Any]) -> "MemoryBuffer":
@@ -158,14 +160,14 @@ def _from_numpy(array: NDArray[Any]) -> "MemoryBuffer":
 def _request_capsule(array: Any, stream: int | None) -> object:
     options = {} if stream is None else {"stream": stream}
     try:
-        return array.__dlpack__(**options, max_version=_dlpack.VERSION, copy=False)
+        return array.__dlpack__(**options, max_version=dlpack.VERSION, copy=False)
     except TypeError:  # the producer is older than DLPack 1.0
         return array.__dlpack__(**options)
 
 
 def _request_ordered(array: Any, device: int, stream: int) -> object:
     """A producer takes both its own stream and the legacy one to be the current device's."""
-    scope = _tensors.on_device(device) if _tensors.is_tensor(array) else _on_device(device)
+    scope = tensors.on_device(device) if tensors.is_tensor(array) else _on_device(device)
     with scope:
         return _request_capsule(array, stream or LEGACY_STREAM)
 
@@ -198,7 +200,7 @@ def _second_choice(array: Any) -> dict[str, Any] | None:
     try:
         interface: dict[str, Any] = array.__cuda_array_interface__
         # Before version 3 it names no stream, so only the dtype is reason enough to use it.
-        if interface["version"] >= 3 or not _dlpack.has_type_for(_interface_dtype(interface)):
+        if interface["version"] >= 3 or not dlpack.has_type_for(_interface_dtype(interface)):
             return interface
     except Exception:  # DLPack's reason is the one to give
         pass
@@ -220,7 +222,7 @@ def _from_dlpack(array: Any, stream: int) -> "MemoryBuffer":
         raise ExchangeError(f"DLPack's device type {device_type} is neither the host nor CUDA.")
     pointer, shape, steps, element, readonly = _native.read_dlpack(owner.capsule)
     _check_address(pointer, shape)
-    dtype = _dlpack.dtype_of(element)
+    dtype = dlpack.dtype_of(element)
     itemsize = element[1] * element[2] // 8
     strides = None if steps is None else tuple(step * itemsize for step in steps)
     if readonly is None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InvalidValueError
+from .._errors import InvalidValueError
 
 
 def classes() -> tuple[type, ...]:

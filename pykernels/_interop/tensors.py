@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dlpack import COMPLEX32
-from ._errors import ExchangeError
+from .._base.dlpack import COMPLEX32
+from .._errors import ExchangeError
 
 _REQUIRES_GRAD = attrgetter("requires_grad")
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ._cffi import ffi, lib
+from .._cffi import ffi, lib
 
 letting_go: list[Callable[[object], bool]] = []
 """Each lets torch's next empty_cache return a pool's segments, or with None those of all pools, and

@@ -3,12 +3,12 @@
 import operator
 from dataclasses import dataclass, field
 
-from . import _native
-from ._cffi import ffi, lib
-from ._enums import SPACE_NAMES
-from ._errors import our_errors
-from ._runtime import check
-from ._typing import Space
+from .. import _native
+from .._base.annotations import Space
+from .._base.enums import SPACE_NAMES
+from .._cffi import ffi, lib
+from .._errors import our_errors
+from .._runtime import check
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from . import _native
-from ._blocks import BlockInfo, live_blocks
-from ._errors import Error
+from .. import _native
+from .._errors import Error
+from .blocks import BlockInfo, live_blocks
 
 # The driver lets go of a destroyed graph's blocks on a thread of its own, as JAX does of exports.
 _GRACE_SECONDS = 0.25

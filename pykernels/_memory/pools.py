@@ -10,15 +10,16 @@ from dataclasses import dataclass, fields
 from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
 
-from . import _native, _torch_cache
-from ._blocks import BlockInfo, live_blocks
-from ._cffi import ffi, lib
-from ._devices import DeviceLike
-from ._enums import SPACE_NAMES
-from ._errors import DeviceError, Error, InvalidTypeError, InvalidValueError, OutOfMemoryError
-from ._runtime import check, new_struct
-from ._sizes import Size, parse_count, parse_size
-from ._typing import Space
+from .. import _native
+from .._base.annotations import Space
+from .._base.arguments import Size, parse_count, parse_size
+from .._base.devices import DeviceLike
+from .._base.enums import SPACE_NAMES
+from .._cffi import ffi, lib
+from .._errors import DeviceError, Error, InvalidTypeError, InvalidValueError, OutOfMemoryError
+from .._interop import torch_cache as _torch_cache
+from .._runtime import check, new_struct
+from .blocks import BlockInfo, live_blocks
 
 Kind: TypeAlias = Literal["caching", "direct"]
 

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from . import _native
-from ._cffi import lib
-from ._devices import DeviceLike
-from ._runtime import check
+from .. import _native
+from .._base.devices import DeviceLike
+from .._cffi import lib
+from .._runtime import check
 
 
 class Stream(_native.Stream):

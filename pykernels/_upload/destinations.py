@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native
-from ._copy import complete, convertible
-from ._devices import DeviceLike
-from ._dtypes import Dtype, as_dtype, is_floating, is_open, library_converts, parse_dtype
-from ._ends import End
-from ._errors import InvalidTypeError, InvalidValueError
-from ._stream_like import StreamLike
+from .. import _native
+from .._base.devices import DeviceLike
+from .._base.dtypes import Dtype, as_dtype, is_floating, is_open, library_converts, parse_dtype
+from .._base.stream_handles import StreamLike
+from .._copy.operands import End
+from .._copy.single import complete, convertible
+from .._errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
-    from ._buffer import MemoryBuffer
+    from .._buffer.memory_buffer import MemoryBuffer
 
 
 class Cast(NamedTuple):

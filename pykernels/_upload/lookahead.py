@@ -8,8 +8,8 @@ from contextlib import suppress
 from types import CellType
 from typing import Any, NamedTuple
 
-from . import _native
-from ._errors import Error, InvalidValueError, our_errors
+from .. import _native
+from .._errors import Error, InvalidValueError, our_errors
 
 
 class Upload(NamedTuple):

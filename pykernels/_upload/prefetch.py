@@ -5,16 +5,16 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from . import _native
-from ._devices import DeviceLike
-from ._ends import take_arrays
-from ._errors import our_errors
-from ._lookahead import Upload, look_ahead, parse_depth, shows_position
-from ._pool import PoolStats, default_pool
-from ._runtime import stream_device
-from ._stream import Stream
-from ._stream_like import StreamLike
-from ._uploads import Cast, allocate_for, parse_cast
+from .. import _native
+from .._base.devices import DeviceLike
+from .._base.stream_handles import StreamLike
+from .._copy.operands import take_arrays
+from .._errors import our_errors
+from .._memory.pools import PoolStats, default_pool
+from .._memory.streams import Stream
+from .._runtime import stream_device
+from .destinations import Cast, allocate_for, parse_cast
+from .lookahead import Upload, look_ahead, parse_depth, shows_position
 
 
 def prefetch(

@@ -1,16 +1,24 @@
 """Other libraries on our pools. None of them is imported until it is named."""
 
 import threading
+from collections.abc import Callable
 
 from .._errors import DeviceError, InvalidValueError
 from .._runtime import backend
-from . import _cupy, _torch
+from . import _cupy
 
 __all__ = ["install"]
 
+
+def _prepare_torch() -> Callable[[], None]:
+    from ..torch._allocator.install import prepare
+
+    return prepare()
+
+
 # Each checks all it can, and returns the step that makes the change. torch comes first, as its step
 # alone can still be refused.
-_PREPARATIONS = {"torch": _torch.prepare, "cupy": _cupy.prepare}
+_PREPARATIONS = {"torch": _prepare_torch, "cupy": _cupy.prepare}
 _installing = threading.Lock()
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .._buffer import MemoryBuffer
+from .._base.stream_handles import LEGACY_STREAM, PER_THREAD_STREAM
+from .._buffer.memory_buffer import MemoryBuffer
 from .._cffi import ffi, lib
 from .._errors import DeviceError, OutOfMemoryError
+from .._memory.pools import default_pool
 from .._native import current_workspace, empty, fence_reuse
-from .._pool import default_pool
 from .._runtime import check
-from .._stream_like import LEGACY_STREAM, PER_THREAD_STREAM
 
 _BYTE = np.dtype(np.uint8)
 

@@ -5,15 +5,16 @@ from typing import Any, SupportsIndex, SupportsInt
 from cuda.core import Buffer, MemoryResource, Stream
 from cuda.core.graph import GraphBuilder
 
-from .. import _export, _native
-from .._buffer import MemoryBuffer
+from .. import _native
+from .._base.arguments import parse_count
+from .._base.enums import MemorySpace
+from .._base.stream_handles import PER_THREAD_STREAM, StreamLike
+from .._buffer import export
+from .._buffer.memory_buffer import MemoryBuffer
 from .._cffi import ffi, lib
-from .._enums import MemorySpace
 from .._errors import DeviceError, ExchangeError, InvalidTypeError, InvalidValueError
-from .._pool import Pool, default_pool
+from .._memory.pools import Pool, default_pool
 from .._runtime import backend, check
-from .._sizes import parse_count
-from .._stream_like import PER_THREAD_STREAM, StreamLike
 
 __all__ = ["PoolMemoryResource", "as_core_buffer"]
 
@@ -87,15 +88,15 @@ def as_core_buffer(buffer: MemoryBuffer, *, stream: StreamLike = None) -> Buffer
         raise InvalidTypeError(f"A MemoryBuffer is needed, not a {type(buffer).__name__}.")
     handle = _native.handle_of(stream)
     _require_gpu()
-    flat = _export.flat_bytes(buffer)
+    flat = export.flat_bytes(buffer)
     if flat is None:
         raise ExchangeError("A cuda.core.Buffer has no strides; use StridedMemoryView for a view.")
     if flat._readonly:
         raise ExchangeError("A cuda.core.Buffer cannot be read-only; use StridedMemoryView.")
     if flat.memory_space == MemorySpace.PAGEABLE:
         raise ExchangeError("Kernels cannot reach pageable memory; use device or pinned memory.")
-    _export.follow(flat, handle)
-    return Buffer.from_handle(flat.pointer, flat.nbytes, owner=_export.claim(flat))
+    export.follow(flat, handle)
+    return Buffer.from_handle(flat.pointer, flat.nbytes, owner=export.claim(flat))
 
 
 def _require_gpu() -> None:

@@ -15,13 +15,14 @@ from distributed import WorkerPlugin
 from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
-from .. import _export, _native, _pickling
-from .._buffer import MemoryBuffer
-from .._enums import MemorySpace
-from .._pool import Pool, default_pool
+from .. import _native, _pickling
+from .._base.annotations import Space
+from .._base.arguments import Size, parse_size
+from .._base.enums import MemorySpace
+from .._buffer import export
+from .._buffer.memory_buffer import MemoryBuffer
+from .._memory.pools import Pool, default_pool
 from .._runtime import backend
-from .._sizes import Size, parse_size
-from .._typing import Space
 
 __all__ = ["PoolLimits"]
 
@@ -78,11 +79,11 @@ def _to_device_frames(buffer: MemoryBuffer) -> tuple[_Header, list[MemoryBuffer]
     if buffer.device is None or backend() == "cpu":
         raise NotImplementedError("It is not in a GPU's memory.")  # Dask tries the next family
     # The transport knows of no stream, and only for a block of ours can the host wait.
-    in_place = buffer._owner is None and _export.flat_bytes(buffer) is not None
+    in_place = buffer._owner is None and export.flat_bytes(buffer) is not None
     packed = buffer if in_place else _pickling.duplicate(buffer)
     flat = packed._view(0, packed.nbytes, None, "u1")
     flat._follow(None)
-    owner = _export.claim(flat)
+    owner = export.claim(flat)
     frame = _native.wrap(owner, flat.pointer, flat.shape, None, flat.dtype, flat.device, False)
     return _header(buffer), [frame]
 

@@ -1,7 +1,7 @@
 """Tensors in, tensors out: `import pykernels.torch as pkt`."""
 
+from ._allocator.pools import use_pool
 from ._files import load, save
-from ._pools import use_pool
 from ._prefetch import prefetch
 from ._to import to
 

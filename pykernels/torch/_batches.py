@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from .._containers import hidden_in, is_container
+from .._base.containers import hidden_in, is_container
+from .._base.trees import take_apart
 from .._errors import InvalidTypeError
-from .._nested import take_apart
 from . import _moves, _own_to
 
 _UNCHANGING = str, bytes, Number, np.generic, Enum, PurePath

@@ -10,8 +10,8 @@ import torch
 from torch.utils import data
 
 from .. import _native
-from .._lookahead import Upload, look_ahead, shows_position
-from .._stream import Stream
+from .._memory.streams import Stream
+from .._upload.lookahead import Upload, look_ahead, shows_position
 from . import _moves
 from ._batches import Batch
 from ._to import finish, to

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .. import _copy, _tensors
 from .._cffi import ffi, lib
+from .._copy import single
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
 from .._files import (
     Element,
@@ -23,7 +23,8 @@ from .._files import (
     strides_of,
     view_of,
 )
-from .._foreign import as_buffer
+from .._interop import tensors as _tensors
+from .._interop.arrays import as_buffer
 from .._runtime import backend, check
 from . import _module_state
 from ._batches import check_floating
@@ -195,7 +196,7 @@ class _Tensors:
             dtype = f"V{plain.itemsize}"
             stored = stored._replace(element=Element(dtype, plain.itemsize))
         into = as_buffer(plain.view(-1).view(torch.uint8))._view(0, stored.shape, None, dtype)
-        _copy.copy(into, view_of(as_buffer(scratch), stored))
+        single.copy(into, view_of(as_buffer(scratch), stored))
         target.copy_(plain)
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:

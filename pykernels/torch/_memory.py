@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from .._pool import trim_all
+from .._memory.pools import trim_all
 
 T = TypeVar("T")
 

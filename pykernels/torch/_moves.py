@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import torch
 
 from .. import _native
+from .._base.stream_handles import StreamLike
 from .._runtime import backend
-from .._stream_like import StreamLike
 from ._memory import allocating
 
 Places: TypeAlias = list[int | None]

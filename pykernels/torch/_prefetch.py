@@ -9,7 +9,7 @@ import torch
 from torch.utils import data
 
 from .._errors import InvalidTypeError
-from .._lookahead import parse_depth
+from .._upload.lookahead import parse_depth
 from ._batches import check_floating
 from ._epochs import Epochs, Settings
 from ._to import to

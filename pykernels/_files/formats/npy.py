@@ -8,8 +8,8 @@ import warnings
 import numpy as np
 from numpy.lib import format as npy_format
 
+from ..._base.dtypes import Dtype
 from ..._cffi import lib
-from ..._dtypes import Dtype
 from ..._errors import InvalidTypeError, InvalidValueError
 from ..errors import bad_file, brief
 from ..stored import Element, Ints, Stored, c_strides

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .. import _native, _torch_cache
-from .._cffi import ffi
-from .._errors import DeviceError
-from .._pool import Pool
-from . import _torch_stats
+from ... import _native
+from ..._cffi import ffi
+from ..._errors import DeviceError
+from ..._interop import torch_cache as _torch_cache
+from ..._memory.pools import Pool
+from . import stats as _torch_stats
 
 _ADAPTER = "lib/libpykernels_torch.so"
 _HOOKS = {

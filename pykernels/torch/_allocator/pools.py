@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
-from .. import _torch_cache
-from .._cffi import ffi, lib
-from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._pool import Pool, default_pool
-from .._runtime import backend
-from ..integrations import _torch, _torch_stats
+from ..._cffi import ffi, lib
+from ..._errors import DeviceError, InvalidTypeError, InvalidValueError
+from ..._interop import torch_cache as _torch_cache
+from ..._memory.pools import Pool, default_pool
+from ..._runtime import backend
+from . import install as _torch
+from . import stats as _torch_stats
 
 # Earlier MemPools do not own their allocator.
 _OLDEST = (2, 11)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from .._pool import Pool, default_pool
+from ..._memory.pools import Pool, default_pool
 
 # What torch counts that a pool has no such thing as.
 _NO_SUCH_COUNTS = "segment", "inactive_split", "inactive_split_bytes"

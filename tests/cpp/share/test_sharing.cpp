@@ -1,4 +1,4 @@
-// Shareable blocks. tests/python/core/test_sharing.py has the cases that need a second program.
+// Shareable blocks. tests/python/buffer/test_sharing.py has the cases that need a second program.
 #include <sys/resource.h>
 #include <unistd.h>
 

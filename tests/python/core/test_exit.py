@@ -30,7 +30,7 @@ buffers += [workspace.empty(8, "u1", stream=stream), buffers[3].__dlpack__()]
 batches = pk.prefetch([buffers[2]] * 9)
 next(batches)
 if pk.backend() == "cuda":
-    from kernels import Kernels
+    from gpu_kernels import Kernels
     assert pk.lib._SetDevice(0) == 0
     Kernels().spin(buffers[1].pointer, 0.1, stream.handle)
 for pool in (pools[0], closed):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pykernels as pk
-from pykernels._ends import take_arrays
+from pykernels._copy.operands import take_arrays
 
 ONE = np.ones(1, "u1")
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import pykernels as pk
-from pykernels._blocks import live_blocks
+from pykernels._base.arguments import parse_size
+from pykernels._memory.blocks import live_blocks
 from pykernels._pickling import load_buffer
-from pykernels._sizes import parse_size
 
 UNITS = dict.fromkeys(["", "b", "byte", "bytes"], 1)
 for power, letter in enumerate("kmgtp", start=1):

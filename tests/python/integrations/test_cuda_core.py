@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from adapters import build, flags, run
-from kernels import PTX
+from gpu_kernels import PTX
 from machines import is_live, write_late
 from places import ROOT
 from toolchains import lacks, require_package

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from machines import SIM_STREAMS, is_live, sim_controls
+from toolchains import require_package
 
 import pykernels as pk
 from pykernels.integrations import install
@@ -150,6 +151,9 @@ def test_host_memory_is_never_passed_off_as_a_gpus(fake):
     ],
 )
 def test_when_torch_cannot_be_changed_neither_is_cupy(fake, monkeypatch, version, cuda, mention):
+    require_package("torch")
+    import pykernels.torch  # noqa: F401 (it needs the real one)
+
     torch = SimpleNamespace(
         __version__=version,
         version=SimpleNamespace(cuda=cuda),

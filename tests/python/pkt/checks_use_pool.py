@@ -9,7 +9,7 @@ from matmuls import LONG, assert_matmuls_work, matmuls
 
 import pykernels as pk
 import pykernels.torch as pkt
-from pykernels.integrations import _torch_stats
+from pykernels.torch._allocator import stats as _torch_stats
 
 MIB = 1 << 20
 

@@ -7,7 +7,7 @@ import pytest
 from tensors import pkt, torch
 
 import pykernels as pk
-from pykernels.integrations import _torch_stats
+from pykernels.torch._allocator import stats as _torch_stats
 
 MIB = 1 << 20
 

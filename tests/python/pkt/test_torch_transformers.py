@@ -1,7 +1,6 @@
 """Our stand-ins on transformers' models, batches and Trainer, against the calls they replace."""
 
 import copy
-import sys
 
 import pytest
 from tensors import DEVICE, HAS_GPU, assert_alike, pkt, torch
@@ -14,12 +13,9 @@ pytestmark = pytest.mark.backend("cpu", "cuda")
 def transformers():
     require_package("transformers")
     require_package("accelerate")
-    with pytest.MonkeyPatch.context() as patch:
-        # transformers would take the suite's module of this name for its optional dependency.
-        patch.setitem(sys.modules, "kernels", None)
-        import transformers
+    import transformers
 
-        yield transformers
+    return transformers
 
 
 @pytest.fixture

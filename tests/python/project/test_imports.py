@@ -50,7 +50,7 @@ def graph():
         for name, path in FILES.items()
     }
     native = "".join(path.read_text() for path in ROOT.glob("csrc/python/**/*.cpp"))
-    found["pykernels._native"] = set(re.findall(r'"(pykernels\.\w+)"', native)) & FILES.keys()
+    found["pykernels._native"] = set(re.findall(r'"(pykernels\.[\w.]+)"', native)) & FILES.keys()
     return found
 
 
@@ -65,15 +65,17 @@ def reached_from(graph, *starts):
 
 def test_every_kind_of_import_is_seen():
     source = """
-import os, pykernels._pool
+import os, pykernels._memory.pools
 from .. import _native, Pool
-from .._sizes import Size
+from .._errors import Error
 if TYPE_CHECKING:
-    from .._buffer import MemoryBuffer
+    from .._buffer import create
 def later():
     from . import dask
 """
-    inner = {f"pykernels.{name}" for name in ("_pool", "_native", "_sizes", "integrations.dask")}
+    inner = {
+        f"pykernels.{name}" for name in ("_memory.pools", "_native", "_errors", "integrations.dask")
+    }
     assert imported_by(source, "pykernels.integrations") == {"pykernels", *inner}
 
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
-from kernels import loaded_kernels
+from gpu_kernels import loaded_kernels
 
 import pykernels as pk
 

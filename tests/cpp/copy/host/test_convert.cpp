@@ -1,4 +1,4 @@
-// Scalar casts and the runs built from them. tests/python/core/test_casts.py compares values with
+// Scalar casts and the runs built from them. tests/python/copy/test_casts.py compares values with
 // NumPy.
 #include <algorithm>
 #include <bit>

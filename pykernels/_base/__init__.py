@@ -1,0 +1,1 @@
+"""Dtypes, layouts, arguments and containers: what needs no memory and no device."""

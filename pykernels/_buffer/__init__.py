@@ -1,0 +1,1 @@
+"""MemoryBuffer: making, exporting and printing it, and workspaces of buffers."""

@@ -1,0 +1,1 @@
+"""Copies between any two arrays: one at a time, in batches, or by rows."""

@@ -1,0 +1,1 @@
+"""Other libraries' arrays and caches. Nothing here imports those libraries."""

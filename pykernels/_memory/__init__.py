@@ -1,0 +1,1 @@
+"""Streams, pools and their blocks."""

@@ -1,0 +1,1 @@
+"""to_device and prefetch, which take whole batches to new device buffers."""

@@ -1,0 +1,1 @@
+"""torch's tensors in our pools: for the whole process, or within a scope."""
