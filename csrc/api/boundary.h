@@ -14,7 +14,8 @@ namespace pk {
 // Sets this thread's message from the exception being handled, and returns its code.
 pk_status report_exception() noexcept;
 
-// The body returns nothing, or a status that is no failure.
+// Runs the body, and turns an exception into its code. The body returns nothing, or a status that
+// is no failure.
 template <class Body>
 pk_status guarded_once(Body body) noexcept {
   try {
@@ -29,9 +30,10 @@ pk_status guarded_once(Body body) noexcept {
   }
 }
 
-// The same for a body whose failure changes nothing, so that it can run again.
+// Like guarded_once, but if the driver is out of memory, the pools give back what is idle and the
+// body runs again; see retrying_when_full. A failed run of the body must change nothing.
 template <class Body>
-pk_status guarded(Body body, Pending pending = Pending::wait) noexcept {
+pk_status guarded_retrying(Body body, Pending pending = Pending::wait) noexcept {
   return guarded_once([&] { return retrying_when_full(body, pending); });
 }
 

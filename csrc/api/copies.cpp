@@ -14,7 +14,7 @@ namespace {
 // The handle is made first, so that nothing can fail once the copy has begun.
 template <class Copy>
 pk_status with_transfer(pk_transfer** out, Copy copy) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (out != nullptr) *out = nullptr;
     auto transfer = out != nullptr ? std::make_unique<pk_transfer>() : nullptr;
     copy(transfer.get());
@@ -51,16 +51,16 @@ pk_status scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
 }  // namespace
 
 PK_EXPORT pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream) {
-  return guarded([&] { copy_memory(dst, src, bytes, stream, Pinned::complete); });
+  return guarded_retrying([&] { copy_memory(dst, src, bytes, stream, Pinned::complete); });
 }
 
 PK_EXPORT pk_status pk_memcpy_async(void* dst, const void* src, size_t bytes, pk_stream stream) {
-  return guarded([&] { copy_memory(dst, src, bytes, stream, Pinned::queued); });
+  return guarded_retrying([&] { copy_memory(dst, src, bytes, stream, Pinned::queued); });
 }
 
 PK_EXPORT pk_status pk_memcpy_with(void* dst, const void* src, size_t bytes, pk_stream stream,
                                    uint32_t flags) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if ((flags & ~uint32_t{PK_COPY_COMPLETE | PK_COPY_IF_READY}) != 0) {
       fail(PK_ERROR_INVALID_VALUE, "The flags %#x are not all among pk_copy_flags.", flags);
     }
@@ -116,14 +116,14 @@ PK_EXPORT pk_status pk_scatter_async(const pk_view* dst, const pk_view* src, con
 }
 
 PK_EXPORT pk_status pk_transfer_query(pk_transfer* transfer) {
-  return guarded([&]() -> pk_status {
+  return guarded_retrying([&]() -> pk_status {
     const auto& [fence, background] = static_cast<Transfer&>(required(transfer, "transfer"));
     return (background ? has_ended(*background) : fence.done()) ? PK_SUCCESS : PK_ERROR_NOT_READY;
   });
 }
 
 PK_EXPORT pk_status pk_transfer_wait(pk_transfer* transfer, pk_stream stream) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     const auto& [fence, background] = static_cast<Transfer&>(required(transfer, "transfer"));
     if (background) return wait_for(*background);
     if (stream == PK_STREAM_ANY) return fence.wait();

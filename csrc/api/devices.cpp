@@ -9,27 +9,27 @@
 using namespace pk;
 
 PK_EXPORT pk_status pk_backend(const char** out) {
-  return guarded([&] { required(out, "out") = backend().name(); });
+  return guarded_retrying([&] { required(out, "out") = backend().name(); });
 }
 
 PK_EXPORT pk_status pk_thread_count(int* out) {
-  return guarded([&] { required(out, "out") = static_cast<int>(thread_count()); });
+  return guarded_retrying([&] { required(out, "out") = static_cast<int>(thread_count()); });
 }
 
 PK_EXPORT pk_status pk_device_count(int* out) {
-  return guarded([&] { required(out, "out") = backend().device_count(); });
+  return guarded_retrying([&] { required(out, "out") = backend().device_count(); });
 }
 
 PK_EXPORT pk_status pk_get_device(int* out) {
-  return guarded([&] { required(out, "out") = backend().current_device(); });
+  return guarded_retrying([&] { required(out, "out") = backend().current_device(); });
 }
 
 PK_EXPORT pk_status pk_set_device(int device) {
-  return guarded([&] { backend().set_current_device(find_context(device).device()); });
+  return guarded_retrying([&] { backend().set_current_device(find_context(device).device()); });
 }
 
 PK_EXPORT pk_status pk_synchronize(int device) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     Context& context = find_context(device);
     fence_pools();
     synchronize_context(context);
@@ -40,7 +40,7 @@ PK_EXPORT pk_status pk_synchronize(int device) {
 }
 
 PK_EXPORT pk_status pk_warm_up(int device) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     Context& context = find_context(device);
     if (backend().host_only()) return;
     context.has_kernels();
@@ -49,7 +49,7 @@ PK_EXPORT pk_status pk_warm_up(int device) {
 }
 
 PK_EXPORT pk_status pk_get_device_info(int device, pk_device_info* out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     fill_result(out, [&](pk_device_info& info) { find_context(device).describe(info); });
   });
 }

@@ -11,7 +11,7 @@ namespace {
 pk_status transfer(int descriptor, bool writes, const pk_file_range* ranges, size_t count,
                    pk_stream stream) {
   int cause = 0;
-  const pk_status status = guarded([&] {
+  const pk_status status = guarded_retrying([&] {
     try {
       if (count != 0)
         transfer_ranges(descriptor, writes, &required(ranges, "ranges"), count, stream);

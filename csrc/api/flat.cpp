@@ -32,7 +32,7 @@ size_t byte_count(uint32_t size, int32_t domain) {
 }
 
 int copy(const MemoryBuffer* dest, const MemoryBuffer* source) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (required(dest, "dest").size == 0) return;
     const size_t bytes = byte_count(dest->size, dest->mathDomain);
     const void* from = pointer_to(required(source, "source").pointer);
@@ -62,7 +62,7 @@ void allocate(pk_space space, uintptr_t& out, uint32_t size, int32_t domain) {
 }
 
 int allocate(pk_space space, MemoryBuffer* buffer) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     MemoryBuffer& checked = required(buffer, "buffer");
     allocate(space, checked.pointer, checked.size, checked.mathDomain);
   });
@@ -70,11 +70,11 @@ int allocate(pk_space space, MemoryBuffer* buffer) {
 
 int allocate(pk_space space, uintptr_t* out, uint32_t size, int32_t domain) {
   if (size == 0 && out == nullptr) return PK_SUCCESS;
-  return guarded([&] { allocate(space, required(out, "out"), size, domain); });
+  return guarded_retrying([&] { allocate(space, required(out, "out"), size, domain); });
 }
 
 int release(uintptr_t pointer) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (pointer == 0) return;
     // A background copy holds our blocks, but cannot hold the driver's.
     if (owner_of(pointer_to(pointer)) == nullptr) {
@@ -86,7 +86,7 @@ int release(uintptr_t pointer) {
 }
 
 int release(const MemoryBuffer* buffer) {
-  return guarded([&] { return release(required(buffer, "buffer").pointer); });
+  return guarded_retrying([&] { return release(required(buffer, "buffer").pointer); });
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ PK_EXPORT int _FreeHostRaw(uintptr_t pointer, uint32_t /*size*/, int32_t /*space
 
 PK_EXPORT int _GetDevice(int* device) { return pk_get_device(device); }
 PK_EXPORT int _SetDevice(int device) {
-  return guarded([&] { backend().set_current_device(device); });
+  return guarded_retrying([&] { backend().set_current_device(device); });
 }
 PK_EXPORT int _GetDeviceCount(int* count) { return pk_device_count(count); }
 PK_EXPORT int _ThreadSynchronize(void) { return pk_synchronize(-1); }

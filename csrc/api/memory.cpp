@@ -42,7 +42,7 @@ StreamRef known_consumer(pk_stream handle, int device) {
 }  // namespace
 
 PK_EXPORT pk_status pk_alloc(pk_pool* pool, size_t bytes, pk_stream stream, void** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     if (bytes != 0) *out = outwaiting_copies([&] { return allocate(pool, bytes, stream, false); });
   });
@@ -57,7 +57,7 @@ PK_EXPORT pk_status pk_try_alloc(pk_pool* pool, size_t bytes, pk_stream stream, 
 }
 
 PK_EXPORT pk_status pk_free(void* pointer, pk_stream stream) {
-  return guarded(
+  return guarded_retrying(
       [&] {
         if (pointer == nullptr) return;
         Workspace* workspace = attached_workspace();
@@ -68,7 +68,7 @@ PK_EXPORT pk_status pk_free(void* pointer, pk_stream stream) {
 }
 
 PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (pointer == nullptr) return;
     const Hold block = required_block(pointer);
     if (block.space() == PK_PAGEABLE) return;
@@ -82,7 +82,7 @@ PK_EXPORT pk_status pk_record_stream(void* pointer, pk_stream stream) {
 }
 
 PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream stream) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     const Hold block(pointer);
     const Span span{pointer_to(address_of(pointer)), std::min(bytes, kMaxBytes)};
     await_background(span, {});
@@ -98,7 +98,7 @@ PK_EXPORT pk_status pk_follow(const void* pointer, size_t bytes, pk_stream strea
 }
 
 PK_EXPORT pk_status pk_hold(const void* pointer, pk_block** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     Hold block = required_block(pointer);
     block.require_awake();
@@ -114,7 +114,7 @@ PK_EXPORT void pk_release(pk_block* block) {
 }
 
 PK_EXPORT pk_status pk_export(const void* pointer, pk_stream consumer, pk_block** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     Hold block = required_block(pointer);
     block.require_not_lost();
@@ -131,15 +131,15 @@ PK_EXPORT pk_status pk_export(const void* pointer, pk_stream consumer, pk_block*
 }
 
 PK_EXPORT pk_status pk_lock(const void* pointer) {
-  return guarded([&] { required_block(pointer).set_locked(true); });
+  return guarded_retrying([&] { required_block(pointer).set_locked(true); });
 }
 
 PK_EXPORT pk_status pk_unlock(const void* pointer) {
-  return guarded([&] { required_block(pointer).set_locked(false); });
+  return guarded_retrying([&] { required_block(pointer).set_locked(false); });
 }
 
 PK_EXPORT pk_status pk_set_tag(const void* pointer, const char* tag) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (tag != nullptr && strnlen(tag, PK_MAX_TAG_BYTES + 1) > PK_MAX_TAG_BYTES) {
       fail(PK_ERROR_INVALID_VALUE, "A tag may have at most %d bytes.", PK_MAX_TAG_BYTES);
     }
@@ -148,7 +148,7 @@ PK_EXPORT pk_status pk_set_tag(const void* pointer, const char* tag) {
 }
 
 PK_EXPORT pk_status pk_get_pointer_info(const void* pointer, pk_pointer_info* out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     fill_result(out, [&](pk_pointer_info& info) {
       if (const Hold block(pointer); block && !block.foreign()) {
         info = {info.struct_size, block.space(), block.device(), block->base(), block->bytes};

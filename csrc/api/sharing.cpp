@@ -7,7 +7,7 @@ using namespace pk;
 
 PK_EXPORT pk_status pk_alloc_shareable(pk_space space, int device, size_t bytes, pk_stream stream,
                                        void** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     require_space(space);
     if (bytes == 0) return;
@@ -16,7 +16,7 @@ PK_EXPORT pk_status pk_alloc_shareable(pk_space space, int device, size_t bytes,
 }
 
 PK_EXPORT pk_status pk_share(const void* pointer, pk_share_handle* out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     pk_share_handle& result = required(out, "out");
     const Hold block = required_block(pointer);
     const pk_share_handle handle = share(block);
@@ -31,7 +31,7 @@ PK_EXPORT pk_status pk_share(const void* pointer, pk_share_handle* out) {
 }
 
 PK_EXPORT pk_status pk_open_shared(const pk_share_handle* handle, pk_stream stream, void** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     *out = open_shared(required(handle, "handle"), stream);
   });

@@ -34,7 +34,7 @@ void await_copies_on_lent_memory(const Workspace& workspace) {
 
 PK_EXPORT pk_status pk_workspace_create(const pk_workspace_options* options, int device,
                                         pk_workspace** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     *out = create(options != nullptr ? read_argument(options, "options") : pk_workspace_options{},
                   device);
@@ -42,7 +42,7 @@ PK_EXPORT pk_status pk_workspace_create(const pk_workspace_options* options, int
 }
 
 PK_EXPORT pk_status pk_workspace_clone(pk_workspace* workspace, pk_workspace** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     Workspace& model = required(workspace, "workspace");
     required(out, "out") = nullptr;
     *out = create(model.options_for_clone(), model.device());
@@ -50,7 +50,7 @@ PK_EXPORT pk_status pk_workspace_clone(pk_workspace* workspace, pk_workspace** o
 }
 
 PK_EXPORT pk_status pk_workspace_destroy(pk_workspace* workspace) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (workspace == nullptr) return;
     workspace->close();
     std::exchange(workspace->self, nullptr);
@@ -58,7 +58,7 @@ PK_EXPORT pk_status pk_workspace_destroy(pk_workspace* workspace) {
 }
 
 PK_EXPORT pk_status pk_workspace_enter(pk_workspace* workspace) {
-  return guarded([&] { enter_and_attach(required(workspace, "workspace")); });
+  return guarded_retrying([&] { enter_and_attach(required(workspace, "workspace")); });
 }
 
 PK_EXPORT pk_status pk_workspace_leave(pk_workspace* workspace) {
@@ -74,7 +74,7 @@ PK_EXPORT pk_status pk_workspace_leave(pk_workspace* workspace) {
 
 PK_EXPORT pk_status pk_workspace_alloc(pk_workspace* workspace, pk_space space, size_t bytes,
                                        pk_stream stream, void** out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     required(out, "out") = nullptr;
     Workspace& from = required(workspace, "workspace");
     arena_space(space);
@@ -96,34 +96,34 @@ PK_EXPORT pk_status pk_workspace_try_alloc(pk_workspace* workspace, pk_space spa
 
 PK_EXPORT pk_status pk_workspace_expand(pk_workspace* workspace, uint64_t device_bytes,
                                         uint64_t pinned_bytes) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     outwaiting_copies([&] { required(workspace, "workspace").expand(device_bytes, pinned_bytes); });
   });
 }
 
 PK_EXPORT pk_status pk_workspace_get_stats(pk_workspace* workspace, pk_workspace_stats* out) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     fill_result(out,
                 [&](pk_workspace_stats& stats) { required(workspace, "workspace").fill(stats); });
   });
 }
 
 PK_EXPORT pk_status pk_workspace_attach(pk_workspace* workspace) {
-  return guarded([&] { attach(workspace); });
+  return guarded_retrying([&] { attach(workspace); });
 }
 
-PK_EXPORT pk_status pk_workspace_detach(void) { return guarded(detach); }
+PK_EXPORT pk_status pk_workspace_detach(void) { return guarded_retrying(detach); }
 
 PK_EXPORT pk_workspace* pk_workspace_current(void) { return attached_workspace(); }
 
 PK_EXPORT pk_status pk_footprint_set(uint64_t key, pk_space space, uint64_t bytes) {
-  return guarded([&] { set_footprint(key, arena_space(space), bytes); });
+  return guarded_retrying([&] { set_footprint(key, arena_space(space), bytes); });
 }
 
 PK_EXPORT pk_status pk_footprint_set_if_greater(uint64_t key, pk_space space, uint64_t bytes) {
-  return guarded([&] { raise_footprint(key, arena_space(space), bytes); });
+  return guarded_retrying([&] { raise_footprint(key, arena_space(space), bytes); });
 }
 
 PK_EXPORT pk_status pk_footprint_get(uint64_t key, pk_space space, uint64_t* out) {
-  return guarded([&] { required(out, "out") = footprint(key, arena_space(space)); });
+  return guarded_retrying([&] { required(out, "out") = footprint(key, arena_space(space)); });
 }
