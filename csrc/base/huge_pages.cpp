@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "base/host_memory.h"
 #include "base/lock.h"
 
 namespace pk {
@@ -62,14 +63,32 @@ bool has_already(int advice, uintptr_t begin, uintptr_t end) {
   return is_one_mapping(begin, end);
 }
 
-Advice advise_whole_pages(uintptr_t begin, uintptr_t end) {
+// Advice does little for a file or for shared memory, and those are the mappings that programs grow
+// with mremap, which refuses a range that advice has split.
+bool is_private_memory(uintptr_t page) {
+  constexpr uint64_t kPresent = uint64_t{1} << 63;
+  constexpr uint64_t kFileOrShared = uint64_t{1} << 61;
+  populate(pointer_to(page), 1, Access::read);
+  const File map(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+  uint64_t entry = 0;
+  const auto at = static_cast<off_t>(page / getpagesize() * sizeof entry);
+  return pread(map.get(), &entry, sizeof entry, at) == sizeof entry &&
+         (entry & (kPresent | kFileOrShared)) == kPresent;
+}
+
+Advice advise_pages(uintptr_t begin, uintptr_t end) {
+  const uintptr_t first_huge = round_up(begin, kHugePage);
+  if (first_huge + kHugePage > end) return Advice::not_ours;
   if (!is_one_mapping(begin, end)) {
-    if (end - begin == kHugePage) return Advice::not_ours;
-    const uintptr_t middle = begin + round_down((end - begin) / 2, kHugePage);
-    const Advice first = advise_whole_pages(begin, middle);
-    return advise_whole_pages(middle, end) == first ? first : Advice::not_ours;
+    const uintptr_t middle =
+        std::max(round_down(begin + (end - begin) / 2, kHugePage), round_up(begin + 1, kHugePage));
+    if (middle == end) return Advice::not_ours;
+    const Advice first = advise_pages(begin, middle);
+    return advise_pages(middle, end) == first ? first : Advice::not_ours;
   }
-  if (has_already(MADV_NOHUGEPAGE, begin, end)) return Advice::not_ours;
+  if (!is_private_memory(end - getpagesize()) || has_already(MADV_NOHUGEPAGE, begin, end)) {
+    return Advice::not_ours;
+  }
   const bool asked = has_already(MADV_HUGEPAGE, begin + getpagesize(), end);
   madvise(pointer_to(begin), end - begin, MADV_HUGEPAGE);
   return asked ? Advice::not_ours : Advice::ours;
@@ -84,9 +103,13 @@ void advise_own(Span memory) noexcept {
 }
 
 Advice advise_callers(Span memory) noexcept {
-  const uintptr_t begin = round_up(address_of(memory.begin), kHugePage);
-  const uintptr_t end = round_down(address_of(memory.begin) + memory.bytes, kHugePage);
-  return begin < end && huge_pages_pay() ? advise_whole_pages(begin, end) : Advice::not_ours;
+  // All its pages, and not just the huge ones, so that a mapping that is written whole is not
+  // split.
+  const auto page = static_cast<size_t>(getpagesize());
+  const uintptr_t begin = address_of(memory.begin);
+  const uintptr_t end = begin + memory.bytes;
+  const uintptr_t last = begin % page == 0 ? round_up(end, page) : round_down(end, page);
+  return huge_pages_pay() ? advise_pages(round_up(begin, page), last) : Advice::not_ours;
 }
 
 void count_compactions_by(uint64_t (*count)() noexcept) noexcept {

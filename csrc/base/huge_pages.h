@@ -44,8 +44,8 @@ enum class Advice : uint8_t { ours, not_ours };
 // For a mapping of the library's.
 void advise_own(Span memory) noexcept;
 
-// For the caller's memory, which is about to be overwritten: advises the whole huge pages within
-// it, except where the program has given advice of its own. It is `ours` if that is nowhere so.
+// For the caller's memory, which is about to be overwritten: advises its private pages, except
+// where the program has given advice of its own. It is `ours` if that is nowhere so.
 Advice advise_callers(Span memory) noexcept;
 
 // For the tests, which cannot fragment the machine: the count of direct compactions comes from this

@@ -22,8 +22,11 @@ void Order::for_other_streams(Visit visit) const {
   }
 }
 
-Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
-    : src_device_(src.device), complete_(complete || handle == PK_STREAM_ANY) {
+Order::Order(pk_stream handle, const End& dst, const End& src, Waits waits)
+    : src_device_(src.device),
+      complete_(waits.for_all || handle == PK_STREAM_ANY),
+      finishes_uploads_(waits.for_uploads),
+      refuses_if_busy_(waits.not_for_earlier_work) {
   const int device = dst.on_device() ? dst.device : src.device;
   if (device < 0) {
     Backend* machine = running_backend();
@@ -40,7 +43,7 @@ Order::Order(pk_stream handle, const End& dst, const End& src, bool complete)
   if (state == Capture::barred) require_no_capture();
   for_other_streams([&](Stream& other) { order_after(*stream_, other); });
   // Once the copy is queued, the wait for it cannot be cut short.
-  if (!capturing_ && (complete_ || dst.managed || src.managed))
+  if (!capturing_ && !refuses_if_busy_ && (complete_ || dst.managed || src.managed))
     stream_->catch_up_if_interruptible();
 }
 
@@ -75,8 +78,11 @@ void Order::require_ready() const {
 
 void Order::wait_for_stream() const {
   require_no_capture();
+  refuses_if_busy_ ? require_ready() : wait_for_queued();
+}
+
+void Order::wait_for_queued() const {
   if (!stream_) return;
-  if (refuses_if_busy_) return require_ready();
   // Only queued work is promised to follow the legacy stream, so an event is queued.
   if (!stream_->legacy()) return Fence(context(), handle()).wait();
   stream_->catch_up_if_interruptible();
@@ -85,7 +91,7 @@ void Order::wait_for_stream() const {
 
 bool Order::leave_queued(Ends ends) const {
   if (!capturing_ && (complete_ || std::ranges::any_of(ends, &End::managed))) {
-    queue([&] { wait_for_stream(); });
+    queue([&] { wait_for_queued(); });
     return false;
   }
   queue([&] {

@@ -10,18 +10,20 @@ namespace pk {
 // When a copy between device and pinned memory returns.
 enum class Pinned : uint8_t { complete, queued };
 
+// How the host's waiting differs from pk_memcpy's.
+struct Waits {
+  bool for_uploads = false;           // staged ones are complete on return, as in the flat ABI
+  bool for_all = false;               // no work is ever left in the stream
+  bool not_for_earlier_work = false;  // a busy stream gives PK_ERROR_NOT_READY instead
+};
+
 // Where a copy stands among the caller's streams.
 class Order {
  public:
   // In no stream: for a copy on the host that may start now.
   Order() = default;
-  // With `complete`, no work is ever left in the stream.
-  Order(pk_stream handle, const End& dst, const End& src, bool complete = false);
+  Order(pk_stream handle, const End& dst, const End& src, Waits waits = {});
 
-  // A staged upload is then complete on return, as the flat ABI's is.
-  void finish_uploads() { finishes_uploads_ = true; }
-  // Where the host would wait for the stream's earlier work, it throws PK_ERROR_NOT_READY instead.
-  void refuse_if_busy() { refuses_if_busy_ = true; }
   bool may_leave_upload() const { return !complete_ && !finishes_uploads_; }
 
   // None for a copy on the host while no GPU work can be pending.
@@ -39,7 +41,7 @@ class Order {
   // For copies that need the host: throws under capture, else waits for the earlier work.
   void wait_for_stream() const;
   void require_no_capture() const;
-  // Waits for nothing, but obeys refuse_if_busy().
+  // Waits for nothing, but refuses a busy stream if the caller asked for that.
   void require_ready() const;
 
   // Runs steps that queue work. If one fails, what the others queued does not outlive the call.
@@ -64,6 +66,7 @@ class Order {
  private:
   template <class Visit>
   void for_other_streams(Visit visit) const;
+  void wait_for_queued() const;
 
   int src_device_ = -1;
   StreamRef stream_;

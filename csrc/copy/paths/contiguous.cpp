@@ -131,9 +131,7 @@ void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pin
   }
   const End dst(to, bytes, std::move(dst_block));
   const End src(from, bytes, std::move(src_block));
-  Order order(stream, dst, src, waits.for_all);
-  if (waits.for_uploads) order.finish_uploads();
-  if (waits.not_for_earlier_work) order.refuse_if_busy();
+  const Order order(stream, dst, src, waits);
   once_if(dst.overlaps(src) || order.capturing(),
           [&] { copy_bytes(dst, src, bytes, order, pinned); });
 }

@@ -6,13 +6,6 @@
 
 namespace pk {
 
-// How the host's waiting differs from pk_memcpy's.
-struct Waits {
-  bool for_uploads = false;           // that are staged, as in the flat ABI
-  bool for_all = false;               // PK_COPY_COMPLETE
-  bool not_for_earlier_work = false;  // PK_COPY_IF_READY
-};
-
 // As pk_memcpy or pk_memcpy_async.
 void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pinned pinned,
                  Waits waits = {});

@@ -111,7 +111,8 @@ class BatchCopy {
   void copy_elsewhere(const Pair& pair, std::optional<pk_stream> stream) const {
     std::optional<PrivateStream> own;
     if (!stream) own.emplace(find_context(pair.device()));
-    const Order order(own ? own->handle() : stream.value_or(nullptr), pair.dst, pair.src, true);
+    const Order order(own ? own->handle() : stream.value_or(nullptr), pair.dst, pair.src,
+                      {.for_all = true});
     copy_layout(batch_.layout(pair), pair.dst, pair.src, order, Pinned::complete);
   }
 
@@ -159,7 +160,7 @@ void copy_batch_now(const Batch& batch) {
         std::optional<PrivateStream> stream;
         if (!leader.stays_on(-1)) stream.emplace(find_context(leader.device()));
         const Order order =
-            stream ? Order(stream->handle(), leader.dst, leader.src, true) : Order();
+            stream ? Order(stream->handle(), leader.dst, leader.src, {.for_all = true}) : Order();
         once_if(batch.copies_in_place(),
                 [&] { copy_batch(batch, order, std::nullopt, Pinned::complete); });
       },

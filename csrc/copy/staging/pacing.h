@@ -40,7 +40,7 @@ inline size_t chunk_bytes(Direction direction, size_t offset, size_t total, bool
 // 5 GB/s, and threads beyond those that a PCIe 5 link needs only spin. A short copy gains from
 // them, since its last chunks are emptied after the link has stopped.
 inline size_t threads_for_download(size_t bytes, size_t available) {
-  constexpr size_t kEnough = 11;
+  constexpr size_t kEnough = 10;
   return bytes < 64 * MiB ? available : std::min(available, kEnough);
 }
 

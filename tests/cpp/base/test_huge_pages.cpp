@@ -57,7 +57,7 @@ TEST(an_untouched_destination_is_advised_only_within_the_bytes_written) {
   with_huge_pages([] {
     uint8_t* memory = untouched();
     download_to(memory + 100);
-    CHECK_EQ(advice_at(memory + kHugePage - 1), "");
+    CHECK_EQ(advice_at(memory), "");
     CHECK_EQ(advice_at(memory + kHugePage), "hg");
     CHECK_EQ(advice_at(memory + kBytes - 1), "hg");
     CHECK_EQ(advice_at(memory + kBytes), "");
@@ -77,6 +77,19 @@ TEST(a_programs_advice_against_huge_pages_stands) {
         CHECK_EQ(advice_at(memory + at), "nh");
       }
       CHECK_EQ(advice_at(memory + kBytes - 1), "hg");
+    }
+  });
+}
+
+TEST(a_mapping_that_was_written_whole_or_is_shared_can_still_grow) {
+  with_huge_pages([] {
+    for (const int sharing : {MAP_PRIVATE, MAP_SHARED}) {
+      const size_t bytes = kBytes + (sharing == MAP_SHARED ? 3 * kMiB : 0);
+      void* memory = mmap(untouched() + 8 * kKiB, bytes, PROT_READ | PROT_WRITE,
+                          sharing | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+      download_to(static_cast<uint8_t*>(memory));
+      CHECK_EQ(advice_at(memory), sharing == MAP_PRIVATE ? "hg" : "");
+      CHECK(mremap(memory, bytes, 4 * kBytes, MREMAP_MAYMOVE) != MAP_FAILED);
     }
   });
 }

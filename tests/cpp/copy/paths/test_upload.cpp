@@ -117,6 +117,25 @@ TEST(an_upload_behind_a_tail_follows_the_work_that_was_queued_between_them) {
   });
 }
 
+TEST(an_upload_behind_a_tail_reads_pinned_memory_only_after_the_work_that_writes_it) {
+  with_workers([] {
+    const OwnStream stream;
+    const Buffer dst(Memory::device, kLarge);
+    const Bytes first = random_bytes(kLarge);
+    Bytes source(kLarge);
+    for (const size_t pinned_from : {size_t{0}, kLarge - kSmall}) {
+      CHECK_EQ(pk_sim_pin(&source[pinned_from], kSmall), 0);
+      for (int round = 0; round < 20; ++round) {
+        CHECK_OK(pk_memcpy(dst.data(), first.data(), kLarge, stream));
+        const Bytes written = queue_fill(&source[pinned_from], kSmall, stream);
+        CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+        CHECK_BYTES(read_bytes(dst.data() + pinned_from, kSmall, stream), written);
+      }
+      CHECK_EQ(pk_sim_unpin(&source[pinned_from]), 0);
+    }
+  });
+}
+
 TEST(an_upload_behind_a_stall_frees_its_slots_and_reads_its_source_afterwards) {
   with_workers([] {
     constexpr size_t kEverySlot = 48 * kMiB;
@@ -178,6 +197,18 @@ TEST(a_copy_if_ready_refuses_a_busy_stream_and_changes_nothing) {
       CHECK_BYTES(read_bytes(dst.data(), bytes, stream), ByteSpan(data).first(bytes));
     }
   });
+}
+
+TEST(a_copy_if_ready_never_takes_its_own_work_for_earlier_work) {
+  need_sim();
+  const OwnStream stream;
+  constexpr size_t kBytes = 16 * kMiB;
+  const Buffer both(Memory::device, kBytes + 1);
+  await([&] {
+    return pk_memcpy_with(both.data(), both.data() + 1, kBytes, stream,
+                          PK_COPY_IF_READY | PK_COPY_COMPLETE) == PK_SUCCESS;
+  });
+  CHECK_BYTES(peek(both.data(), kBytes), ByteSpan(both.initial()).subspan(1));
 }
 
 TEST(a_failure_of_a_tail_reaches_whoever_waits_for_it) {

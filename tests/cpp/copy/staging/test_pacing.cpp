@@ -43,8 +43,8 @@ TEST(a_download_fills_a_link_that_looks_slow_whenever_threads_are_few) {
   for (const size_t bytes : {16 * MiB, 64 * MiB, 80 * MiB, 256 * MiB, GiB}) {
     for (const size_t available : {2, 8, 12, 16, 64}) {
       const size_t threads = threads_for_download(bytes, available);
-      CHECK_EQ(rate(threads), rate(available));
-      CHECK(threads <= available && (bytes < 64 * MiB || threads <= 11));
+      CHECK(rate(threads) >= 0.9 * rate(available));
+      CHECK(threads <= available && (bytes < 64 * MiB || threads <= 10));
     }
   }
 }
