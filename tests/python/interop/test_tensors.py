@@ -182,7 +182,7 @@ def test_a_tensor_that_has_come_to_require_grad_is_not_written_through_its_buffe
     tensor = torch.zeros(50, device=device)
     buffer = pk.as_buffer(tensor)
     tensor.requires_grad_()
-    with pytest.raises(pk.Error, match="requires? grad"):
+    with pytest.raises(pk.Error, match=r"requires? grad"):
         buffer.fill(1)
 
 
