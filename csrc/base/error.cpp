@@ -1,17 +1,34 @@
 #include "base/error.h"
 
+#include <array>
 #include <cstdarg>
 #include <cstdio>
 
 namespace pk {
+namespace {
+
+std::array<char, 1024> format_message(const char* format, va_list arguments) {
+  std::array<char, 1024> message;
+  std::vsnprintf(message.data(), message.size(), format, arguments);
+  return message;
+}
+
+}  // namespace
 
 void fail(pk_status code, const char* format, ...) {
-  char message[1024];
   va_list arguments;
   va_start(arguments, format);
-  std::vsnprintf(message, sizeof message, format, arguments);
+  const auto message = format_message(format, arguments);
   va_end(arguments);
-  throw Error(code, message);
+  throw Error(code, message.data());
+}
+
+void fail(pk_status code, ErrorDetails details, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const auto message = format_message(format, arguments);
+  va_end(arguments);
+  throw Error(code, message.data(), Error::Retry::allowed, details);
 }
 
 std::string describe_bytes(size_t bytes) {

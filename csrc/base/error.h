@@ -9,13 +9,21 @@
 
 namespace pk {
 
+// What a caller may act on besides the code, without reading the message. See pk_last_error_kind.
+struct ErrorDetails {
+  pk_error_kind kind = PK_FAILURE_OTHER;
+  int device = -1;
+};
+
 class Error : public std::runtime_error {
  public:
   // Whether the failed call may be made again, with more memory free.
   enum class Retry : bool { never, allowed };
 
-  Error(pk_status code, const char* message, Retry retry = Retry::allowed)
-      : std::runtime_error(message), code_(code), retry_(retry) {}
+  Error(pk_status code, const char* message, Retry retry = Retry::allowed,
+        ErrorDetails details = {})
+      : std::runtime_error(message), code_(code), retry_(retry), details_(details) {}
+  ErrorDetails details() const { return details_; }
   pk_status code() const { return code_; }
   bool may_retry() const { return retry_ == Retry::allowed; }
   void forbid_retry() { retry_ = Retry::never; }
@@ -23,6 +31,7 @@ class Error : public std::runtime_error {
  private:
   pk_status code_;
   Retry retry_;
+  ErrorDetails details_;
 };
 
 // Runs a step. With `once`, its failure is final.
@@ -39,6 +48,8 @@ auto once_if(bool once, Step step) {
 // Throws an Error. The message is a full sentence.
 [[noreturn, gnu::cold, gnu::format(printf, 2, 3)]] void fail(pk_status code, const char* format,
                                                              ...);
+[[noreturn, gnu::cold, gnu::format(printf, 3, 4)]] void fail(pk_status code, ErrorDetails details,
+                                                             const char* format, ...);
 
 // "512 bytes", "1.50 GiB".
 std::string describe_bytes(size_t bytes);

@@ -53,6 +53,20 @@ enum {
 /* A sentence about this thread's latest failure, valid until its next one. "" if there was none. */
 const char* pk_last_error(void);
 
+/* What sort of failure that was, for code that has no status at hand, or needs more than it says.
+ * Later releases may add kinds. */
+typedef int pk_error_kind;
+enum {
+  PK_FAILURE_OTHER = 0,
+  PK_FAILURE_INDEX = 1,    /* PK_ERROR_INVALID_VALUE for a row's index that is out of bounds */
+  PK_FAILURE_MEMORY = 2,   /* any PK_ERROR_OUT_OF_MEMORY */
+  PK_FAILURE_SUSPENDED = 3 /* any PK_ERROR_SUSPENDED */
+};
+pk_error_kind pk_last_error_kind(void);
+
+/* If that failure was a pool's lack of device memory, the device. Otherwise -1. */
+int pk_last_error_device(void);
+
 /* While this thread waits for queued work or a background copy, `check` is called on it about every
  * 20 ms. If it returns nonzero, the call gives PK_ERROR_INTERRUPTED and the work goes on; a copy
  * may have been made in part. It may call the library, except from pk_workspace_create, _clone,

@@ -90,7 +90,7 @@ void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause,
   if (limit != 0 && !setup.direct()) cap += " in pages of " + describe_bytes(stats.page_bytes);
   // The pool has tried all that could help.
   once_if(true, [&] {
-    fail(PK_ERROR_OUT_OF_MEMORY,
+    fail(PK_ERROR_OUT_OF_MEMORY, {.device = setup.space == PK_DEVICE ? setup.device : -1},
          "Out of memory: cannot allocate %s of %s. The pool has %s live in %zu %s, %s idle, and "
          "%s.%s%s%s%s",
          describe_bytes(bytes).c_str(), kind.c_str(), describe_bytes(stats.used).c_str(),

@@ -200,7 +200,7 @@ void resume_pool(const PoolGroup& group) {
       throw;
     } catch (const Error& error) {
       if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
-      fail(error.code(),
+      fail(error.code(), {.device = members.front().pool.device()},
            "Out of memory: resuming the pool needs %s on device %d. It stays suspended and whole; "
            "free some memory, or empty other libraries' caches, and try again. %s",
            describe_bytes(needed).c_str(), members.front().pool.device(), error.what());

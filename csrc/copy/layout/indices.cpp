@@ -44,7 +44,7 @@ void IndexTable::check(int64_t limit, bool is_signed, const char* role) {
     if (index < lowest || index >= limit) [[unlikely]] {
       const std::string text =
           is_signed ? std::to_string(index) : std::to_string(static_cast<uint64_t>(index));
-      fail(PK_ERROR_INVALID_VALUE,
+      fail(PK_ERROR_INVALID_VALUE, {.kind = PK_FAILURE_INDEX},
            "Index %s, at position %td, is out of bounds for a %s of %lld rows.", text.c_str(),
            &index - values_.data(), role, static_cast<long long>(limit));
     }
