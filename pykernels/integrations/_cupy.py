@@ -16,6 +16,7 @@ from .._errors import DeviceError, OutOfMemoryError
 from .._memory.pools import default_pool
 from .._native import current_workspace, empty, fence_reuse
 from .._runtime import check
+from ._per_thread import per_thread
 
 _BYTE = np.dtype(np.uint8)
 
@@ -110,33 +111,23 @@ class _Pinned:
         return self.ptr
 
 
-class _ThisThread(threading.local):
-    def __init__(self) -> None:
-        self.token = object()  # unlike an id, it never passes to a later thread
-
-
 class _PerThreadBlock:
     """A block on a per-thread stream, which only its own thread can name."""
 
-    # Here, since the module's names may be gone when the last arrays die.
-    _thread = _ThisThread()
-    _free = staticmethod(lib.pk_free)
-    _own_stream = ffi.cast("pk_stream", PER_THREAD_STREAM)
-    _blocking_streams = ffi.cast("pk_stream", -1)  # PK_STREAM_ANY
+    _thread = per_thread  # the module's names may be gone when the last arrays die
     _block = ffi.NULL
 
     def __init__(self, nbytes: int, device: int) -> None:
         pool, block = ffi.new("pk_pool**"), ffi.new("void**")
         check(lib.pk_default_pool(lib.PK_DEVICE, device, pool))
-        self._maker = self._thread.token
-        check(lib.pk_alloc(pool[0], nbytes, self._own_stream, block))
+        self._maker = per_thread.token
+        check(lib.pk_alloc(pool[0], nbytes, per_thread.stream, block))
         self._block = block[0]
         self.pointer = int(ffi.cast("uintptr_t", self._block))
 
     def __del__(self) -> None:
         if self._block:
-            at_home = self._maker is self._thread.token
-            self._free(self._block, self._own_stream if at_home else self._blocking_streams)
+            self._thread.free(self._block, self._maker)
 
 
 class _Allocator:

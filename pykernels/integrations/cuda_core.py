@@ -1,4 +1,4 @@
-"""Our pools as memory resources of cuda.core 1.2, and our buffers as its buffers."""
+"""Our pools as memory resources of cuda.core, and our buffers as its buffers."""
 
 from typing import Any, SupportsIndex, SupportsInt
 
@@ -8,13 +8,14 @@ from cuda.core.graph import GraphBuilder
 from .. import _native
 from .._base.arguments import parse_count
 from .._base.enums import MemorySpace
-from .._base.stream_handles import PER_THREAD_STREAM, StreamLike
+from .._base.stream_handles import StreamLike
 from .._buffer import export
 from .._buffer.memory_buffer import MemoryBuffer
 from .._cffi import ffi, lib
 from .._errors import DeviceError, ExchangeError, InvalidTypeError, InvalidValueError
 from .._memory.pools import Pool, default_pool
 from .._runtime import backend, check
+from ._per_thread import per_thread
 
 __all__ = ["PoolMemoryResource", "as_core_buffer"]
 
@@ -52,10 +53,7 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: Stream | GraphBuilder) -> None:
         """Free a block after the work now in `stream`, without waiting. Buffers call this."""
         block, handle = ffi.cast("void*", int(ptr)), _handle_of(stream)
-        if handle == ffi.cast("pk_stream", PER_THREAD_STREAM):
-            # Another thread's may be meant, and the legacy stream follows them all.
-            check(lib.pk_record_stream(block, ffi.NULL))
-        check(lib.pk_free(block, handle))
+        check(per_thread.free(block) if handle == per_thread.stream else lib.pk_free(block, handle))
 
     @property
     def pool(self) -> Pool:
@@ -93,7 +91,7 @@ def as_core_buffer(buffer: MemoryBuffer, *, stream: StreamLike = None) -> Buffer
         raise ExchangeError("A cuda.core.Buffer has no strides; use StridedMemoryView for a view.")
     if flat._readonly:
         raise ExchangeError("A cuda.core.Buffer cannot be read-only; use StridedMemoryView.")
-    if flat.memory_space == MemorySpace.PAGEABLE:
+    if buffer.memory_space == MemorySpace.PAGEABLE:
         raise ExchangeError("Kernels cannot reach pageable memory; use device or pinned memory.")
     export.follow(flat, handle)
     return Buffer.from_handle(flat.pointer, flat.nbytes, owner=export.claim(flat))
