@@ -27,8 +27,12 @@ target_compile_options(_cffi PRIVATE -D_GNU_SOURCE=1 "SHELL:-include string.h" "
 
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 pykernels_add_extension(_native ${native_sources})
-include(cmake/DLPackHeader.cmake)
-target_include_directories(_native SYSTEM PRIVATE "${dlpack_include}")
+set_source_files_properties(csrc/python/module.cpp PROPERTIES
+  COMPILE_DEFINITIONS PYKERNELS_VERSION="${PROJECT_VERSION}")
+include(cmake/PythonHeaders.cmake)
+# DLPack has no wheel of its own. Its makers ship the header in one of which nothing else is used.
+pykernels_use_header(_native dlpack/dlpack.h tvm_ffi/include "apache-tvm-ffi>=0.1")
+pykernels_use_header(_native numpy/ndarraytypes.h numpy/_core/include "numpy>=2")
 
 file(GLOB_RECURSE bench_sources CONFIGURE_DEPENDS csrc/bench/*.cpp)
 add_library(pykernels_bench MODULE ${bench_sources})

@@ -17,7 +17,8 @@ same everywhere:
 - A size: bytes, or text such as "1.5 GiB", "2 GB" (10^9), "64k" (2^10) or "80%". That is a share of
   the device's memory, or else of the host's or its cgroup's, whichever is less.
 
-`lib` has every function and constant of the C headers, and `ffi` is its cffi FFI.
+`lib` has every function and constant of the C headers, and `ffi` is its cffi FFI. `__version__` is
+the release's number.
 """
 
 # Run from a checkout, this folder shadows the installed package, which alone has the binaries.
@@ -29,9 +30,10 @@ from . import _launch, _pickled_names
 
 # `pykernels run` only becomes another program. It needs none of this, and must not wait for NumPy.
 if not _launch.is_run_command():
-    from . import footprints, integrations
+    from . import _native, footprints, integrations
+    from ._base import other_allocator as _other_allocator
     from ._base.enums import MathDomain, MemorySpace
-    from ._buffer.create import empty_like, full, zeros
+    from ._buffer.create import as_buffer, empty_like, full, zeros
     from ._buffer.memory_buffer import MemoryBuffer
     from ._buffer.workspaces import Workspace, WorkspaceStats
     from ._cffi import ffi, lib
@@ -41,7 +43,7 @@ if not _launch.is_run_command():
     from ._copy.transfers import Transfer, copy_async
     from ._errors import Error, OutOfMemoryError
     from ._files import load, save
-    from ._interop.arrays import as_buffer
+    from ._interop import torch_cache as _torch_cache
     from ._memory.blocks import BlockInfo, unlock
     from ._memory.leaks import LeakError, leak_check
     from ._memory.pools import Pool, PoolStats, default_pool, set_default_pool
@@ -99,4 +101,6 @@ __all__ = [
 ]
 
 if not _launch.is_run_command():
+    __version__: str = _native.VERSION
+    _other_allocator.current = _torch_cache
     _pickled_names.register(_sys.modules[__name__])

@@ -1,12 +1,8 @@
 """Exceptions. Each derives from Error and from the built-in that fits."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
-
-from ._cffi import lib
-from ._interop import torch_cache as _torch_cache
 
 
 class Error(Exception):
@@ -67,12 +63,6 @@ class ExchangeError(Error, BufferError):
     """Memory cannot be passed to or taken from another library in the way asked for."""
 
 
-_BY_STATUS: dict[int, type[Error]] = {
-    lib.PK_ERROR_INVALID_VALUE: InvalidValueError,
-    lib.PK_ERROR_INVALID_DEVICE: InvalidValueError,
-    lib.PK_ERROR_OUT_OF_MEMORY: OutOfMemoryError,
-}
-
 _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     OverflowError: OutOfRangeError,
     ValueError: InvalidValueError,
@@ -80,19 +70,6 @@ _BY_BUILTIN: dict[type[Exception], type[Error]] = {
     BufferError: ExchangeError,
     MemoryError: OutOfMemoryError,
 }
-
-
-def status_error(status: int, message: bytes) -> Error:
-    """Return the exception for a failed library call."""
-    kind = _BY_STATUS.get(status, DeviceError)
-    if kind is InvalidValueError and message.startswith(b"Index "):  # it has no code of its own
-        kind = OutOfBoundsError
-    text = message.decode(errors="replace")
-    if kind is OutOfMemoryError and (place := re.search(r"on device (\d+)", text)):
-        text += _torch_cache.describe(int(place[1]))
-    error = kind(text)
-    error.status = status
-    return error
 
 
 def as_our_error(error: Exception) -> Exception:

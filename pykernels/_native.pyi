@@ -9,6 +9,8 @@ from ._base.devices import DeviceLike
 from ._base.stream_handles import StreamLike
 from ._buffer.memory_buffer import MemoryBuffer
 
+VERSION: str
+
 class Buffer:
     @property
     def pointer(self) -> int: ...
@@ -50,7 +52,7 @@ class Buffer:
     def _claim_for_life(self) -> None: ...
     def _view(
         self, offset: int, shape: Shape, strides: tuple[int, ...] | None, dtype: DTypeLike, /
-    ) -> MemoryBuffer:
+    ) -> Self:
         """Make a view, whose bounds are the caller's to check."""
 
 class Stream:
@@ -159,17 +161,17 @@ def copy_many_async(
     dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, /
 ) -> Transfer: ...
 def copy_tensors(
-    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, vetted: bool, /
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, prechecked: bool, /
 ) -> Any:
     """As copy_many, but any end may be a plain tensor, whose pending work is followed.
 
-    It gives NotImplemented, and copies nothing, if an end is not plain or two dtypes differ. With
-    `vetted`, the tensors are new or have just been surveyed, and are not checked again; dtypes may
-    then differ, and destinations ask for huge pages.
+    It gives NotImplemented, and copies nothing, if an end is not plain or two dtypes differ.
+    `prechecked` is for pykernels.torch, which has just made each tensor or passed it through
+    survey_tensors. Then they are not checked again, dtypes may differ, and autograd is not told.
     """
 
 def copy_tensors_async(
-    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, vetted: bool, /
+    dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, prechecked: bool, /
 ) -> Any: ...
 def like_the_one_before(tensors: Sequence[object], /) -> list[bool]:
     """Say of each tensor whether it has the dtype, shape and strides of the one before."""
@@ -242,4 +244,7 @@ def device_number(device: DeviceLike, /) -> int:
 
 def handle_of(stream: StreamLike, /) -> int: ...
 def loaded_library() -> str: ...
+def set_write_hooks(
+    before: Callable[[list[Any]], None], after: Callable[[list[Any]], None], /
+) -> None: ...
 def set_buffer_class(subclass: type[Buffer], /) -> None: ...

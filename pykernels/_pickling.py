@@ -8,7 +8,7 @@ its module, and goes on reading every version that a release has written:
 
 import math
 from pickle import PickleBuffer
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,37 +22,36 @@ from ._buffer import export
 from ._copy.operands import as_source
 from ._copy.single import copy, initialize
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._interop.arrays import as_buffer
+from ._interop.arrays import as_buffer, download, memory_space
 from ._memory.pools import default_pool
-
-if TYPE_CHECKING:
-    from ._buffer.memory_buffer import MemoryBuffer
+from ._native import Buffer
 
 VERSION = 1
 _FIRST_PROTOCOL_WITH_BUFFERS = 5
 
 
-def reduce(buffer: "MemoryBuffer", protocol: int) -> tuple[Any, ...]:
+def reduce(buffer: Buffer, protocol: int) -> tuple[Any, ...]:
     data = host_bytes(buffer)
     payload = PickleBuffer(data) if protocol >= _FIRST_PROTOCOL_WITH_BUFFERS else data.tobytes()
     return load_buffer, (*describe(buffer), payload)
 
 
-def describe(buffer: "MemoryBuffer") -> tuple[int, Space, Dtype, tuple[int, ...], Order]:
+def describe(buffer: Buffer) -> tuple[int, Space, Dtype, tuple[int, ...], Order]:
     """Return the arguments of load_buffer that come before the bytes."""
-    space = SPACE_NAMES[buffer.memory_space]
+    space = SPACE_NAMES[memory_space(buffer)]
     return VERSION, space, buffer.dtype, buffer.shape, _order_of(buffer)
 
 
-def host_bytes(buffer: "MemoryBuffer") -> memoryview:
+def host_bytes(buffer: Buffer) -> memoryview:
     """Return the elements after their pending work; in place, if the host can read them so."""
     flat = export.flat_bytes(buffer)
     if flat is None:
-        return buffer.to_numpy().reshape(-1).view(np.uint8).data
-    return flat.to_numpy().data if flat._space == MemorySpace.DEVICE else memoryview(flat)
+        return download(as_source(buffer, None), None).reshape(-1).view(np.uint8).data
+    on_device = flat._space == MemorySpace.DEVICE
+    return download(as_source(flat, None), None).data if on_device else memoryview(flat)
 
 
-def load_buffer(version: int, *fields: Any) -> "MemoryBuffer":
+def load_buffer(version: int, *fields: Any) -> Buffer:
     """Return a new buffer from a default pool. Its contents are there for any stream."""
     if parse_count("version", version) != VERSION:
         raise InvalidValueError(
@@ -64,9 +63,7 @@ def load_buffer(version: int, *fields: Any) -> "MemoryBuffer":
         return _load(space, stored_dtype(dtype), parse_axes("shape", shape), order, data)
 
 
-def _load(
-    space: Space, dtype: Dtype, shape: tuple[int, ...], order: Order, data: object
-) -> "MemoryBuffer":
+def _load(space: Space, dtype: Dtype, shape: tuple[int, ...], order: Order, data: object) -> Buffer:
     nbytes = math.prod(shape) * dtype.itemsize
     if order not in ("C", "F"):
         raise InvalidValueError(f"A pickled buffer's order is 'C' or 'F', not {order!r}.")
@@ -84,7 +81,7 @@ def _load(
     return buffer
 
 
-def duplicate(buffer: "MemoryBuffer") -> "MemoryBuffer":
+def duplicate(buffer: Buffer) -> Buffer:
     """Return a copy in the same space and on the same device, from the default pool."""
     _, space, dtype, shape, order = describe(buffer)
     result = _allocate(space, buffer.device, dtype, shape, order)
@@ -92,14 +89,14 @@ def duplicate(buffer: "MemoryBuffer") -> "MemoryBuffer":
     return result
 
 
-def _order_of(buffer: "MemoryBuffer") -> Order:
+def _order_of(buffer: Buffer) -> Order:
     in_c_order = is_c_contiguous(buffer.shape, buffer.strides, buffer.dtype.itemsize)
     return "C" if in_c_order or export.flat_bytes(buffer) is None else "F"
 
 
 def _allocate(
     space: Space, device: int | None, dtype: Dtype, shape: tuple[int, ...], order: Order
-) -> "MemoryBuffer":
+) -> Buffer:
     pool = default_pool(space, device)  # named, or an attached workspace would serve
     return _native.empty(shape, dtype, order=order, pool=pool)
 

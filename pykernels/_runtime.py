@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from . import _native
+from ._base.status import status_error
 from ._cffi import ffi, lib
-from ._errors import status_error
 
 # The loader's name for it may be relative to the working directory, which can change.
 _LIBRARY_PATH = os.path.realpath(_native.loaded_library())
@@ -15,7 +15,8 @@ _LIBRARY_PATH = os.path.realpath(_native.loaded_library())
 def check(status: int) -> None:
     """Raise the exception for a library call's result, if it failed."""
     if status != lib.PK_SUCCESS:
-        raise status_error(status, ffi.string(lib.pk_last_error()))
+        message = ffi.string(lib.pk_last_error())
+        raise status_error(status, message, lib.pk_last_error_kind(), lib.pk_last_error_device())
 
 
 @cache

@@ -7,9 +7,9 @@ import hashlib
 import operator
 from typing import Literal, SupportsIndex, TypeAlias
 
-from ._base.arguments import Size, parse_size
 from ._cffi import ffi, lib
 from ._errors import InvalidTypeError, InvalidValueError
+from ._memory.sizes import Size, parse_size
 from ._runtime import check
 
 __all__ = ["get", "set", "set_if_greater"]

@@ -1,29 +1,11 @@
 #include "python/array.h"
 
+// Only NumPy's inline accessors are used, so its table of functions is never imported.
+#define NPY_NO_DEPRECATED_API NPY_API_VERSION
+#include <numpy/ndarraytypes.h>
+
 namespace pk::python {
 namespace {
-
-// The leading fields of an ndarray, which NumPy's ABI fixes: its accessors are inline functions.
-// Declaring them here spares the build a dependency on NumPy.
-struct NumpyArray {
-  PyObject base;
-  char* data;
-  int ndim;
-  int64_t* shape;
-  int64_t* strides;
-  PyObject* owner;
-  PyObject* dtype;
-  unsigned flags;
-};
-constexpr unsigned kNumpyWriteable = 0x400;
-
-// Likewise those of a dtype.
-struct NumpyDtype {
-  PyObject base;
-  PyObject* scalar_type;
-  char kind;
-  char code;
-};
 
 // Borrowed, or null. Unlike an attribute's lookup, it runs no Python code and raises nothing.
 PyObject* find(PyObject* dict, PyObject* name) {
@@ -52,10 +34,14 @@ bool Array::read(PyObject* object) {
     return true;
   }
   if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(imports.ndarray))) return false;
-  const auto* array = reinterpret_cast<NumpyArray*>(object);
-  const bool writable = (array->flags & kNumpyWriteable) != 0;
-  *this = {array->data,  array->ndim, array->shape, array->strides,
-           array->dtype, nullptr,     !writable};
+  auto* array = reinterpret_cast<PyArrayObject*>(object);
+  *this = {.data = PyArray_BYTES(array),
+           .ndim = PyArray_NDIM(array),
+           .shape = PyArray_DIMS(array),
+           .strides = PyArray_STRIDES(array),
+           .dtype = as_object(PyArray_DESCR(array)),
+           .buffer = nullptr,
+           .readonly = !PyArray_ISWRITEABLE(array)};
   return true;
 }
 
@@ -70,14 +56,16 @@ bool Array::parse(PyObject* object) {
          fail(imports.type_error, "%R is neither a buffer nor a NumPy array.", Py_TYPE(object));
 }
 
-bool may_be_record(PyObject* dtype) { return reinterpret_cast<NumpyDtype*>(dtype)->code == 'V'; }
+bool may_be_record(PyObject* dtype) {
+  return reinterpret_cast<PyArray_Descr*>(dtype)->type == NPY_VOIDLTR;
+}
 
 PyObject* next_array(PyObject* tuple, Py_ssize_t index, Py_ssize_t count) {
   constexpr Py_ssize_t kAhead = 8;
   if (index + kAhead < count) {
     PyObject* later = PyTuple_GetItem(tuple, index + kAhead);
     if (as_object(Py_TYPE(later)) == imports.ndarray) {
-      __builtin_prefetch(reinterpret_cast<NumpyArray*>(later)->shape);
+      __builtin_prefetch(PyArray_DIMS(reinterpret_cast<PyArrayObject*>(later)));
     }
   }
   return PyTuple_GetItem(tuple, index);

@@ -38,13 +38,13 @@ bool Memory::live_on(const StreamArgument& stream) {
     free_stream = PK_STREAM_HOME;
     return !stream.is_bare_handle() || check(pk_record_stream(block, PK_STREAM_HOME));
   }
-  // The library cannot know that this stream stays alive, but we can see to it.
+  // The library may touch this stream at the free, since `streams` keeps its object alive.
   free_stream = stream.handle();
   return record_stream(block, stream);
 }
 
 void Memory::free_block() const {
-  // A destructor has nobody to tell of a driver's failure, and the second free does not need it.
+  // A destructor cannot raise. If the driver fails on the stream, free without naming one.
   if (pk_free(block, free_stream) != PK_SUCCESS) pk_free(block, PK_STREAM_UNKNOWN);
 }
 

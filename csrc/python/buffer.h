@@ -1,4 +1,16 @@
-// The state and lifetime of a pykernels.MemoryBuffer. The GIL guards every field.
+// The state and lifetime of a pykernels.MemoryBuffer.
+//
+// A Buffer describes an array. The one that made or wrapped the memory is the *root*, and has the
+// Memory; a view holds a reference to its root. After free(), every use of the root or its views
+// raises at once, but two things keep the memory itself valid for longer:
+//
+// - A BufferUse, for a call that is under way and may have released the GIL. The Memory is released
+//   when the last of these ends.
+// - A Claim, for a consumer such as NumPy. It holds the block in the library, or references the
+//   foreign owner, and so does not depend on the Buffer.
+//
+// The GIL guards every field, and there is no other lock. Any call into Python can let another
+// thread free the buffer, so check_usable() must be asked again after one.
 #pragma once
 
 #include <utility>
@@ -21,15 +33,15 @@ struct Memory {
   PyObject* tag;      // a str, or null
   Workspace* workspace;  // whose open scope has the block, or null
   size_t place_in_workspace;
-  bool block_is_freed;  // by the end of that scope, while it had users
+  bool block_is_freed;  // that scope ended, and freed the block while it still had users
   bool of_tensor;       // torch can move it, so the owner's check() is called before each use
-  bool copied_async;    // since `pointer` last waited for that
+  bool copied_async;    // an asynchronous copy has touched it since the last wait for those
   int users;            // calls in progress, which put off a free()
 
-  // For a new block.
+  // Notes the stream that a new block was allocated on, and so the one on which it will be freed.
   bool live_on(const StreamArgument& stream);
   bool record_stream(void* address, const StreamArgument& stream);
-  // Gives the block back, whatever the driver does.
+  // Frees the block. It cannot fail, even if the driver does.
   void free_block() const;
   void release();
 };
@@ -73,8 +85,8 @@ struct Buffer {
   Buffer* root() { return viewed ? viewed : this; }
   bool is_freed() { return freed || root()->freed; }
   int64_t bytes() const { return size * element.bytes; }
-  // Names its block to the library; null if it has none. The block's start would not do for a view,
-  // since that may be lent to a workspace.
+  // An address by which the library finds the block, or null if there is none. A view gives its own
+  // address, since the block's first bytes may be lent to a workspace, and belong to another block.
   void* address_in_block() {
     void* block = root()->memory.block;
     return block && size != 0 ? data : block;

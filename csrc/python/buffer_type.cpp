@@ -130,7 +130,7 @@ PyObject* get_pointer(Buffer* self) {
   return wait_for_async_copies(*self) ? get_address(self) : nullptr;
 }
 
-// Allocation is spared the lookup, as few buffers are ever asked.
+// The device is looked up here and not at allocation, since few buffers are ever asked for it.
 PyObject* get_device(Buffer* self) {
   if (self->space != PK_DEVICE) Py_RETURN_NONE;
   if (!self->check_usable()) return nullptr;
@@ -225,7 +225,39 @@ PyObject* set_buffer_class(PyObject*, PyObject* subclass) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef functions[] = {{"set_buffer_class", set_buffer_class, METH_O, nullptr}, {}};
+// Makes a buffer over someone else's memory.
+PyObject* wrap(PyObject*, PyObject* args) {
+  PyObject* owner = nullptr;
+  PyObject* pointer = nullptr;
+  PyObject* shape = nullptr;
+  PyObject* strides = nullptr;
+  PyObject* dtype = nullptr;
+  PyObject* device_object = nullptr;
+  int readonly = 0;
+  int of_tensor = 0;
+  int device = -1;
+  Layout layout;
+  if (!PyArg_ParseTuple(args, "OOOOOOp|p", &owner, &pointer, &shape, &strides, &dtype,
+                        &device_object, &readonly, &of_tensor) ||
+      !layout.set_dtype(dtype) || !layout.set_shape(shape) || !layout.set_strides(strides) ||
+      !parse_device(device_object, device)) {
+    return nullptr;
+  }
+  void* data = PyLong_AsVoidPtr(pointer);
+  if (PyErr_Occurred()) return nullptr;
+  Ref object = new_buffer(layout, device < 0 ? PK_PAGEABLE : PK_DEVICE, device);
+  if (!object) return nullptr;
+  Buffer* buffer = as_buffer(object.get());
+  buffer->memory.owner = Py_NewRef(owner);
+  buffer->memory.of_tensor = of_tensor != 0;
+  buffer->data = static_cast<char*>(data);
+  buffer->readonly = readonly != 0;
+  return object.release();
+}
+
+PyMethodDef functions[] = {{"set_buffer_class", set_buffer_class, METH_O, nullptr},
+                           {"wrap", wrap, METH_VARARGS, nullptr},
+                           {}};
 
 }  // namespace
 

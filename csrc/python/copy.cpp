@@ -1,16 +1,20 @@
 // The library's copies, between our buffers, NumPy arrays and torch's tensors.
+//
+// Each call turns its arrays into views while it holds the GIL (ends.h), and `run` then calls the
+// library without it. The library holds our own blocks until the copy has ended, but cannot hold
+// foreign memory. So if a copy may outlast the call, a Transfer keeps the foreign arrays alive.
+// Checks that need Python, such as casting rules, were made by pykernels/_copy beforehand.
 
 #include <cstring>
-#include <new>
 
 #include "python/ends.h"
 #include "python/module.h"
+#include "python/pairs.h"
 #include "python/transfer.h"
 
 namespace pk::python {
 namespace {
 
-using Arguments = PyObject* const*;
 using Role = Ends::Role;
 
 enum class Mode : uint8_t { ordered, async };
@@ -19,8 +23,8 @@ Ends::Keep kept_by(Mode mode) {
   return mode == Mode::async ? Ends::Keep::foreign : Ends::Keep::foreign_device;
 }
 
-// Runs `call()` without the GIL. Unless the library refuses it, it may have written, even if it
-// fails.
+// Runs `call()` without the GIL. A copy that fails may have written in part, so autograd is then
+// told of the write too, unless the status says that the library refused it at the start.
 template <class Call>
 bool write(const Ends& ends, Call call) {
   if (!ends.check_writes()) return false;
@@ -70,23 +74,6 @@ PyObject* copy(Arguments arguments) {
   });
 }
 
-// The two sides of a batch, as tuples: another thread can change a list.
-struct Pairs {
-  Ref dsts;
-  Ref srcs;
-  Py_ssize_t count = 0;
-
-  bool parse(Arguments arguments) {
-    dsts.reset(PySequence_Tuple(arguments[0]));
-    srcs.reset(dsts ? PySequence_Tuple(arguments[1]) : nullptr);
-    if (!srcs) return false;
-    count = PyTuple_Size(dsts.get());
-    return count == PyTuple_Size(srcs.get()) ||
-           fail(imports.value_error, "There are %zd destinations but %zd sources.", count,
-                PyTuple_Size(srcs.get()));
-  }
-};
-
 template <Mode kMode>
 PyObject* copy_many(Arguments arguments) {
   Pairs pairs;
@@ -104,19 +91,19 @@ PyObject* copy_many(Arguments arguments) {
   });
 }
 
-// The ends of a batch in which any may be a tensor. A method that gives false may have set an
-// error.
+// The ends of a batch in which any may be a tensor. False from a method means that Python code must
+// take the batch instead, unless an error is set. `prechecked` is explained in _native.pyi.
 class TensorBatch {
  public:
-  TensorBatch(size_t count, Mode mode, bool vetted)
-      : ends(2 * count, kept_by(mode)), vetted_(vetted) {
+  TensorBatch(size_t count, Mode mode, bool prechecked)
+      : ends(2 * count, kept_by(mode)), prechecked_(prechecked) {
     types_.reserve(2 * count);
   }
 
   bool add_each(PyObject* tuple, Role role) {
     using enum TensorReader::Checks;
     const bool written = role == Role::destination;
-    const auto checks = vetted_ ? none : (written ? values_and_no_grad : values);
+    const auto checks = prechecked_ ? none : (written ? values_and_no_grad : values);
     for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) {
       PyObject* object = PyTuple_GetItem(tuple, i);
       const bool is_tensor = reader.read(object, checks, tensor_);
@@ -125,7 +112,7 @@ class TensorBatch {
         return false;
       }
       types_.push_back(is_tensor ? tensor_.type : DLDataType{});
-      if (is_tensor && written && !vetted_ && !ends.add_written(object)) return false;
+      if (is_tensor && written && !prechecked_ && !ends.add_written(object)) return false;
     }
     return true;
   }
@@ -137,7 +124,7 @@ class TensorBatch {
       const int32_t from = ends.views()[count + i].dtype;
       const bool same_tensors =
           types_[i].bits != 0 && std::memcmp(&types_[i], &types_[count + i], sizeof types_[i]) == 0;
-      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !vetted_)
+      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !prechecked_)
         return false;
     }
     return true;
@@ -147,7 +134,7 @@ class TensorBatch {
   TensorReader reader;
 
  private:
-  bool vetted_;
+  bool prechecked_;
   Tensor tensor_{};
   std::vector<DLDataType> types_;
 };
@@ -196,80 +183,6 @@ PyObject* copy_rows(Arguments arguments) {
   });
 }
 
-PyObject* is_plain_pair(Arguments arguments) {
-  Array dst;
-  Array src;
-  if (!dst.read_plain(arguments[0]) || !src.read_plain(arguments[1]) || dst.dtype != src.dtype) {
-    Py_RETURN_FALSE;
-  }
-  if (!may_be_record(dst.dtype)) Py_RETURN_TRUE;
-  const Ref dtype(Py_NewRef(dst.dtype));
-  Layout layout;
-  return layout.set_dtype(dtype.get()) ? PyBool_FromLong(!layout.element.has_holes) : nullptr;
-}
-
-PyObject* all_plain(Arguments arguments) {
-  const Py_ssize_t count = PyTuple_Size(arguments[0]);
-  if (count < 0) return nullptr;
-  Array array;
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!array.read_plain(PyTuple_GetItem(arguments[0], i))) Py_RETURN_FALSE;
-  }
-  Py_RETURN_TRUE;
-}
-
-// Asks a Python function about pairs of dtypes, once for each run of equal pairs.
-class DtypeJudge {
- public:
-  explicit DtypeJudge(PyObject* function) : function_(function) {}
-
-  // 1, 0, or -1 for an error.
-  int accepts(PyObject* from, PyObject* to) {
-    if (from == to && !may_be_record(to)) return 1;
-    const Ref source(Py_NewRef(from));
-    const Ref target(Py_NewRef(to));
-    if (sources_.continues(from) && targets_.continues(to)) return answer_;
-    const Ref answer(PyObject_CallFunctionObjArgs(function_, from, to, nullptr));
-    sources_.restart(from);
-    targets_.restart(to);
-    return answer_ = answer ? PyObject_IsTrue(answer.get()) : -1;
-  }
-
- private:
-  PyObject* function_;
-  DtypeRun sources_;
-  DtypeRun targets_;
-  int answer_ = 0;
-};
-
-PyObject* special_pairs(Arguments arguments) {
-  Pairs pairs;
-  DtypeJudge judge(arguments[2]);
-  Ref indices(PyList_New(0));
-  if (!indices || !pairs.parse(arguments)) return nullptr;
-  for (Py_ssize_t i = 0; i < pairs.count; ++i) {
-    Array dst;
-    Array src;
-    const bool plain = dst.read_plain(PyTuple_GetItem(pairs.dsts.get(), i)) &&
-                       src.read_plain(PyTuple_GetItem(pairs.srcs.get(), i));
-    const int accepted = plain ? judge.accepts(src.dtype, dst.dtype) : 0;
-    if (accepted > 0) continue;
-    const Ref index(accepted == 0 ? PyLong_FromSsize_t(i) : nullptr);
-    if (!index || PyList_Append(indices.get(), index.get()) != 0) return nullptr;
-  }
-  return indices.release();
-}
-
-template <PyObject* (*kFunction)(Arguments), Py_ssize_t kCount>
-PyObject* enter(PyObject*, Arguments arguments, Py_ssize_t count) {
-  if (!check_argument_count(count, kCount)) return nullptr;
-  try {
-    return kFunction(arguments);
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
 PyMethodDef functions[] = {
     {"copy", as_method(enter<copy<Mode::ordered>, 3>), METH_FASTCALL, nullptr},
     {"copy_async", as_method(enter<copy<Mode::async>, 3>), METH_FASTCALL, nullptr},
@@ -279,9 +192,6 @@ PyMethodDef functions[] = {
     {"copy_tensors_async", as_method(enter<copy_tensors<Mode::async>, 4>), METH_FASTCALL, nullptr},
     {"copy_rows", as_method(enter<copy_rows<Mode::ordered>, 5>), METH_FASTCALL, nullptr},
     {"copy_rows_async", as_method(enter<copy_rows<Mode::async>, 5>), METH_FASTCALL, nullptr},
-    {"is_plain_pair", as_method(enter<is_plain_pair, 2>), METH_FASTCALL, nullptr},
-    {"all_plain", as_method(enter<all_plain, 1>), METH_FASTCALL, nullptr},
-    {"special_pairs", as_method(enter<special_pairs, 3>), METH_FASTCALL, nullptr},
     {}};
 
 }  // namespace

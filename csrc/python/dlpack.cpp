@@ -17,7 +17,7 @@ using Versioned = DLManagedTensorVersioned;
 template <class Managed>
 constexpr const char* kName = std::is_same_v<Managed, Legacy> ? "dltensor" : "dltensor_versioned";
 
-// What our exports claim does not follow the header that the build happens to find.
+// The version that our exports claim is fixed here, whichever dlpack.h the build has found.
 constexpr DLPackVersion kVersion = {1, 1};  // the first with float8
 static_assert(DLPACK_MAJOR_VERSION == kVersion.major, "another major version has other layouts");
 

@@ -1,4 +1,7 @@
 // The arrays of one library call, as the views that it takes.
+//
+// Another thread can reshape or free an array once the GIL is released. So each shape is copied
+// here, and each of our buffers is marked as in use.
 #pragma once
 
 #include <array>
@@ -14,8 +17,8 @@ namespace pk::python {
 // std::bad_alloc.
 class Ends {
  public:
-  // A call that returns before its copy has ended must leave all foreign memory alive, and any
-  // other call only that on a device.
+  // Which foreign memory must be kept alive after the call returns. An asynchronous copy needs all
+  // of it. Any other has finished with host memory by then, and needs only that on a device.
   enum class Keep : uint8_t { foreign_device, foreign };
   enum class Role : uint8_t { source, destination };
 
@@ -29,8 +32,8 @@ class Ends {
   // For a torch tensor that the call writes, and that autograd may know of.
   bool add_written(PyObject* tensor) { return append(written_, tensor); }
   // These go before and after the write, as torch's own in-place calls have them.
-  bool check_writes() const { return call_with_written(imports.check_writes); }
-  bool note_writes() const { return call_with_written(imports.note_writes); }
+  bool check_writes() const { return call_with_written(write_hooks.before); }
+  bool note_writes() const { return call_with_written(write_hooks.after); }
   // For an asynchronous copy that has been started.
   void note_async() const {
     for (const BufferUse& use : uses_) use.memory().copied_async = true;

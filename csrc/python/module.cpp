@@ -43,9 +43,11 @@ PyMODINIT_FUNC PyInit__native() {
   using namespace pk::python;
   Ref module(PyModule_Create(&definition));
   const bool ready =
-      module && load_imports() && add_interrupts(module.get()) && add_streams(module.get()) &&
+      module && PyModule_AddStringConstant(module.get(), "VERSION", PYKERNELS_VERSION) == 0 &&
+      load_imports() && add_interrupts(module.get()) && add_streams(module.get()) &&
       add_pools(module.get()) && add_workspaces(module.get()) && add_buffer_type(module.get()) &&
       add_allocation(module.get()) && add_sharing(module.get()) && add_copy(module.get()) &&
-      add_transfers(module.get()) && add_dlpack(module.get()) && add_tensors(module.get());
+      add_pairs(module.get()) && add_transfers(module.get()) && add_dlpack(module.get()) &&
+      add_tensors(module.get());
   return ready ? module.release() : nullptr;
 }

@@ -10,6 +10,7 @@ bool add_allocation(PyObject* module);
 bool add_sharing(PyObject* module);
 bool add_interrupts(PyObject* module);
 bool add_copy(PyObject* module);
+bool add_pairs(PyObject* module);
 bool add_dlpack(PyObject* module);
 bool add_tensors(PyObject* module);
 

@@ -65,7 +65,7 @@ PyObject* list_blocks(PyObject*, PyObject* pool_object) {
   return listed && !PyErr_Occurred() ? rows.release() : nullptr;
 }
 
-// For each array of CuPy's, so it keeps the GIL, as cffi would not.
+// Called for each array that CuPy allocates, so it must keep the GIL, which cffi would release.
 PyObject* fence_reuse(PyObject*, PyObject* address) {
   const void* pointer = PyLong_AsVoidPtr(address);
   if (PyErr_Occurred() || !check(pk_fence_reuse(pointer))) return nullptr;

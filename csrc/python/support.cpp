@@ -20,22 +20,29 @@ bool load_imports() {
   return load(imports.value_error, "pykernels._errors", "InvalidValueError") &&
          load(imports.type_error, "pykernels._errors", "InvalidTypeError") &&
          load(imports.buffer_error, "pykernels._errors", "ExchangeError") &&
-         load(imports.status_error, "pykernels._errors", "status_error") &&
+         load(imports.status_error, "pykernels._base.status", "status_error") &&
          load(imports.describe_dtype, "pykernels._base.dtypes", "describe") &&
          load(imports.buffer_format, "pykernels._base.dtypes", "buffer_format") &&
          load(imports.stream_handle, "pykernels._base.stream_handles", "foreign_handle") &&
          load(imports.device_index, "pykernels._base.devices", "device_index") &&
-         load(imports.make_room, "pykernels._interop.torch_cache", "make_room") &&
-         load(imports.check_writes, "pykernels._interop.tensors", "check_writes") &&
-         load(imports.note_writes, "pykernels._interop.tensors", "note_writes") &&
+         load(imports.make_room, "pykernels._base.other_allocator", "make_room") &&
          load(imports.ndarray, "numpy", "ndarray");
 }
 
-bool raise_status(pk_status status, const char* message) {
-  if (PyErr_Occurred()) return false;  // a signal's handler has raised
-  const Ref error(PyObject_CallFunction(imports.status_error, "iy", status, message));
+Ref last_error(pk_status status) {
+  if (PyErr_Occurred()) return nullptr;
+  return Ref(PyObject_CallFunction(imports.status_error, "iyii", status, pk_last_error(),
+                                   pk_last_error_kind(), pk_last_error_device()));
+}
+
+bool raise_error(const Ref& error) {
   if (error) PyErr_SetObject(as_object(Py_TYPE(error.get())), error.get());
   return false;
+}
+
+bool raise_status(pk_status status, const char* message) {
+  return !PyErr_Occurred() &&
+         raise_error(Ref(PyObject_CallFunction(imports.status_error, "iy", status, message)));
 }
 
 bool parse_device(PyObject* object, int& device) {

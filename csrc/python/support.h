@@ -47,8 +47,6 @@ struct Imports {
   PyObject* stream_handle;
   PyObject* device_index;
   PyObject* make_room;
-  PyObject* check_writes;
-  PyObject* note_writes;
   PyObject* ndarray;
 };
 extern Imports imports;
@@ -61,9 +59,18 @@ bool fail(PyObject* type, const char* format, Arguments... arguments) {
   return false;
 }
 
-// Raises the exception for a failed library call.
-bool raise_status(pk_status status, const char* message = pk_last_error());
-inline bool check(pk_status status) { return status == PK_SUCCESS || raise_status(status); }
+// Makes the exception for this thread's latest failed library call, without raising it.
+Ref last_error(pk_status status);
+
+// These raise, and are always false. A signal handler's exception, if there is one, is kept
+// instead.
+bool raise_error(const Ref& error);
+// For a copy that failed earlier, whose message was saved at the time.
+bool raise_status(pk_status status, const char* message);
+
+inline bool check(pk_status status) {
+  return status == PK_SUCCESS || raise_error(last_error(status));
+}
 
 // During shutdown, Python ends a thread that asks for the GIL by unwinding it, which would run our
 // destructors without the GIL. Such a thread stays here instead.

@@ -9,6 +9,9 @@
 #include "python/module.h"
 
 namespace pk::python {
+
+WriteHooks write_hooks;
+
 namespace {
 
 struct Torch {
@@ -98,7 +101,7 @@ bool same_form(const Tensor& a, const Tensor& b) {
   return a.type.code == b.type.code && a.type.bits == b.type.bits && a.type.lanes == b.type.lanes &&
          a.ndim == b.ndim && std::equal(a.shape, a.shape + a.ndim, b.shape) &&
          std::equal(a.strides, a.strides + a.ndim, b.strides) &&
-         // Tensor leaves out the strides that such extents have in torch.
+         // Our Tensor has lost torch's stride for an extent of 0 or 1, so those cannot be compared.
          std::all_of(a.shape, a.shape + a.ndim, [](int64_t extent) { return extent > 1; });
 }
 
@@ -119,7 +122,14 @@ PyObject* like_the_one_before(PyObject*, PyObject* given) {
   return answers.release();
 }
 
-PyMethodDef functions[] = {{"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
+PyObject* set_write_hooks(PyObject*, PyObject* const* arguments, Py_ssize_t given) {
+  if (!check_argument_count(given, 2)) return nullptr;
+  write_hooks = {Py_NewRef(arguments[0]), Py_NewRef(arguments[1])};
+  Py_RETURN_NONE;
+}
+
+PyMethodDef functions[] = {{"set_write_hooks", as_method(set_write_hooks), METH_FASTCALL, nullptr},
+                           {"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
                            {"like_the_one_before", like_the_one_before, METH_O, nullptr},
                            {}};
 

@@ -20,11 +20,20 @@ struct Tensor {
   int64_t strides[PK_MAX_DIMS];  // in bytes
 };
 
-// For the tensors of one call. It sets no error: what it declines is left to _interop/tensors.py,
-// which says why.
+// The Python functions that a write to a list of tensors calls before and after, for autograd's
+// sake. _interop/tensors.py sets them when it is imported.
+struct WriteHooks {
+  PyObject* before;
+  PyObject* after;
+};
+extern WriteHooks write_hooks;
+
+// Reads the tensors of one call. When it declines one it sets no error: the caller falls back to
+// _interop/tensors.py, which handles the tensor or says why it cannot.
 class TensorReader {
  public:
-  // What to make sure of. With `none`, the caller has just done so, or has just made the tensor.
+  // `values` checks that the tensor's bytes exist and are its values. Pass `none` only for a tensor
+  // that was just made, or has just passed that check.
   enum class Checks : uint8_t { none, values, values_and_no_grad };
 
   TensorReader();

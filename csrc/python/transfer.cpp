@@ -79,13 +79,13 @@ void warn(Transfer& transfer) {
   transfer.warns = false;
   if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "A copy that was never waited for has failed: %s",
                        transfer.error_text()) != 0) {
-    // Whichever call finds the failure is not to blame for it.
+    // A filter has made the warning an error, which must not fail an unrelated call.
     PyErr_WriteUnraisable(nullptr);
   }
 }
 
-// Copies end in any order, so the queue turns: one that must stay goes to the back. The turn stops
-// once `patience` have stayed.
+// Copies end in any order, so a transfer that must stay is moved to the back of the queue. This
+// returns after `patience` such moves, or after one look at every transfer.
 void release_ended(size_t patience, bool exiting = false) {
   for (size_t left = queue.size; left > 0 && queue.size > 0 && patience > 0; --left) {
     const Ref object = queue.pop();
@@ -193,7 +193,7 @@ bool wait_for_transfer(PyObject* object, pk_stream stream) {
 }
 
 void release_some_transfers() {
-  // With more than one for each new copy, the ended ones stay a fraction of those that run.
+  // Each new copy passes over several running ones, so ended ones cannot pile up behind them.
   constexpr size_t kPatience = 4;
   release_ended(kPatience);
 }

@@ -1,4 +1,12 @@
-// Copies that outlast their call, and the objects that they keep alive. The GIL guards all of it.
+// Copies that outlast their call, and the Python objects that they keep alive.
+//
+// The library cannot hold a NumPy array or a tensor, nor call Python when a copy ends. So a
+// Transfer references them, and one queue references every Transfer that may still be running, even
+// if the program has dropped it. Each new copy polls a few in the queue, and synchronize polls them
+// all.
+//
+// The GIL guards all of it. Dropping an array can run Python code that starts another copy, so
+// nothing is dropped while the queue is being relinked.
 #pragma once
 
 #include "python/support.h"
@@ -19,7 +27,7 @@ bool wait_for_transfer(PyObject* transfer, pk_stream stream);
 // Lets go of what ended copies needed. It takes a short time however many are still running.
 void release_some_transfers();
 
-// As last seen: it asks the library nothing, and runs no Python code.
+// Whether a copy was running when last polled. It calls neither the library nor Python.
 bool any_transfer_running();
 
 bool add_transfers(PyObject* module);

@@ -15,8 +15,8 @@ struct Workspace {
   };
 
   PyObject base;
-  PyObject* owner;  // the handle ends with this object; null once closed
-  PyObject* lenders;
+  PyObject* owner;    // the handle ends with this object; null once closed
+  PyObject* lenders;  // the owners of any foreign memory that was lent as an arena
   pk_workspace* handle;
   State* state;
   Workspace* next_open;
@@ -41,7 +41,7 @@ struct Workspace {
 namespace {
 
 PyTypeObject* workspace_type;
-Workspace* first_open;  // each has a reference
+Workspace* first_open;  // the list of those with an open scope, which holds a reference to each
 
 Workspace* as_workspace(PyObject* object) { return reinterpret_cast<Workspace*>(object); }
 
@@ -84,7 +84,7 @@ PyObject* workspace_new(PyTypeObject* type, PyObject* args, PyObject*) {
   return PyErr_Occurred() ? nullptr : object.release();
 }
 
-// The caller's memory outlasts the handle, whose end waits for the work on it.
+// The handle goes first: its end waits for the work on lent memory, which must be valid until then.
 void release(Workspace* self) {
   Py_CLEAR(self->owner);
   Py_CLEAR(self->lenders);

@@ -1,4 +1,13 @@
 // The native base of pykernels.Workspace, which frees the buffers of a scope when that ends.
+//
+// The library reissues an arena's addresses once its scope has ended, so no Python buffer may then
+// still refer to them. Each workspace therefore lists the buffers of its open scopes, without
+// owning them. A buffer that is released takes itself off the list, and the scope's end frees the
+// rest.
+//
+// The GIL guards everything, but is released while a scope opens or ends and during a slow
+// allocation. A counter of such changes lets an allocation notice that its scope is no longer
+// there.
 #pragma once
 
 #include "python/buffer.h"

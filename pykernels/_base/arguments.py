@@ -1,29 +1,15 @@
-"""Arguments that are numbers of bytes or of elements."""
+"""Arguments that are counts, offsets or shapes."""
 
 import operator
 import reprlib
 from contextlib import suppress
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any
 
-from .._cffi import ffi, lib
+from .._cffi import lib
 from .._errors import InvalidTypeError, InvalidValueError
-from .._runtime import check
-
-Size: TypeAlias = SupportsIndex | str | None
 
 _MAX_SIZE = 2**64 - 1
 _MAX_BATCH = lib.PK_MAX_BATCH  # torch.compile traces check_length, and fails on a use of `lib`
-
-
-def parse_size(name: str, value: Size, space: int, device: int = -1) -> int:
-    """Read an integer, text such as "8 GiB" or "80%", or None for 0."""
-    if not isinstance(value, str):
-        return parse_count(name, value, "an integer or text such as '8 GiB'")
-    size = ffi.new("uint64_t*")
-    # Escaped, a null character is refused and does not end the text.
-    text = value.encode("ascii", "backslashreplace").replace(b"\0", rb"\x00")
-    check(lib.pk_parse_size(text, space, device, size))
-    return int(size[0])
 
 
 def parse_count(name: str, value: object, expected: str = "an integer") -> int:

@@ -1,4 +1,9 @@
-"""The kinds of container: what each holds, and how to make one like it around other items."""
+"""The kinds of container: what each holds, and how to make one like it around other items.
+
+A batch keeps its types when its arrays are replaced, yet a user's class may have any constructor.
+So a new container is mostly made by copying the old one's attributes, and the original is never
+changed. A mapping or sequence that cannot be rebuilt becomes a dict or a list.
+"""
 
 import array
 import copy
@@ -34,11 +39,12 @@ def is_nesting_sequence(kind: type) -> bool:
 
 
 def _is_whole(kind: type) -> bool:
+    """Say whether it is one value, such as a string or an array, although it has items."""
     return issubclass(kind, _FLAT) or hasattr(kind, "__array__")
 
 
 def is_batch(obj: object) -> bool:
-    """Any other sequence, such as a deque of frames, stands for one array, as it does to NumPy."""
+    """A sequence other than a list or tuple is no batch: it is one array, as it is to NumPy."""
     return isinstance(obj, BUILT_IN) or (is_container(obj) and not isinstance(obj, Sequence))
 
 
@@ -97,7 +103,7 @@ def _dict_like(model: dict[Any, Any], values: Sequence[object]) -> object:
 
 
 def _list_like(model: Any, items: Sequence[object]) -> object:
-    """A subclass may have any constructor."""
+    """Copy the model and replace its items, since a subclass may have any constructor."""
     result = copy.copy(model)
     if isinstance(model, deque):
         result.clear()

@@ -23,9 +23,5 @@ def device_index(device: object) -> int | None:
         )
     if not (match := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", str(device))):
         cure = " For host memory, pass space='pageable'." if str(device) == "cpu" else ""
-        raise _NoSuchSpelling(f"A device is spelled 'cuda' or 'cuda:N', not {device!r}.{cure}")
+        raise InvalidValueError(f"A device is spelled 'cuda' or 'cuda:N', not {device!r}.{cure}")
     return int(match[1]) if match[1] else None
-
-
-class _NoSuchSpelling(InvalidValueError, InvalidTypeError):
-    """Callers may catch either."""

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._copy.operands import as_source, download, find_source
+from .._copy.operands import as_source
 from .._errors import InvalidTypeError, our_errors
+from .._interop.arrays import download, find_array
 from .._native import Buffer
 
 Result = TypeVar("Result")
@@ -27,7 +28,7 @@ def as_scalar(buffer: Buffer, convert: Callable[[NDArray[Any]], Result]) -> Resu
 def compare(relation: Callable[[Any, Any], Any], buffer: Buffer, other: object) -> Any:
     # NumPy's own arrays stay as they are, with any mask, and bytes are a string to it.
     if not isinstance(other, np.ndarray | bytes | type):
-        array = find_source(other, None)
+        array = find_array(other, None)
         other = other if array is None else download(array, None)
     values = download(as_source(buffer, None), None)
     with our_errors():

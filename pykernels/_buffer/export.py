@@ -1,7 +1,13 @@
-"""Our buffers as NumPy, DLPack and the CUDA array interface describe arrays."""
+"""Hands our buffers to other libraries: by NumPy, DLPack or the CUDA array interface.
+
+Every export does three things. It refuses a layout that would crash the consumer. It orders the
+consumer's stream, or the host, after the buffer's pending work. And it takes a claim on the memory
+(see csrc/python/buffer.h), which keeps it valid past free() and makes our own later copies follow
+the consumer's work.
+"""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +24,6 @@ from .._interop.arrays import DeviceArray
 from .._memory.pools import default_pool
 from .._native import Buffer
 from .._runtime import backend
-
-if TYPE_CHECKING:
-    from .memory_buffer import MemoryBuffer
 
 _CPU = (DeviceType.CPU.value, 0)
 _NO_ORDERING = -1
@@ -43,7 +46,7 @@ def numpy_view(buffer: Buffer) -> NDArray[Any]:
     return np.ndarray(buffer.shape, buffer.dtype, span, -low, buffer.strides)
 
 
-def flat_bytes(buffer: Buffer) -> "MemoryBuffer | None":
+def flat_bytes(buffer: Buffer) -> Buffer | None:
     """Return a view of the bytes as they lie, if they are contiguous in C or Fortran order."""
     shape, strides, itemsize = buffer.shape, buffer.strides, buffer.dtype.itemsize
     if any(layout.is_c_contiguous(shape[::way], strides[::way], itemsize) for way in (1, -1)):
@@ -62,7 +65,7 @@ def claim(flat: Buffer) -> object:
 
 
 def _note_export(buffer: Buffer) -> None:
-    """Foreign memory has no block, by which the library would know of the export."""
+    """The library counts exports in the block. Foreign memory has none, so its owner is told."""
     if isinstance(owner := buffer._owner, DeviceArray):
         owner.exported = True
 

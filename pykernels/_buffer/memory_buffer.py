@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Self, SupportsIndex, final
+from typing import Any, Self, SupportsIndex, cast, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -17,9 +17,10 @@ from .._base.enums import SPACE_NAMES, MathDomain, MemorySpace
 from .._base.stream_handles import LEGACY_STREAM, StreamLike
 from .._cffi import ffi, lib
 from .._copy import single
-from .._copy.operands import as_source, find_source, host_values
+from .._copy.operands import as_source, host_values
 from .._errors import InvalidTypeError, InvalidValueError, our_errors
-from .._runtime import pointer_info
+from .._interop import arrays
+from .._interop.arrays import find_array
 from . import comparing, export, printing
 
 _MAX_STRUCT_SIZE = 2**32 - 1
@@ -77,10 +78,7 @@ class MemoryBuffer(_native.Buffer):
     @property
     def memory_space(self) -> MemorySpace:
         """Where the memory is."""
-        foreign_host = self._space == MemorySpace.PAGEABLE and self._owner is not None
-        if foreign_host and self.size and pointer_info(self._address).space == MemorySpace.HOST:
-            return MemorySpace.HOST
-        return MemorySpace(self._space)
+        return arrays.memory_space(self)
 
     @property
     def math_domain(self) -> MathDomain:
@@ -164,7 +162,7 @@ class MemoryBuffer(_native.Buffer):
     def __setitem__(self, key: layout.Index | tuple[layout.Index, ...], value: object) -> None:
         """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
         target = self[key]
-        source = None if isinstance(value, bytes) else find_source(value, None)
+        source = None if isinstance(value, bytes) else find_array(value, None)
         if source is None:
             source = host_values(value, self.dtype, None)
         single.copy(target, source, casting="unsafe")
@@ -310,11 +308,11 @@ class MemoryBuffer(_native.Buffer):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return _pickling.reduce(self, operator.index(protocol))
 
-    def __copy__(self) -> "MemoryBuffer":
-        return _pickling.duplicate(self)
+    def __copy__(self) -> Self:
+        return cast(Self, _pickling.duplicate(self))
 
-    def __deepcopy__(self, memo: object) -> "MemoryBuffer":
-        return _pickling.duplicate(self)
+    def __deepcopy__(self, memo: object) -> Self:
+        return cast(Self, _pickling.duplicate(self))
 
 
 _native.set_buffer_class(MemoryBuffer)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .. import _native
-from .._copy.operands import as_source, download
+from .._copy.operands import as_source
+from .._interop.arrays import download
 
 
 def values_of(buffer: _native.Buffer) -> str:

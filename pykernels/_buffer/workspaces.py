@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike
 from .. import _native
 from .._base import layout
 from .._base.annotations import Shape
-from .._base.arguments import Size, parse_size
 from .._base.devices import DeviceLike
 from .._base.stream_handles import LEGACY_STREAM, StreamLike
 from .._cffi import ffi, lib
 from .._errors import InvalidValueError
 from .._interop.arrays import as_buffer
+from .._memory.sizes import Size, parse_size
 from .._memory.streams import synchronize
 from .._runtime import check, new_struct
 from ..footprints import _key_number
@@ -108,7 +108,7 @@ class Workspace(_native.Workspace):
         return cls._adopt(out[0], *lent)
 
     @classmethod
-    def _adopt(cls, pointer: Any, *lent: MemoryBuffer) -> Self:
+    def _adopt(cls, pointer: Any, *lent: _native.Buffer) -> Self:
         handle = ffi.gc(pointer, lib.pk_workspace_destroy)
         address = int(ffi.cast("uintptr_t", handle))
         return _native.Workspace.__new__(cls, handle, address, _stats(handle).device, *lent)
@@ -186,7 +186,7 @@ def _stats(handle: Any) -> Any:
     return stats
 
 
-def _lend(options: Any, space: str, memory: object) -> MemoryBuffer:
+def _lend(options: Any, space: str, memory: object) -> _native.Buffer:
     buffer = as_buffer(memory)
     if getattr(options, f"{space}_bytes"):
         raise InvalidValueError(

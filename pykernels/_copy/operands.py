@@ -1,8 +1,8 @@
-"""Turns arguments into the ends of native copies, and refuses those whose bytes would mislead."""
+"""The sources of copies that are not simply arrays: values on the host, and whole batches."""
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,60 +14,18 @@ from .._base.stream_handles import StreamLike
 from .._base.trees import Rebuild, take_apart
 from .._cffi import lib
 from .._errors import InvalidTypeError, our_errors
-from .._interop import arrays as _foreign
 from .._interop import masks, tensors
-from .._interop.arrays import DeviceArray
-
-End: TypeAlias = _native.Buffer | NDArray[Any]
+from .._interop.arrays import End, download, find_array
 
 _NUMBERS = frozenset({bool, int, float, complex})
 # These are never arrays, though they may have, or seem to have, one of the protocols.
 _NO_ARRAYS = (bytes, np.generic, type, *containers.BUILT_IN)
 
 
-def as_target(obj: object, stream: StreamLike) -> End:
-    """Return `obj` as the native copy takes it, with `stream` ordered after a foreign producer."""
-    if type(obj) is np.ndarray:
-        return obj
-    is_tensor = not isinstance(obj, _native.Buffer) and tensors.is_tensor(obj)
-    end = _in_place(tensors.as_written(obj) if is_tensor else obj, stream)
-    if end is None:
-        raise _foreign.not_an_array(obj)
-    return end
-
-
 def as_source(obj: object, stream: StreamLike) -> End:
-    """Like find_source, but what has no memory of its own becomes a NumPy array."""
-    end = find_source(obj, stream)
-    return host_values(obj, None, stream) if end is None else end
-
-
-def find_source(obj: Any, stream: StreamLike) -> End | None:
-    """Like as_target, but the result may be a copy, and is None for what is no array."""
-    if type(obj) is np.ndarray:
-        return obj
-    if isinstance(obj, _native.Buffer) or not tensors.is_tensor(obj):
-        return _in_place(obj, stream)
-    stored = _foreign.wrap_stored(obj, _native.handle_of(stream))
-    if not tensors.is_lazy(obj):
-        return stored
-    # torch would resolve it on its own stream, before the work in `stream` and our pending copies.
-    values = download(stored, stream)
-    with our_errors():
-        tensors.resolve(obj, values)
-    return values
-
-
-def _in_place(obj: object, stream: StreamLike) -> End | None:
-    if isinstance(obj, _native.Buffer):
-        owner = obj._owner
-        if isinstance(owner, DeviceArray):
-            owner.follow(_native.handle_of(stream))
-        return obj
-    if isinstance(obj, np.ndarray):
-        masks.check(obj)
-        return obj
-    return _foreign.wrap(obj, _native.handle_of(stream))
+    """Like find_array, but numbers, lists and the like become a NumPy array."""
+    array = find_array(obj, stream)
+    return host_values(obj, None, stream) if array is None else array
 
 
 def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
@@ -76,7 +34,7 @@ def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
     def take(leaf: object) -> End | None:
         if isinstance(leaf, _NO_ARRAYS):
             return None
-        if (source := find_source(leaf, stream)) is not None:
+        if (source := find_array(leaf, stream)) is not None:
             return source
         if _has_values(leaf):
             return host_values(leaf, None, stream)
@@ -96,15 +54,8 @@ def _has_values(obj: object) -> bool:
     return is_array and not isinstance(obj, np.generic)
 
 
-def download(source: End, stream: StreamLike) -> NDArray[Any]:
-    """Return a copy on the host. That of a NumPy array, too, follows the work that writes it."""
-    values = np.empty(source.shape, as_dtype(source.dtype))
-    _native.copy(values, source, stream)
-    return values
-
-
 def host_values(values: Any, dtype: DTypeLike | None, stream: StreamLike) -> NDArray[Any]:
-    """Return numpy.asarray(values, dtype), after a look at what NumPy would misread."""
+    """Return numpy.asarray(values, dtype), but refuse mappings and masks, and fetch tensors."""
     if dtype is not None:
         dtype = parse_dtype(dtype)
         dtype = dtype if is_open(dtype) else as_dtype(dtype)
@@ -127,7 +78,7 @@ def _readable(values: object, stream: StreamLike) -> object:
         return values
 
     def take(leaf: object) -> End | None:
-        return find_source(leaf, stream) if isinstance(leaf, special) else None
+        return find_array(leaf, stream) if isinstance(leaf, special) else None
 
     arrays, rebuild = take_apart(values, take, lambda _: False)
     return rebuild([download(array, stream) for array in arrays])

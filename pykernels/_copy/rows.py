@@ -11,7 +11,8 @@ from .._base.dtypes import library_converts
 from .._base.records import has_holes
 from .._base.stream_handles import StreamLike
 from .._errors import InvalidTypeError, InvalidValueError, OutOfBoundsError
-from .operands import End, as_source, as_target, download, find_source, host_values
+from .._interop.arrays import End, as_target, download, find_array
+from .operands import as_source, host_values
 from .single import (
     apart_from,
     check_broadcast,
@@ -134,7 +135,7 @@ def _prepare_scatter(
 
 
 def _as_rows(rows: object, name: str, stream: StreamLike) -> End:
-    indices = find_source(rows, stream)
+    indices = find_array(rows, stream)
     if indices is None:
         indices = _from_values(rows, stream)
     if indices.dtype.kind not in "iu":

@@ -1,4 +1,9 @@
-"""Copies between any two arrays, with NumPy's checks and conversions."""
+"""Copies between any two arrays, with NumPy's checks and conversions.
+
+The native copy checks no casting rule, converts only the numeric dtypes, and writes whole records.
+`prepare` makes up for the first two: it finds both arrays, checks the cast, and has NumPy convert
+what the library cannot. `write` makes up for the third, with one copy for each run of fields.
+"""
 
 from typing import Any, get_args
 
@@ -19,9 +24,9 @@ from .._base.dtypes import (
 from .._base.records import field_runs, has_holes
 from .._base.stream_handles import StreamLike
 from .._errors import InvalidTypeError, InvalidValueError, our_errors
-from .._interop.arrays import as_buffer
+from .._interop.arrays import End, as_buffer, as_target, download
 from .._memory.pools import default_pool
-from .operands import End, as_source, as_target, download
+from .operands import as_source
 
 _CASTINGS = get_args(Casting)
 _PYTHON_SCALARS = (bool, int, float, complex)
@@ -109,7 +114,7 @@ def field_pairs(dst: End, src: End) -> tuple[list[End], list[End]]:
 
 
 def check_broadcast(source: tuple[int, ...], target: tuple[int, ...]) -> None:
-    """For copies of fields, where the library's own message would give the shapes of the views."""
+    """Check here for a copy of fields, as the library would report the shapes of our views."""
     extra = max(len(source) - len(target), 0)
     extents = zip(reversed(source), reversed((1,) * extra + target), strict=False)
     if any(given not in (1, wanted) for given, wanted in extents):

@@ -14,9 +14,9 @@ from .._base.dtypes import ONLY_BYTES, Dtype, parse_dtype
 from .._base.records import has_holes
 from .._base.stream_handles import StreamLike
 from .._copy import single
-from .._copy.operands import as_source, as_target
+from .._copy.operands import as_source
 from .._errors import InvalidValueError
-from .._interop.arrays import as_buffer, note_write
+from .._interop.arrays import as_buffer, as_target, note_write
 from .._memory.pools import Pool, default_pool
 from .library import Place
 from .stored import Element, Ints, Stored

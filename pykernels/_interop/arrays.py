@@ -1,8 +1,17 @@
-"""Other libraries' arrays, seen as buffers."""
+"""Turns any object that has memory into an array that native calls take. find_array is the way in.
+
+A NumPy array or one of our buffers is taken as it is. Anything else is wrapped in a buffer, through
+DLPack, the CUDA array interface or the buffer protocol. That buffer's *owner* is an object which
+keeps the memory alive.
+
+The library knows nothing of the work that another library has queued on its own array. So the owner
+of device memory is a DeviceArray, whose `follow` asks the producer for that work, and every use of
+such a buffer must call it first.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
@@ -11,15 +20,20 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base import dlpack
 from .._base.dlpack import DeviceType
-from .._base.dtypes import Dtype
-from .._base.stream_handles import LEGACY_STREAM, UNKNOWN_STREAM
+from .._base.dtypes import Dtype, as_dtype
+from .._base.enums import MemorySpace
+from .._base.stream_handles import LEGACY_STREAM, UNKNOWN_STREAM, StreamLike
 from .._cffi import ffi, lib
 from .._errors import ExchangeError, InvalidTypeError, our_errors
+from .._native import Buffer
 from .._runtime import backend, check, current_device, pointer_info
 from . import masks, tensors
 
-if TYPE_CHECKING:
-    from .._buffer.memory_buffer import MemoryBuffer
+End: TypeAlias = Buffer | NDArray[Any]
+"""One end of a native copy."""
+
+Use: TypeAlias = Literal["read", "write", "share"]
+"""What the caller will do with an array. To "share" is to keep a buffer over it, for later use."""
 
 
 class DeviceArray:
@@ -81,55 +95,32 @@ class _InterfaceArray(DeviceArray):
             self._wait(stream, producer)
 
 
-def as_buffer(obj: object) -> "MemoryBuffer":
-    """Return a buffer over the memory of `obj`, without a copy. It keeps `obj` alive.
+def find_array(obj: Any, stream: StreamLike, use: Use = "read") -> End | None:
+    """Return `obj` as native calls take it, or None if it has no memory of its own.
 
-    `obj` is a NumPy array, or has DLPack, the CUDA array interface or the buffer protocol. DLPack
-    is tried first; records and dates need one of the others. An array whose bytes are not its
-    values is refused, as it is as the destination of copy.
-
-    - A device array is asked for its pending work at each copy: for torch and CuPy, the work in
-      their current stream. This call orders the legacy stream after that, so make it before a graph
-      capture.
-    - If a tensor's storage is resized or moved later, copies and exports of the buffer raise
-      BufferError. Its `pointer`, earlier exports and pending copies are not protected.
-    - Our writes to the buffer raise a tensor's version, as `copy_` does, so autograd notices them.
-    - JAX arrays are read-only, as is anything that offers only DLPack before 1.0.
-    - complex32 and packed float4 arrive as plain bytes, in a record with one field of that name.
-      They are never cast, and leave by DLPack as what they were.
+    `stream` is ordered after the work that another library has pending on it. Only for "read" can
+    the result be a copy.
     """
-    buffer = wrap(obj, LEGACY_STREAM)
-    if buffer is None:
-        raise not_an_array(obj)
-    return buffer
-
-
-def not_an_array(obj: object) -> InvalidTypeError:
-    return InvalidTypeError(
-        f"A {type(obj).__name__} has no memory to share: it is no NumPy array, and has neither "
-        "DLPack, the CUDA array interface nor the buffer protocol."
-    )
-
-
-def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
-    """Return a buffer over `obj`, if it has memory. A device array is followed on `stream`."""
-    if isinstance(obj, _native.Buffer):
-        return obj  # type: ignore[return-value]  # it has no other subclass
+    if type(obj) is np.ndarray:
+        return obj
+    if isinstance(obj, Buffer):
+        if isinstance(owner := obj._owner, DeviceArray):
+            owner.follow(_native.handle_of(stream))
+        return obj
     if isinstance(obj, np.ndarray):
         masks.check(obj)
-        return _from_numpy(obj)
+        return obj
+    handle = _native.handle_of(stream)
     if isinstance(obj, np.generic):
         return None
     with our_errors():
         if tensors.is_tensor(obj):
-            tensors.check_memory(obj)
-            tensors.check_in_place(obj)
-            return _from_dlpack(obj, stream)
+            return _from_tensor(obj, stream, use)
         if hasattr(obj, "__dlpack__"):
-            return _from_dlpack_or_interface(obj, stream)
+            return _from_dlpack_or_interface(obj, handle)
         interface = getattr(obj, "__cuda_array_interface__", None)
         if interface is not None:
-            return _from_interface(obj, interface, stream)
+            return _from_interface(obj, interface, handle)
         try:
             view = memoryview(obj)
         except TypeError:
@@ -137,22 +128,62 @@ def wrap(obj: Any, stream: int) -> "MemoryBuffer | None":
         return _from_numpy(np.asarray(view))
 
 
-def note_write(buffer: _native.Buffer) -> None:
-    """Go before a write by address. The native copies do the same for their destinations."""
+def as_target(obj: object, stream: StreamLike, use: Use = "write") -> End:
+    """Like find_array, for an object that must have memory."""
+    if (array := find_array(obj, stream, use)) is None:
+        raise InvalidTypeError(
+            f"A {type(obj).__name__} has no memory to share: it is no NumPy array, and has neither "
+            "DLPack, the CUDA array interface nor the buffer protocol."
+        )
+    return array
+
+
+def as_buffer(obj: object) -> Buffer:
+    """Like as_target, but a NumPy array becomes a buffer too. This is pykernels.as_buffer."""
+    array = obj if isinstance(obj, Buffer) else as_target(obj, LEGACY_STREAM, "share")
+    return array if isinstance(array, Buffer) else _from_numpy(array)
+
+
+def download(source: End, stream: StreamLike) -> NDArray[Any]:
+    """Return a copy on the host. Even for a NumPy array, it follows our pending writes to it."""
+    values = np.empty(source.shape, as_dtype(source.dtype))
+    _native.copy(values, source, stream)
+    return values
+
+
+def memory_space(buffer: Buffer) -> MemorySpace:
+    """Native code takes all foreign host memory for pageable, so ask whether it is pinned."""
+    foreign_host = buffer._space == MemorySpace.PAGEABLE and buffer._owner is not None
+    if foreign_host and buffer.size and pointer_info(buffer._address).space == MemorySpace.HOST:
+        return MemorySpace.HOST
+    return MemorySpace(buffer._space)
+
+
+def note_write(buffer: Buffer) -> None:
+    """Tell autograd of a write that is about to be made by address, as the native copies do."""
     owner = buffer._owner
     if isinstance(owner, _DlpackArray) and owner.storage is not None:
         tensors.check_writes([owner.array])
         tensors.note_writes([owner.array])
 
 
-def wrap_stored(tensor: Any, stream: int) -> "MemoryBuffer":
-    """Return a buffer over what a tensor stores, which its lazy bits have yet to be applied to."""
-    with our_errors():
-        tensors.check_memory(tensor)
-        return _from_dlpack(tensors.stored(tensor), stream)
+def _from_tensor(tensor: Any, stream: StreamLike, use: Use) -> End:
+    handle = _native.handle_of(stream)
+    tensors.check_memory(tensor)
+    if use != "read":
+        tensor = tensors.as_written(tensor) if use == "write" else tensor
+        tensors.check_in_place(tensor)
+        return _from_dlpack(tensor, handle)
+    stored = _from_dlpack(tensors.stored(tensor), handle)
+    if not tensors.is_lazy(tensor):
+        return stored
+    # torch would resolve it on its own stream, before the work in `stream` and our pending copies.
+    values = download(stored, stream)
+    tensors.resolve(tensor, values)
+    return values
 
 
-def _from_numpy(array: NDArray[Any]) -> "MemoryBuffer":
+def _from_numpy(array: NDArray[Any]) -> Buffer:
     pointer, readonly = array.__array_interface__["data"]
     return _native.wrap(array, pointer, array.shape, array.strides, array.dtype, None, readonly)
 
@@ -166,7 +197,7 @@ def _request_capsule(array: Any, stream: int | None) -> object:
 
 
 def _request_ordered(array: Any, device: int, stream: int) -> object:
-    """A producer takes both its own stream and the legacy one to be the current device's."""
+    """Ask for a capsule with `device` current: a producer looks for its streams on that device."""
     scope = tensors.on_device(device) if tensors.is_tensor(array) else _on_device(device)
     with scope:
         return _request_capsule(array, stream or LEGACY_STREAM)
@@ -185,7 +216,7 @@ def _on_device(device: int) -> Iterator[None]:
         check(lib.pk_set_device(previous))
 
 
-def _from_dlpack_or_interface(array: Any, stream: int) -> "MemoryBuffer":
+def _from_dlpack_or_interface(array: Any, stream: int) -> Buffer:
     try:
         return _from_dlpack(array, stream)
     except (BufferError, TypeError, ValueError, RuntimeError):
@@ -207,7 +238,7 @@ def _second_choice(array: Any) -> dict[str, Any] | None:
     return None
 
 
-def _from_dlpack(array: Any, stream: int) -> "MemoryBuffer":
+def _from_dlpack(array: Any, stream: int) -> Buffer:
     device_type, device = array.__dlpack_device__()
     if device_type in (DeviceType.CPU, DeviceType.CUDA_HOST):
         owner = _DlpackArray(array, _request_capsule(array, None))
@@ -233,7 +264,7 @@ def _from_dlpack(array: Any, stream: int) -> "MemoryBuffer":
     return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, of_tensor)
 
 
-def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> "MemoryBuffer":
+def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> Buffer:
     missing = {"data", "shape", "typestr"} - interface.keys()
     if missing:
         raise ExchangeError(f"The CUDA array interface lacks {' and '.join(sorted(missing))}.")

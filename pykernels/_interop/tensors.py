@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
 from .._base.dlpack import COMPLEX32
 from .._errors import ExchangeError
 
@@ -73,7 +74,7 @@ def check_in_place(tensor: Any) -> None:
 
 
 def as_written(tensor: Any) -> Any:
-    """Return what to write in its place, since under no_grad it may require grad."""
+    """Return the tensor to write: a detached one if it requires grad, which no_grad allows."""
     allowed = tensor.requires_grad and not sys.modules["torch"].is_grad_enabled()
     return tensor.detach() if allowed else tensor  # the two share their version
 
@@ -95,7 +96,11 @@ def note_writes(tensors: list[Any]) -> None:
     sys.modules["torch"].autograd.graph.increment_version(tensors)
 
 
+_native.set_write_hooks(check_writes, note_writes)
+
+
 def is_lazy(tensor: Any) -> bool:
+    """Say whether torch has marked it as negated or conjugated, and left its bytes as they were."""
     return bool(tensor.is_neg() or tensor.is_conj())
 
 

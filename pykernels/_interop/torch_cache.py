@@ -1,4 +1,8 @@
-"""What torch keeps for itself: idle memory and cuBLAS's workspaces. It never imports torch."""
+"""torch's caching allocator, as the OtherAllocator of _base/other_allocator.py.
+
+It works for any program that has imported torch, with or without pykernels.torch, which adds to the
+two lists below when it first puts torch's memory in a pool of ours.
+"""
 
 import sys
 from collections.abc import Callable
@@ -37,7 +41,6 @@ def _held(cuda: Any, device: int) -> tuple[int, int]:
 
 
 def describe(device: int) -> str:
-    """Return a sentence to add to an error, or nothing."""
     used, idle = _held(cuda, device) if (cuda := _cuda()) else (0, 0)
     if not used + idle:
         return ""
@@ -45,7 +48,6 @@ def describe(device: int) -> str:
 
 
 def take_back(pool: object) -> None:
-    """Have torch return the idle segments that it has of this pool."""
     if any([let_go(pool) for let_go in letting_go]):  # noqa: C419 (each must run)
         cuda = _cuda()
         if cuda and not cuda.is_current_stream_capturing():
@@ -58,11 +60,10 @@ def set_parked(pool: object, parked: bool) -> None:
 
 
 def make_room(stream: int) -> bool:
-    """Empty torch's cache for a device allocation that has failed. Say whether it had anything."""
     cuda = _cuda()
     if not cuda or not any(_held(cuda, device)[1] for device in range(cuda.device_count())):
         return False
-    # The frees would spoil a capture, under which this wait is refused.
+    # torch's frees would spoil a graph capture. The wait fails if `stream` is being captured.
     if cuda.is_current_stream_capturing() or lib.pk_stream_synchronize(ffi.cast("void*", stream)):
         return False
     for let_go in letting_go:

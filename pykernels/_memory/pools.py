@@ -1,4 +1,13 @@
-"""Pools. The native base class has the handle, so that allocation never comes through here."""
+"""Pools: their options, counters, suspension and end.
+
+The native base class holds the library's handle, so allocation never comes through this file. The
+library's pool is destroyed when the last reference to that cffi handle goes. A call that is under
+way holds one, so `close` on another thread is safe. A default pool is never destroyed, and has one
+Pool object for the life of the process.
+
+Another allocator, in practice torch's, may have drawn memory from a pool. It is asked to return
+what is idle before each trim, suspension and close; see _base/other_allocator.py.
+"""
 
 import sys
 import threading
@@ -11,20 +20,22 @@ from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
 
 from .. import _native
+from .._base import other_allocator
 from .._base.annotations import Space
-from .._base.arguments import Size, parse_count, parse_size
+from .._base.arguments import parse_count
 from .._base.devices import DeviceLike
 from .._base.enums import SPACE_NAMES
 from .._cffi import ffi, lib
 from .._errors import DeviceError, Error, InvalidTypeError, InvalidValueError, OutOfMemoryError
-from .._interop import torch_cache as _torch_cache
 from .._runtime import check, new_struct
 from .blocks import BlockInfo, live_blocks
+from .sizes import Size, parse_size
 
 Kind: TypeAlias = Literal["caching", "direct"]
 
 _KIND_NAMES: dict[int, Kind] = {lib.PK_POOL_CACHING: "caching", lib.PK_POOL_DIRECT: "direct"}
-# Only so that an endless iterable ends. The limit is the library's, which refuses far fewer.
+# How many of a list of devices are read, so that an endless iterable ends. The library's own limit
+# is far lower, and it reports the error.
 _MOST_READ = 4096
 
 
@@ -225,7 +236,7 @@ class Pool(_native.Pool):
 
     def trim(self) -> None:
         """Give idle memory back, after the work that uses it. Not for use in a graph capture."""
-        _torch_cache.take_back(self)
+        other_allocator.current.take_back(self)
         check(_native.interruptibly(lib.pk_pool_trim, self._handle))
         _close_orphans()
 
@@ -248,14 +259,14 @@ class Pool(_native.Pool):
                 that draws on it.
         """
         _require_no_capture()
-        _torch_cache.take_back(self)
+        other_allocator.current.take_back(self)
         released = ffi.new("uint64_t*")
         if not self._scopes:  # else it is about to be refused
-            _torch_cache.set_parked(self, True)
+            other_allocator.current.set_parked(self, True)
         try:
             check(_native.interruptibly(lib.pk_pool_suspend, self._handle, bool(keep), released))
         finally:
-            self._place_torchs_workspaces()
+            self._park_unless_serving()
         return int(released[0])
 
     def resume(self) -> None:
@@ -263,37 +274,37 @@ class Pool(_native.Pool):
         if not self.suspended:
             return
         _require_no_capture()
-        _torch_cache.take_back(self)
+        other_allocator.current.take_back(self)
         try:
             check(_native.interruptibly(lib.pk_pool_resume, self._handle))
         except OutOfMemoryError:
-            if not _torch_cache.make_room(0):
+            if not other_allocator.current.make_room(0):
                 raise
             check(_native.interruptibly(lib.pk_pool_resume, self._handle))
-        self._place_torchs_workspaces()
+        self._park_unless_serving()
 
     @contextmanager
-    def _serving_torch(self) -> Iterator[None]:
-        """torch hands out parts of its segments without asking, so this bars a suspension."""
+    def _serving_other_allocator(self) -> Iterator[None]:
+        """Bar suspension meanwhile: torch hands out parts of its segments without asking us."""
         handle = self._handle  # keeps it open
         check(lib.pk_pool_begin_use(handle))
         self._scopes.append(None)
         try:
-            self._place_torchs_workspaces()
+            self._park_unless_serving()
             yield
         finally:
             self._scopes.pop()
             check(lib.pk_pool_end_use(handle))
-            self._place_torchs_workspaces()
+            self._park_unless_serving()
 
-    def _place_torchs_workspaces(self) -> None:
-        """Let matmuls use those in the pool only while it serves torch.
+    def _park_unless_serving(self) -> None:
+        """Let torch use its cuBLAS workspaces in this pool only while the pool serves it.
 
-        Otherwise another model's would, and its graphs would then fail while this one is suspended.
+        Otherwise another model's matmuls would use them, and fail while this pool is suspended.
         """
-        if _torch_cache.parking and not self._closed:
+        if not self._closed:
             serves = self._scopes or self._is_default()
-            _torch_cache.set_parked(self, self.suspended or not serves)
+            other_allocator.current.set_parked(self, self.suspended or not serves)
 
     def _is_default(self) -> bool:
         return self in _defaults.copy().values()
@@ -313,7 +324,7 @@ class Pool(_native.Pool):
         _close_orphans()
 
     def _end(self) -> None:
-        _torch_cache.take_back(self)
+        other_allocator.current.take_back(self)
         if self._is_default():
             check(lib.pk_pool_destroy(self._handle))
             return
@@ -373,7 +384,7 @@ _defaults: dict[int, Pool] = {}
 _all: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 _orphans: list[Pool] = []
-"""Those that were dropped while suspended, and whose resume failed."""
+"""The pools that were dropped while suspended, and whose resume failed."""
 
 
 def _close_orphans() -> None:
@@ -409,7 +420,7 @@ def set_default_pool(pool: Pool) -> None:
 
 
 def _require_no_capture() -> None:
-    if _torch_cache.is_capturing():
+    if other_allocator.current.is_capturing():
         raise DeviceError("A pool cannot be suspended or resumed while torch captures a graph.")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,12 +11,9 @@ from .. import _native
 from .._base.devices import DeviceLike
 from .._base.dtypes import Dtype, as_dtype, is_floating, is_open, library_converts, parse_dtype
 from .._base.stream_handles import StreamLike
-from .._copy.operands import End
 from .._copy.single import complete, convertible
 from .._errors import InvalidTypeError, InvalidValueError
-
-if TYPE_CHECKING:
-    from .._buffer.memory_buffer import MemoryBuffer
+from .._interop.arrays import End
 
 
 class Cast(NamedTuple):
@@ -59,19 +56,19 @@ def allocate_for(
     stream: StreamLike,
     pool: _native.Pool | None,
     shareable: bool = False,
-) -> "Sequence[MemoryBuffer]":
+) -> Sequence[_native.Buffer]:
     """Return a device buffer for each source, and replace those that the library cannot convert."""
     place = device, stream, pool, shareable
     if cast is None or not sources:
         return _native.empty_like_each(sources, None, *place)
     if not (cast.floats_only or cast.is_open):
-        buffers = _native.empty_like_each(sources, cast.dtype, *place)
+        buffers: Sequence[_native.Buffer] = _native.empty_like_each(sources, cast.dtype, *place)
     else:
         groups: dict[Dtype | None, list[int]] = {}
         for i, source in enumerate(sources):
             sources[i], dtype = cast.apply(source, stream)
             groups.setdefault(dtype, []).append(i)
-        made: dict[int, MemoryBuffer] = {}
+        made: dict[int, _native.Buffer] = {}
         for dtype, group in groups.items():
             alike = _native.empty_like_each([sources[i] for i in group], dtype, *place)
             made.update(zip(group, alike, strict=True))

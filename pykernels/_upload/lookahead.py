@@ -1,4 +1,9 @@
-"""Reading a loader ahead of its consumer, while the batches are uploaded."""
+"""Reading a loader ahead of its consumer, while the batches are uploaded. Both prefetches use it.
+
+There is no thread here. Each request for a batch first advances the loader and starts uploads until
+`depth` batches are ahead, and then waits for the oldest. A loader's error is kept back until the
+batches before it have been handed over.
+"""
 
 import gc
 import operator

@@ -10,8 +10,9 @@ from .._base.containers import BUILT_IN, is_batch
 from .._base.devices import DeviceLike
 from .._base.stream_handles import StreamLike
 from .._buffer.memory_buffer import MemoryBuffer
-from .._copy.operands import find_source, host_values, take_arrays
+from .._copy.operands import host_values, take_arrays
 from .._copy.single import initialize
+from .._interop.arrays import find_array
 from .._memory.pools import Pool
 from .destinations import allocate_for, parse_cast
 
@@ -100,7 +101,7 @@ def to_device(
       dict gives an empty one.
     """
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
-    source = None if isinstance(array, BUILT_IN) else find_source(array, stream)
+    source = None if isinstance(array, BUILT_IN) else find_array(array, stream)
     if source is None:
         if is_batch(array):
             sources, rebuild = take_arrays(array, stream)

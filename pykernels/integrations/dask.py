@@ -17,11 +17,11 @@ from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
 from .. import _native, _pickling
 from .._base.annotations import Space
-from .._base.arguments import Size, parse_size
 from .._base.enums import MemorySpace
 from .._buffer import export
 from .._buffer.memory_buffer import MemoryBuffer
 from .._memory.pools import Pool, default_pool
+from .._memory.sizes import Size, parse_size
 from .._runtime import backend
 
 __all__ = ["PoolLimits"]
@@ -88,7 +88,7 @@ def _to_device_frames(buffer: MemoryBuffer) -> tuple[_Header, list[MemoryBuffer]
     return _header(buffer), [frame]
 
 
-def _from_frames(header: _Header, frames: list[Any]) -> MemoryBuffer:
+def _from_frames(header: _Header, frames: list[Any]) -> _native.Buffer:
     return _pickling.load_buffer(*pickle.loads(header["description"]), *frames)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from ... import _native
 from ..._cffi import ffi
 from ..._errors import DeviceError
-from ..._interop import torch_cache as _torch_cache
+from ..._interop import torch_cache
 from ..._memory.pools import Pool
-from . import stats as _torch_stats
+from . import stats
 
 _ADAPTER = "lib/libpykernels_torch.so"
 _HOOKS = {
@@ -36,7 +36,7 @@ def version_of(torch: Any) -> tuple[int, ...]:
 
 
 def prepare() -> Callable[[], None]:
-    if _torch_cache.installed:
+    if torch_cache.installed:
         return lambda: None
     import torch
 
@@ -56,8 +56,8 @@ def prepare() -> Callable[[], None]:
             torch.cuda.memory.change_current_allocator(allocator)
         except RuntimeError as error:
             raise DeviceError(_TOO_LATE.format("another allocator in use")) from error
-        _torch_cache.installed = True
-        _torch_stats.replace_bindings(torch)
+        torch_cache.installed = True
+        stats.replace_bindings(torch)
 
     return change
 
@@ -81,7 +81,7 @@ def adapter() -> ctypes.CDLL:
         if not park(int(ffi.cast("uintptr_t", handle)), parked, locks):
             raise DeviceError("Cannot set aside the cuBLAS workspaces that torch has in the pool.")
 
-    _torch_cache.parking.append(set_parked)
+    torch_cache.parking.append(set_parked)
     return library
 
 

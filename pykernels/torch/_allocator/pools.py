@@ -1,4 +1,9 @@
-"""torch's tensors in a pool of ours."""
+"""use_pool: torch's tensors in a pool of ours, for one thread and the length of a scope.
+
+The adapter in csrc/adapters/torch keeps, for each thread and device, the pool that is chosen. If
+our plug-in is torch's allocator, that is all it takes. Otherwise torch keeps its own allocator, and
+the scope enters a torch MemPool whose segments the adapter takes from the chosen pool.
+"""
 
 import ctypes
 import functools
@@ -12,16 +17,17 @@ import torch
 
 from ..._cffi import ffi, lib
 from ..._errors import DeviceError, InvalidTypeError, InvalidValueError
-from ..._interop import torch_cache as _torch_cache
+from ..._interop import torch_cache
 from ..._memory.pools import Pool, default_pool
 from ..._runtime import backend
-from . import install as _torch
-from . import stats as _torch_stats
+from . import install, stats
 
 # Earlier MemPools do not own their allocator.
 _OLDEST = (2, 11)
 # From here on, each graph has a seed of its own.
 _SEEDS_EACH_GRAPH = (2, 13)
+# The failures of ours that torch reports as its own lack of memory.
+_REFUSALS = lib.PK_FAILURE_MEMORY, lib.PK_FAILURE_SUSPENDED
 
 
 @contextmanager
@@ -42,7 +48,10 @@ def use_pool(pool: Pool) -> Iterator[None]:
         raise InvalidTypeError(f"use_pool takes a pykernels.Pool, not {pool!r}.")
     if pool.space != "device":
         raise InvalidValueError(f"CUDA tensors need a pool of device memory, not {pool!r}.")
-    with pool._serving_torch(), _routed_to(pool) if torch.cuda.is_available() else nullcontext():
+    with (
+        pool._serving_other_allocator(),
+        _routed_to(pool) if torch.cuda.is_available() else nullcontext(),
+    ):
         yield
 
 
@@ -51,25 +60,23 @@ def _routed_to(pool: Pool) -> Iterator[None]:
     handle = pool._handle
     if backend() == "cpu":
         raise DeviceError("CUDA tensors need GPU memory, and pykernels has the cpu backend.")
-    if not _torch_cache.installed and _torch.version_of(torch) < _OLDEST:
+    if not torch_cache.installed and install.version_of(torch) < _OLDEST:
         raise DeviceError(f"use_pool needs torch 2.11 or later, not {torch.__version__}.")
     with ExitStack() as stack:
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         for device in pool._devices:
             _make_shared_state(device)
-            earlier = _torch.choose_pool(device, int(ffi.cast("uintptr_t", handle)))
-            stack.callback(_torch.choose_pool, device, earlier)
-            if _torch_cache.installed:
-                _torch_stats.count_too(pool)
+            earlier = install.choose_pool(device, int(ffi.cast("uintptr_t", handle)))
+            stack.callback(install.choose_pool, device, earlier)
+            if torch_cache.installed:
+                stats.count_too(pool)
             else:
                 stack.enter_context(_mem_pools.scope(pool, device))
         try:
             yield
         except torch.OutOfMemoryError as error:
             reason = ffi.string(lib.pk_last_error()).decode(errors="replace")
-            if reason.startswith(("Out of memory", "The pool is suspended")) and reason not in str(
-                error
-            ):
+            if lib.pk_last_error_kind() in _REFUSALS and reason not in str(error):
                 error.add_note(f"pykernels: {reason}")
             raise
 
@@ -79,10 +86,10 @@ def _make_shared_state(device: int) -> None:
     with torch.cuda.device(device):
         if torch.cuda.is_current_stream_capturing():
             return
-        if _torch_cache.installed and default_pool("device", device).suspended:
+        if torch_cache.installed and default_pool("device", device).suspended:
             return
         _make_blas_workspaces(device)
-        if _torch.version_of(torch) < _SEEDS_EACH_GRAPH:
+        if install.version_of(torch) < _SEEDS_EACH_GRAPH:
             _make_seed_of_graphs(device)
 
 
@@ -111,7 +118,7 @@ _local = threading.local()
 @functools.cache
 def _allocator() -> Any:
     names = "pk_torch_alloc_segment", "pk_torch_free_segment"
-    return _immortal(torch.cuda.memory.CUDAPluggableAllocator(_torch.adapter()._name, *names))
+    return _immortal(torch.cuda.memory.CUDAPluggableAllocator(install.adapter()._name, *names))
 
 
 def _immortal(obj: Any) -> Any:
@@ -147,7 +154,7 @@ class _MemPools:
                 if entry[0]() is pool and entry[1] == device:
                     self._unentered.remove(entry)  # a collected pool may have replaced the list
                     return entry[2]
-            self.let_go(pool=self)  # those of pools that have gone
+            self.let_go(pool=self)  # matches no pool, so only those that have gone are released
             self._used.add(pool)
         with torch.cuda.device(device):
             torch.cuda.init()
@@ -168,4 +175,4 @@ class _MemPools:
 
 
 _mem_pools = _MemPools()
-_torch_cache.letting_go.append(_mem_pools.let_go)
+torch_cache.letting_go.append(_mem_pools.let_go)

@@ -167,6 +167,20 @@ def test_a_freed_buffer_is_refused(clone, space):
         clone(buffer)
 
 
+@pytest.mark.parametrize("name", [n for n in pk.__all__ if isinstance(getattr(pk, n), type)])
+def test_a_public_class_is_pickled_under_its_public_name(name):
+    homes = b"pykernels", b"pykernels.integrations.dask"  # which claims MemoryBuffer once imported
+    stored = pickle.dumps(getattr(pk, name), 0)
+    assert stored.split()[0][1:] in homes and pickle.loads(stored) is getattr(pk, name)
+
+
+def test_an_old_pickle_of_a_class_that_has_moved_loads_with_nothing_imported(run_python):
+    source = (
+        r"import pickle; print(repr(pickle.loads(b'cpykernels._enums\nMemorySpace\n(I2\ntR.')))"
+    )
+    assert run_python(source) == repr(pk.MemorySpace(2)) + "\n"
+
+
 def test_the_stored_sample_of_version_1_loads():
     """It holds a pickle for each of the protocols 0 to 5. Never write it again."""
     with SAMPLE.open("rb") as file:

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import pykernels as pk
-from pykernels._base.arguments import parse_size
 from pykernels._memory.blocks import live_blocks
+from pykernels._memory.sizes import parse_size
 from pykernels._pickling import load_buffer
 
 UNITS = dict.fromkeys(["", "b", "byte", "bytes"], 1)

@@ -1,5 +1,6 @@
 """Import, fork and settings, each in an interpreter of its own."""
 
+import importlib.metadata
 import shutil
 import subprocess
 
@@ -129,6 +130,10 @@ def test_a_forked_child_can_close_inherited_pools_and_use_a_pageable_one(run_pyt
         print(os.waitstatus_to_exitcode(os.wait()[1]), *(b.to_numpy().mean() for b in buffers))
     """)
     assert output.split() == ["42", "7.0", "7.0", "7.0"]
+
+
+def test_the_version_is_the_installed_one():
+    assert pk.__version__ == importlib.metadata.version("pykernels")
 
 
 @pytest.mark.backend("cpu")

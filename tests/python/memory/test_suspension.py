@@ -198,7 +198,7 @@ def test_it_is_refused_in_a_use_pool_scope():
 def test_torchs_matmuls_may_use_a_pools_workspaces_only_while_it_serves_torch(monkeypatch):
     pkt = pytest.importorskip("pykernels.torch")
     parked = {}
-    monkeypatch.setattr("pykernels._torch_cache.parking", [parked.__setitem__])
+    monkeypatch.setattr("pykernels._interop.torch_cache.parking", [parked.__setitem__])
     with pkt.use_pool(pool := pk.Pool()):
         with pkt.use_pool(pool):
             pass

@@ -1,6 +1,6 @@
-"""The package's modules import each other in one direction.
+"""The package's modules import each other only in the order of the architecture page's table.
 
-Imports inside functions count. Those under `if TYPE_CHECKING` do not, as they never run.
+Imports inside functions count, and so do those that only annotations use.
 """
 
 import ast
@@ -16,22 +16,18 @@ FILES = {
     for path in ROOT.glob("pykernels/**/*.py")
 }
 MODULES = {*FILES, "pykernels._native", "pykernels._cffi"}
+CHAPTER = (ROOT / "docs/dev/architecture.md").read_text().split("## The package")[1]
+ROWS = re.findall(r"^\| (`[^|]*)\|", CHAPTER.split("\n## ")[0], re.M)
+RANKS = {part: rank for rank, row in enumerate(ROWS) for part in re.findall(r"`(\w+)`", row)}
 COMMANDS = ["info", "config", "bench", "check", "replay", "run"]
-
-
-def statements(node):
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        yield node
-    for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-    for child in node.orelse if for_types else ast.iter_child_nodes(node):
-        yield from statements(child)
 
 
 def imported_by(source, package):
     names = set()
-    for node in statements(ast.parse(source)):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
+        if not isinstance(node, ast.ImportFrom):
             continue
         origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
         members = (f"{origin}.{alias.name}" for alias in node.names)
@@ -43,6 +39,10 @@ def is_in(module, *packages):
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
+def part_of(module):
+    return f"{module}.__init__".split(".")[1]
+
+
 @pytest.fixture(scope="module")
 def graph():
     found = {
@@ -51,6 +51,8 @@ def graph():
     }
     native = "".join(path.read_text() for path in ROOT.glob("csrc/python/**/*.cpp"))
     found["pykernels._native"] = set(re.findall(r'"(pykernels\.[\w.]+)"', native)) & FILES.keys()
+    # MemoryBuffer.share and SharedHandle.open are annotated with each other's class.
+    found["pykernels._sharing"].remove("pykernels._buffer.memory_buffer")
     return found
 
 
@@ -74,7 +76,8 @@ def later():
     from . import dask
 """
     inner = {
-        f"pykernels.{name}" for name in ("_memory.pools", "_native", "_errors", "integrations.dask")
+        f"pykernels.{name}"
+        for name in ("_memory.pools", "_native", "_errors", "_buffer.create", "integrations.dask")
     }
     assert imported_by(source, "pykernels.integrations") == {"pykernels", *inner}
 
@@ -88,16 +91,19 @@ def test_there_is_no_cycle(graph):
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_the_core_imports_neither_commands_nor_integrations(graph):
-    upper = "pykernels.cli", "pykernels.integrations", "pykernels.torch"
-    # The package itself offers the integrations, and __main__ is the command.
-    core = {name for name in graph if not is_in(name, *upper)} - {"pykernels", "pykernels.__main__"}
-    assert [name for name in reached_from(graph, *core) if is_in(name, *upper)] == []
+def test_every_part_has_a_place_in_the_order():
+    assert {part_of(name) for name in MODULES} == RANKS.keys()
 
 
-def test_the_package_and_its_integrations_import_no_command(graph):
-    starts = ["pykernels", *(name for name in graph if is_in(name, "pykernels.integrations"))]
-    assert [name for name in reached_from(graph, *starts) if is_in(name, "pykernels.cli")] == []
+def test_every_import_keeps_the_order(graph):
+    pairs = [(name, imported) for name in graph for imported in graph[name]]
+    assert [(a, b) for a, b in pairs if RANKS[part_of(b)] > RANKS[part_of(a)]] == []
+
+
+def test_only_the_torch_package_and_the_commands_import_torch():
+    pattern = re.compile(r"^\s*(import|from) torch\b", re.M)
+    importers = {part_of(name) for name, path in FILES.items() if pattern.search(path.read_text())}
+    assert importers - {"cli"} == {"torch"}
 
 
 @pytest.mark.parametrize("part", ["common", *COMMANDS])
