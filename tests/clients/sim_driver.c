@@ -6,7 +6,7 @@
 
 #include "sim.h"
 
-enum { kVersion = 13000, kNotFound = 500 };
+enum { kVersion = 13000, kNotSupported = 801 };
 enum { kMemoryType = 2, kDeviceOrdinal = 9 };
 
 static char primary_context;
@@ -57,8 +57,12 @@ int cuPointerGetAttributes(unsigned count, const int* attributes, int** out, con
   return status;
 }
 
+static int refuse(void) { return kNotSupported; }
+
+/* cuda.core will not start unless it finds all the functions of the version, used or not. */
 int cuGetProcAddress_v2(const char* name, void** out, int version, uint64_t flags, int* found) {
   *out = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
-  if (found) *found = *out == NULL;
-  return *out ? 0 : kNotFound;
+  if (!*out) *out = (void*)refuse;
+  if (found) *found = 0;
+  return 0;
 }

@@ -14,7 +14,7 @@ from adapters import build, flags, run
 from gpu_kernels import PTX
 from machines import is_live, write_late
 from places import ROOT
-from toolchains import lacks, require_package
+from toolchains import require_package
 
 import pykernels as pk
 
@@ -58,8 +58,6 @@ def pool(request):
 @pytest.mark.backend("sim")
 @pytest.mark.skipif(HAS_SIM_DRIVER, reason="this is the run that it starts")
 def test_everything_here_passes_with_a_driver_over_sim(core, tmp_path):
-    if not core.__version__.startswith("1.2."):
-        lacks("cuda.core 1.2, whose calls the stand-in answers")
     options = "-shared", "-fPIC", f"-I{ROOT / 'tests/sim'}", pk.library_path()
     build("cc", "sim_driver.c", tmp_path / "libcuda.so.1", *options, *flags())
     folders = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"
