@@ -80,13 +80,13 @@ class FilePayload final : public Payload {
     }
   }
 
-  void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
+  void on_host(std::byte* slot, size_t offset, size_t bytes, Store /*store*/) noexcept override {
     offset += done_;
     for_each_part(parts_, offset, bytes, [&](const Part& part, size_t at, size_t count) {
       file_.transfer(slot + (part.in_run + at - offset), part.offset + at, count);
     });
     // The kernel has left them in this core's cache, where the device is slow to find them.
-    if (!file_.writes() && store == Store::streaming) demote(slot, bytes);
+    if (!file_.writes()) demote(slot, bytes);
   }
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     // After a failure a slot may hold another copy's bytes.

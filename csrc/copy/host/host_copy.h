@@ -12,6 +12,7 @@ namespace pk {
 // Where a copy should leave its bytes.
 enum class Store : uint8_t {
   cached,    // in this core's cache
+  demoted,   // in the cache that all cores and the device share; only if can_demote()
   streaming  // in memory, without first reading the destination
 };
 

@@ -11,6 +11,7 @@ namespace pk {
 // Copies elements [first, first + count) of the iteration order, between host addresses that do
 // not overlap. The layout is a simplified one or one of its sides. No other byte is written, and no
 // other element read, so threads may copy disjoint ranges at once unless dst_overlaps_itself.
+// Demoting is left to the caller.
 void copy_range(const Layout& layout, size_t first, size_t count,
                 Store store = Store::cached) noexcept;
 

@@ -28,6 +28,7 @@ class PlainPayload final : public Payload {
         upload_(dst.on_device()),
         prefault_(upload_ ? src.span() : dst.span(), upload_ ? Access::read : Access::write) {}
 
+  bool is_plain() const override { return true; }
   bool lacks_pages() const { return prefault_.has_work(); }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {

@@ -48,6 +48,7 @@ class WirePayload final : public Payload {
     if (prefault_) prefault_->before_touching(first * dense_item_, count * dense_item_);
     copy_range(wire_.host_side(slot, offset), first, count,
                upload() ? store : store_for(wire_.bytes()));
+    if (store == Store::demoted) demote(slot, bytes);
   }
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     queue_device_side(context_, wire_, slot, offset, bytes);

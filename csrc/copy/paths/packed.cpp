@@ -43,6 +43,7 @@ class PackedPayload final : public Payload {
       });
     } else {
       move(slot, offset, bytes, Store::cached);
+      if (store == Store::demoted) demote(slot, bytes);
     }
   }
 
@@ -67,6 +68,7 @@ class PackedPayload final : public Payload {
           const Element as = upload_ ? layout.to : layout.from;
           copy_range(upload_ ? gather_side(layout, start, as) : scatter_side(layout, start, as),
                      in_array / as.bytes, part / as.bytes, store);
+          if (store == Store::demoted) demote(packed + in_run, part);
         });
   }
 

@@ -44,8 +44,9 @@ inline size_t threads_for_download(size_t bytes, size_t available) {
   return bytes < 64 * MiB ? available : std::min(available, kEnough);
 }
 
-// Whether the link has enough queued to spare the host some time.
-inline bool link_lags(size_t queued_chunks) { return queued_chunks >= 2; }
+// Whether the link has enough queued to spare the host some time. A copy that packs or converts is
+// often limited by the host, and wants more proof.
+inline bool link_lags(size_t queued_chunks, bool plain) { return queued_chunks >= (plain ? 1 : 2); }
 
 // The device reads a slot at 36 to 40 GB/s after streaming stores, and at over 50 from the shared
 // cache. Lines get there if they are stored through a core's cache and then demoted, which takes
@@ -53,7 +54,7 @@ inline bool link_lags(size_t queued_chunks) { return queued_chunks >= 2; }
 // 1 GiB, 16 threads go from 0.74 to 0.94 by it, and 8 from 0.77 to 0.71.
 inline Store store_for_upload(bool lags, size_t threads, bool can_demote) {
   constexpr size_t kLeastThreads = 12;
-  return can_demote && lags && threads >= kLeastThreads ? Store::cached : Store::streaming;
+  return can_demote && lags && threads >= kLeastThreads ? Store::demoted : Store::streaming;
 }
 
 }  // namespace pk

@@ -16,6 +16,8 @@ class Payload {
   virtual void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept = 0;
   // Queues the same bytes' move between `slot` and the device.
   virtual void on_device(const Slot& slot, size_t offset, size_t bytes) = 0;
+  // Whether on_host is only a memcpy.
+  virtual bool is_plain() const { return false; }
   virtual Kernels kernels() const { return Kernels::none; }
   // The most that one call of on_host gets: a multiple of kPieceBytes.
   virtual size_t piece_bytes() const { return kPieceBytes; }

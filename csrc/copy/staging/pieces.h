@@ -49,7 +49,6 @@ class Pieces final : public Job {
     news_.ring(static_cast<int>(count));
   }
 
-  // Pieces that are stored through the cache are then demoted.
   void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
 
   void close() {
@@ -64,9 +63,8 @@ class Pieces final : public Job {
       Chunk& chunk = chunks_[entry / kPiecesPerSlot];
       const size_t at = entry % kPiecesPerSlot * piece_;
       const size_t bytes = std::min(piece_, chunk.bytes - at);
-      const Store store = store_.load(std::memory_order_relaxed);
-      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes, store);
-      if (store == Store::cached) demote(chunk.memory + at, bytes);
+      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes,
+                       store_.load(std::memory_order_relaxed));
       --chunk.unfinished;
       return true;
     }

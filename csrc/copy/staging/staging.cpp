@@ -124,7 +124,8 @@ class Pipeline {
     }
     if (upload() && moved) {
       const size_t threads = pieces_->share() + 1;
-      pieces_->set_store(store_for_upload(link_lags(on_link_.size()), threads, can_demote()));
+      const bool lags = link_lags(on_link_.size(), payload_.is_plain());
+      pieces_->set_store(store_for_upload(lags, threads, can_demote()));
     }
     return start_chunk() || moved;
   }

@@ -28,10 +28,26 @@ TEST(chunks_fit_a_slot_and_begin_at_whole_pieces) {
 }
 
 TEST(slots_are_filled_through_the_cache_only_with_time_and_threads_to_spare) {
-  CHECK_EQ(store_for_upload(link_lags(2), 16, true), Store::cached);
-  CHECK_EQ(store_for_upload(link_lags(1), 16, true), Store::streaming);
-  CHECK_EQ(store_for_upload(link_lags(8), 8, true), Store::streaming);
-  CHECK_EQ(store_for_upload(link_lags(8), 16, false), Store::streaming);
+  CHECK(!link_lags(0, true) && link_lags(1, true) && !link_lags(1, false) && link_lags(2, false));
+  CHECK_EQ(store_for_upload(true, 16, true), Store::demoted);
+  CHECK_EQ(store_for_upload(false, 16, true), Store::streaming);
+  CHECK_EQ(store_for_upload(true, 8, true), Store::streaming);
+  CHECK_EQ(store_for_upload(true, 16, false), Store::streaming);
+}
+
+// A processor without the instruction takes it for one that does nothing.
+TEST(demoted_stores_are_exact_at_any_size_and_offset) {
+  const Bytes data = random_bytes(10 * KiB);
+  for (const size_t bytes : {0, 1, 63, 64, 65, 2047, 2048, 2113, 9001}) {
+    for (const size_t at : {0, 5, 64}) {
+      Bytes expected = random_bytes(data.size());
+      Bytes slot = expected;
+      store_bytes(pointer_to(address(&slot[at])), pointer_to(address(&data[3])), bytes,
+                  Store::demoted);
+      std::copy_n(&data[3], bytes, &expected[at]);
+      CHECK_BYTES(slot, expected);
+    }
+  }
 }
 
 // The slowest host seen: a thread empties 5 GB/s, and the link gives its 55 GB/s only to a copy
