@@ -27,7 +27,7 @@ include(cmake/CudaHeaders.cmake)
 set(public_include "${PROJECT_SOURCE_DIR}/csrc/include")
 set(public_headers "${public_include}/pykernels.h" "${public_include}/pykernels/flat.h")
 
-set(core_folders base backend stream heap pool workspace share copy file suspend api)
+set(core_folders base backend stream heap pool workspace share copy file suspend pin api)
 list(TRANSFORM core_folders REPLACE ".+" "csrc/\\0/*.cpp" OUTPUT_VARIABLE core_patterns)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${core_patterns})
 function(pykernels_add_core target)

@@ -38,6 +38,7 @@ if not _launch.is_run_command():
     from ._buffer.workspaces import Workspace, WorkspaceStats
     from ._cffi import ffi, lib
     from ._copy.many import copy_many, copy_many_async
+    from ._copy.pinning import Pin, pin
     from ._copy.rows import gather, gather_async, scatter, scatter_async
     from ._copy.single import copy
     from ._copy.transfers import Transfer, copy_async
@@ -62,6 +63,7 @@ __all__ = [
     "MemoryBuffer",
     "MemorySpace",
     "OutOfMemoryError",
+    "Pin",
     "Pool",
     "PoolStats",
     "SharedHandle",
@@ -88,6 +90,7 @@ __all__ = [
     "lib",
     "library_path",
     "load",
+    "pin",
     "prefetch",
     "save",
     "scatter",

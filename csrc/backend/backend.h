@@ -104,6 +104,10 @@ class Context {
   // Whether pinned memory is the driver's own, which ends with the context. It is where the driver
   // refuses to register ours, as in confidential computing, or hides it from kernels, as in WSL2.
   bool pins_by_driver() const { return pins_by_driver_; }
+  // Pins the caller's own pages for every device; with Access::read they may be read-only. The
+  // unregistering does not order itself after queued work, though it may wait for it.
+  virtual void register_callers(Span memory, Access access) = 0;
+  virtual void unregister_callers(void* pointer) noexcept = 0;
   // Device or pinned memory behind `file`, which other processes may map too. If there is no file,
   // it makes one. Pinned memory goes by free_pinned, and device memory by this, which never waits.
   virtual void* map_shared(pk_space space, File& file, size_t bytes) = 0;

@@ -28,7 +28,7 @@ extern "C" {
 /* Rises with each release that adds functions, enum values or struct fields. Nothing is ever
  * removed or changed, and a new field starts at or past its struct's old sizeof. So a program runs
  * on any library whose version is at least its header's. */
-#define PK_ABI_VERSION 3
+#define PK_ABI_VERSION 4
 uint32_t pk_abi_version(void);
 
 /* A cudaError_t number: one of those below, or the driver's own. */
@@ -375,6 +375,35 @@ typedef struct pk_pointer_info {
   size_t bytes;   /* that block's size */
 } pk_pointer_info;
 pk_status pk_get_pointer_info(const void* pointer, pk_pointer_info* out);
+
+/* ---- Pinning in place --------------------------------------------------------------------- */
+
+/* Pins the caller's host memory for all devices, so that its copies run at the link's rate on no
+ * extra core. It costs as much as several copies. Unpin it before it is freed or remapped; a block
+ * of ours is held until then. Ranges that only share a page are pinned apart, and a read-only one
+ * is pinned for reading.
+ *
+ * A range within memory that is pinned already may be pinned again: one of pk_pin lasts until all
+ * its pins are undone, and any other is left as it is. A range that is pinned only in part is an
+ * error. PK_ERROR_NOT_SUPPORTED says that the machine refuses this kind of memory, as many do a
+ * mapped file; it can be copied as before. A reset of the current device ends the pinning. */
+pk_status pk_pin(void* pointer, size_t bytes);
+
+/* Undoes one pk_pin of this pointer, even after a reset or a fork. It first waits for our copies of
+ * the memory and for all work on all devices, so it is not for use during a graph capture. */
+pk_status pk_unpin(void* pointer);
+
+typedef enum pk_populate_flags {
+  /* The caller vouches that the range is a new MAP_SHARED | MAP_ANONYMOUS mapping. */
+  PK_POPULATE_NEW_SHARED = 1
+} pk_populate_flags;
+
+/* Gives untouched memory its pages on our threads, huge ones where that pays, so that the caller's
+ * own cudaHostRegister is quick. pk_pin does this itself. The bytes stay as they are, and the pages
+ * lie on the NUMA nodes that the calling thread would get. It is a hint, which does nothing for a
+ * mapped file, a range that is not all writable, or more than the host has: `acted`, which may be
+ * NULL, says whether it did anything. It does not start CUDA. */
+pk_status pk_populate(void* pointer, size_t bytes, uint32_t flags, int* acted);
 
 /* ---- Other processes ---------------------------------------------------------------------- */
 

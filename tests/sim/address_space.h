@@ -48,6 +48,7 @@ class Memory {
   bool has(pk_sim_trait trait) const { return (traits_ & trait) != 0; }
   // Throws if the driver is hungry, and the device full.
   void feed_driver(int device) const;
+  void require_can_pin(int device, bool registered) const;
 
   void* allocate_device(int device, size_t bytes, Owner owner);
   void* allocate_pinned(int device, size_t bytes, Owner owner, bool survives_fork,
@@ -109,7 +110,6 @@ class Memory {
   Range find_device_addresses(size_t bytes);
   void add_pinned(int device, Range range, Owner owner, bool registered);
   bool has_device_addresses(Range range) const;
-  void require_can_pin(int device, bool registered) const;
   void require_room(int device, size_t bytes) const;
   const Page& find_page(int device, PageHandle handle) const;
   std::vector<Range> whole_mappings(int device, Range range) const;

@@ -42,6 +42,15 @@ class SimContext final : public Context {
   void free_registered(void* pointer, size_t bytes) noexcept override {
     if (!if_alive([&](Machine& m) { free(m, pointer, bytes, PK_PINNED); })) munmap(pointer, bytes);
   }
+  void register_callers(Span memory, Access /*access*/) override {
+    call([&](Machine& m) {
+      m.memory.require_can_pin(device(), true);
+      m.memory.pin(device(), Range::of(memory.begin, memory.bytes));
+    });
+  }
+  void unregister_callers(void* pointer) noexcept override {
+    if_alive([&](Machine& m) { m.free(m.allocation_at(pointer, Owner::registration)); });
+  }
   void* map_shared(pk_space space, File& file, size_t bytes) override {
     return call([&](Machine& m) { return m.memory.map_shared(device(), space, file, bytes); });
   }

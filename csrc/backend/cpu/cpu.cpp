@@ -31,6 +31,8 @@ class CpuContext final : public Context {
   void free_by_driver(void* pointer, size_t bytes) noexcept override {
     free_device(pointer, bytes);
   }
+  void register_callers(Span /*memory*/, Access /*access*/) override {}
+  void unregister_callers(void* /*pointer*/) noexcept override {}
   void* map_shared(pk_space /*space*/, File& file, size_t bytes) override {
     return map_shared_host(file, bytes);
   }

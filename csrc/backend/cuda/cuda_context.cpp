@@ -83,13 +83,21 @@ void CudaContext::free_device(void* pointer, size_t /*bytes*/) noexcept {
   if_alive([&] { cu_.free(address_of(pointer)); });
 }
 
+void CudaContext::register_callers(Span memory, Access access) {
+  const Relaxed scope(*this);
+  const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                         (access == Access::read ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+  check(cu_.host_register(memory.begin, memory.bytes, flags), "pin host memory");
+}
+
+void CudaContext::unregister_callers(void* pointer) noexcept {
+  if_alive([&] { cu_.host_unregister(pointer); });
+}
+
 void* CudaContext::register_host(std::byte* memory, size_t bytes, bool shared) {
   try {
     shared ? populate_shared(memory, bytes) : populate_in_parallel(memory, bytes);
-    const Relaxed scope(*this);
-    check(cu_.host_register(memory, bytes,
-                            CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
-          "pin host memory");
+    register_callers({memory, bytes}, Access::write);
   } catch (...) {
     unmap_host(memory, bytes);
     throw;
@@ -116,7 +124,7 @@ void* CudaContext::allocate_registered(size_t bytes, Sharing sharing) {
 }
 
 void CudaContext::free_registered(void* pointer, size_t bytes) noexcept {
-  if_alive([&] { cu_.host_unregister(pointer); });
+  unregister_callers(pointer);
   unmap_host(pointer, bytes);
 }
 

@@ -28,6 +28,8 @@ class CudaContext final : public Context {
   void describe(pk_device_info& info) override;
   bool can_reach(int peer) override;
   int host_node() const override;
+  void register_callers(Span memory, Access access) override;
+  void unregister_callers(void* pointer) noexcept override;
 
   StreamHandle create_stream() override;
   void destroy_stream(StreamHandle stream) noexcept override;

@@ -1,12 +1,14 @@
 """The command line: info, config, and how errors are shown."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from places import ROOT
 
 import pykernels as pk
 from pykernels.cli import main
@@ -33,6 +35,36 @@ def test_info_shows_a_setting_that_is_not_text(capsys, monkeypatch):
     monkeypatch.setitem(os.environb, b"PYKERNELS_NOTE", b"caf\xe9")
     assert main(["info"]) == 0
     assert r"PYKERNELS_NOTE=caf\xe9" in capsys.readouterr().out
+
+
+def test_info_flags_only_the_variables_that_the_manual_lacks(capsys, monkeypatch):
+    pk.backend(), pk.zeros(1)  # the library has read its settings
+    manual = (ROOT / "docs/reference/settings.md").read_text()
+    for name in [*re.findall(r"`(PYKERNELS_\w+)`", manual), "PYKERNELS_THREAD"]:
+        monkeypatch.setenv(name, os.environ.get(name, ""))
+    assert main(["info"]) == 0
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if "no effect" in line]
+    assert re.findall(r"PYKERNELS_\w+", line) == ["PYKERNELS_THREAD", "PYKERNELS_THREADS"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"OMPI_COMM_WORLD_RANK": "0"}, "--bind-to none"),
+        ({}, "only one core"),
+        ({"PYKERNELS_THREADS": "1"}, "PYKERNELS_THREADS is 1"),
+        ({"PYKERNELS_THREADS": "2"}, None),
+    ],
+)
+def test_info_says_why_a_process_on_one_core_gains_nothing(run_python, settings, cause):
+    out = run_python(f"""
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os.environ.update({{"PYKERNELS_THREADS": ""}} | {settings})
+        from pykernels.cli import main
+        main(["info"])
+    """)
+    assert cause in out if cause else "one thread" not in out
 
 
 def test_config_points_at_the_installed_files(capsys):
