@@ -11,6 +11,7 @@ from benchmarks.copies import cores, link, stress
 from benchmarks.installations import Installation
 from benchmarks.isolated import in_fresh_process
 from benchmarks.jobs.tables import with_and_without
+from benchmarks.pinning import tables as pinning
 from benchmarks.with_torch import suspension
 from benchmarks.with_torch.training import transformer
 from pykernels.cli.bench.sections import FROM_C, WITH_PEERS, Section
@@ -37,6 +38,13 @@ def every_section(beside: Sequence[Installation] = ()) -> list[Section]:
         Section("files", "loading and saving, against other loaders", load_and_save, needs=TORCH),
         Section(
             "jobs", "whole jobs, plain and under `pykernels run`", jobs, gpu=True, needs=MODELS
+        ),
+        Section(
+            "pinning",
+            "pinning under `pykernels run`, and in place",
+            pinning.measure,
+            gpu=True,
+            needs=("torch", "cupy"),
         ),
         *WITH_PEERS,
         Section("python-alloc", "pk.empty, against other libraries", python_alloc.empty_and_drop),

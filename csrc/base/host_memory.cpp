@@ -15,6 +15,7 @@
 #include "base/cgroups.h"
 #include "base/error.h"
 #include "base/huge_pages.h"
+#include "base/numa.h"
 #include "base/workers.h"
 
 namespace pk {
@@ -49,6 +50,14 @@ std::byte* map_aligned(size_t bytes, int protection) {
   if (lead > 0) munmap(mapped, lead);
   munmap(start + length, kHugePage - lead);
   return start;
+}
+
+// Wherever the workers run, the pages go to the NUMA nodes that the caller's own faults would use.
+template <class Task>
+void fault_in_parallel(size_t count, Task task) {
+  const PagePolicy callers;
+  parallel_for(count, thread_count(),
+               [&](size_t index) { callers.apply_to([&] { task(index); }); });
 }
 
 }  // namespace
@@ -120,24 +129,34 @@ void populate(const void* pointer, size_t bytes, Access access) noexcept {
 }
 
 // A huge page to a thread. Smaller shares queue for one page table, and took a third longer.
-void populate_in_parallel(std::byte* memory, size_t bytes) {
-  parallel_for(divide_up(bytes, kHugePage), thread_count(), [&](size_t index) {
-    const Span page{memory + index * kHugePage, std::min(kHugePage, bytes - index * kHugePage)};
-    taking_huge_pages(page, Advice::ours, [&] { populate(page.begin, page.bytes, Access::write); });
+void populate_in_parallel(std::byte* memory, size_t bytes, Advice advice) {
+  const size_t lead = address_of(memory) % kHugePage;
+  fault_in_parallel(divide_up(lead + bytes, kHugePage), [&](size_t index) {
+    const size_t from = std::max(index * kHugePage, lead) - lead;
+    const Span page{memory + from, std::min((index + 1) * kHugePage - lead, bytes) - from};
+    taking_huge_pages(page, page.bytes == kHugePage ? advice : Advice::not_ours,
+                      [&] { populate(page.begin, page.bytes, Access::write); });
   });
 }
 
-void populate_shared(std::byte* memory, size_t bytes) {
+// A collapse puts a huge page on the node of the small one that it grows from, and interleaving
+// would choose the same node for each of those.
+bool shared_memory_collapses() {
+  return madvise(nullptr, 0, kCollapse) == 0 && huge_pages_pay() && !PagePolicy().interleaves();
+}
+
+void populate_shared(std::byte* memory, size_t bytes, Advice advice) {
   // Each call drains every core's page lists, so it covers many pages.
   const size_t threads = thread_count();
   const size_t step = std::clamp(round_down(bytes / threads, kHugePage), kHugePage, 32 * kHugePage);
-  parallel_for(divide_up(bytes, step), threads, [&](size_t index) {
+  const bool collapses = shared_memory_collapses();
+  fault_in_parallel(divide_up(bytes, step), [&](size_t index) {
     std::byte* begin = memory + index * step;
     const size_t part = std::min(step, bytes - index * step);
-    taking_huge_pages({begin, part}, Advice::ours, [&] {
+    taking_huge_pages({begin, part}, advice, [&] {
       // The kernel collapses no range that is empty.
       for (size_t at = 0; at < part; at += kHugePage) populate(begin + at, 1, Access::write);
-      if (huge_pages_pay()) madvise(begin, part, kCollapse);
+      if (collapses && huge_pages_pay()) madvise(begin, part, kCollapse);
     });
     populate(begin, part, Access::write);
   });

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/huge_pages.h"
 
 namespace pk {
 
@@ -34,10 +35,11 @@ enum class Access : uint8_t { read, write };
 // Backs the range with pages and leaves its contents alone. A hint: old kernels ignore it.
 void populate(const void* pointer, size_t bytes, Access access) noexcept;
 // For writing, and for fresh memory from map_host.
-void populate_in_parallel(std::byte* memory, size_t bytes);
+void populate_in_parallel(std::byte* memory, size_t bytes, Advice advice = Advice::ours);
 // The same with Sharing::shared. It gets huge pages even where the
 // kernel gives shared memory none unasked, which makes pinning it four times as fast.
-void populate_shared(std::byte* memory, size_t bytes);
+void populate_shared(std::byte* memory, size_t bytes, Advice advice = Advice::ours);
+bool shared_memory_collapses();  // into such pages, here and now
 
 // Whether this access would have to fault a page in. For reading, it finds out by doing so.
 bool faults(const void* pointer, Access access) noexcept;

@@ -55,4 +55,27 @@ void prefer_node(void* pointer, size_t bytes, int node) noexcept {
   syscall(SYS_mbind, pointer, bytes, long{MPOL_PREFERRED}, &nodes, kMostNodes + 1UL, 0UL);
 }
 
+bool PagePolicy::Setting::read() {
+  return syscall(SYS_get_mempolicy, &mode, nodes.data(), 8 * sizeof nodes + 1, nullptr, 0UL) == 0;
+}
+
+bool PagePolicy::Setting::write() const {
+  return syscall(SYS_set_mempolicy, long{mode}, nodes.data(), 8 * sizeof nodes + 1) == 0;
+}
+
+PagePolicy::PagePolicy() : known_(setting_.read()) {
+  unsigned node = 0;
+  if ((setting_.mode == MPOL_DEFAULT || setting_.mode == MPOL_LOCAL) &&
+      syscall(SYS_getcpu, nullptr, &node, nullptr) == 0) {
+    setting_.mode = MPOL_PREFERRED;
+    setting_.nodes.at(node / 64) = 1UL << node % 64;
+  }
+}
+
+bool PagePolicy::interleaves() const {
+  constexpr int kWeightedInterleave = 6;  // from Linux 6.9
+  const int mode = setting_.mode & ~MPOL_MODE_FLAGS;
+  return mode == MPOL_INTERLEAVE || mode == kWeightedInterleave;
+}
+
 }  // namespace pk

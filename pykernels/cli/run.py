@@ -14,15 +14,19 @@ from pykernels.cli.common.errors import ExitCode, UsageError
 
 _EPILOG = """examples:
   pykernels run -- python train.py
-  pykernels run --report -- ./solver input.dat
+  pykernels run --observe -- ./solver input.dat    # before
+  pykernels run --report -- ./solver input.dat     # after
 
 The exit status is the command's own; 127 if it is not found, and 126 if it cannot be run."""
 
 
 def add_to(commands: Commands) -> None:
-    sub = add_command(commands, "run", _run, "speed up an unchanged CUDA program's copies", _EPILOG)
-    sub.usage = "%(prog)s [-h] [--report] -- COMMAND [ARGUMENT ...]"
-    sub.add_argument("--report", action="store_true", help="at exit, say what was taken and why")
+    sub = add_command(
+        commands, "run", _run, "speed up an unchanged CUDA program's copies and pinning", _EPILOG
+    )
+    sub.usage = "%(prog)s [-h] [--report] [--observe] -- COMMAND [ARGUMENT ...]"
+    sub.add_argument("--report", action="store_true", help="at exit, say what the time went on")
+    sub.add_argument("--observe", action="store_true", help="the same report, but take nothing")
     sub.add_argument("command", nargs=argparse.REMAINDER, help="the program, and its arguments")
 
 
@@ -33,7 +37,9 @@ def _run(args: argparse.Namespace) -> ExitCode:
     environment = preload.with_us(_environment_as_given())
     found = shutil.which(command[0])
     program = found or command[0]
-    if args.report:
+    if args.observe:
+        environment["PYKERNELS_OBSERVE"] = "1"
+    if args.report or args.observe:
         environment |= {"PYKERNELS_REPORT": "1", "PYKERNELS_REPORT_PID": str(os.getpid())}
         if obstacle := executables.obstacle_to_preloading(program):
             _say(f"{command[0]} {obstacle}, so only its children's copies can be taken.")

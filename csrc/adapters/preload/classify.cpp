@@ -127,6 +127,15 @@ bool can_split_at(const Driver& cu, uintptr_t address) {
          locate(cu, address).kind == Kind::pageable;
 }
 
+bool would_pin(const Driver& cu, const void* memory, size_t bytes) {
+  CUdevice device = 0;
+  if (cu.context_device(&device) != CUDA_SUCCESS || reads_host_memory_in_place(cu, device))
+    return false;
+  const auto begin = reinterpret_cast<uintptr_t>(memory);
+  return memory == nullptr || (bytes <= INT64_MAX && locate(cu, begin).kind == Kind::pageable &&
+                               is_wholly_pageable(cu, begin, bytes));
+}
+
 Verdict classify(const Driver& cu, const Copy& copy) {
   if (copy.refusal != Reason::none) return {copy.refusal};
   for (const End* end : {&copy.dst, &copy.src}) {

@@ -14,6 +14,7 @@
 
 #include "engine.h"
 #include "hooks.h"
+#include "imports.h"
 #include "library.h"
 #include "loader.h"
 
@@ -45,6 +46,8 @@ extern "C" [[gnu::visibility("hidden"), gnu::used]] Dlsym choose_dlsym(void* han
   if (name == nullptr || find_entry_point(name) == nullptr) return next_dlsym();
   // libpykernels needs the driver's own functions, or our copies would come back to us.
   if (!has_glibc() || is_in_engine(caller)) return next_dlsym();
+  if (const auto library = Library::containing(caller); library && needs_real_functions(*library))
+    return next_dlsym();
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) return find_and_wrap;
   return is_function(find_relative(handle, name, caller)) ? find_and_wrap : next_dlsym();
 }

@@ -2,6 +2,7 @@
 
 #include "loader.h"
 #include "once.h"
+#include "report.h"
 
 namespace pk::preload {
 
@@ -16,8 +17,19 @@ const Driver* driver() {
   complete &= cu.member != nullptr;
     PK_PRELOAD_QUERIES(PK_FIND)
 #undef PK_FIND
+    cu.event_interval =
+        reinterpret_cast<PFN_cuEventElapsedTime_v2000>(next_dlsym()(library, "cuEventElapsedTime"));
     return complete;
   });
+}
+
+CUresult poll_event(const Driver& cu, CUevent event, uint64_t nanoseconds) {
+  const uint64_t start = nanoseconds_now();
+  CUresult result = cu.event_query(event);
+  while (result == CUDA_ERROR_NOT_READY && nanoseconds_now() - start < nanoseconds) {
+    result = cu.event_query(event);
+  }
+  return result;
 }
 
 }  // namespace pk::preload

@@ -4,6 +4,8 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <cstdint>
+
 namespace pk::preload {
 
 // Our name, the exported one, and the type.
@@ -29,10 +31,14 @@ struct Driver {
 #define PK_DECLARE(member, name, type) PFN_##type member;
   PK_PRELOAD_QUERIES(PK_DECLARE)
 #undef PK_DECLARE
+  PFN_cuEventElapsedTime_v2000 event_interval;  // only for the report, and may be missing
 };
 
 // nullptr if the program has loaded no driver that has them all.
 const Driver* driver();
+
+// Asks until the event has been passed, but for no longer than this. It never blocks.
+CUresult poll_event(const Driver& cu, CUevent event, uint64_t nanoseconds);
 
 // While it lives, this thread's calls spoil no graph capture on an unrelated stream.
 class Relaxed {

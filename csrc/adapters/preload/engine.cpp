@@ -58,7 +58,8 @@ bool start(Engine& pk) {
       !find(pk.transfer_wait, "pk_transfer_wait") ||
       !find(pk.transfer_destroy, "pk_transfer_destroy") ||
       !find(pk.thread_count, "pk_thread_count") || !find(pk.pointer_info, "pk_get_pointer_info") ||
-      !find(pk.last_error, "pk_last_error") || !find(backend, "pk_backend")) {
+      !find(pk.populate, "pk_populate") || !find(pk.last_error, "pk_last_error") ||
+      !find(backend, "pk_backend")) {
     return refuse(dlerror());
   }
   const char* name = nullptr;

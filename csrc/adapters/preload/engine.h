@@ -1,4 +1,4 @@
-// libpykernels, which is loaded at the first copy worth taking.
+// libpykernels, which is loaded at the first copy or pinning worth taking.
 #pragma once
 
 #include "pykernels.h"
@@ -10,6 +10,7 @@ struct Engine {
   decltype(&pk_copy) copy_views;
   decltype(&pk_transfer_wait) transfer_wait;
   decltype(&pk_transfer_destroy) transfer_destroy;
+  decltype(&pk_populate) populate;
   decltype(&pk_thread_count) thread_count;
   decltype(&pk_get_pointer_info) pointer_info;
   decltype(&pk_last_error) last_error;

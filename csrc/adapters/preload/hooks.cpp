@@ -1,8 +1,8 @@
 // The stand-ins: our functions that a program calls in place of the driver's.
 //
 // Purpose. A stand-in for a copy function describes the call as a Copy and hands it to take.cpp.
-// One for cuGetProcAddress wraps the functions that it finds. dlsym.cpp and imports.cpp put them
-// in the program's hands; none is exported.
+// One for cuGetProcAddress wraps the functions that it finds. pinning.h and timed.h have the other
+// kinds. dlsym.cpp and imports.cpp put them in the program's hands; none is exported.
 //
 // Invariants. A program may reach one entry point through several real functions: the driver's
 // export, what cuGetProcAddress gives, another preload's hook. Each gets a stand-in of its own,
@@ -15,11 +15,14 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <type_traits>
 #include <utility>
 
 #include "entry_points.h"
 #include "loader.h"
+#include "pinning.h"
 #include "take.h"
+#include "timed.h"
 
 namespace pk::preload {
 
@@ -31,6 +34,7 @@ struct EntryPoint {
   const char* name;    // as cuGetProcAddress knows it
   int version;         // a CUDA version for which cuGetProcAddress gives this signature
   bool per_thread;     // the null stream means the per-thread one, and not the legacy one
+  bool only_timed;     // without a report it is left alone
   std::array<void*, kStandIns> (*stand_ins)();
   std::atomic<void*>* reals;  // what each stand-in passes on to, or nullptr while it is unclaimed
 };
@@ -47,6 +51,8 @@ enum Id : size_t {
 constinit std::atomic<void*> reals[kEntryPoints][kStandIns]{};
 
 const EntryPoint& entry_point(size_t id);
+
+bool is_wanted(const EntryPoint& entry) { return !entry.only_timed || reporting(); }
 
 template <class Make>
 class OriginalCall final : public Original {
@@ -122,7 +128,7 @@ struct ProcAddress {
       if (allowed && entry.version <= version && same_text(entry.name, name)) meant = &entry;
     }
     void* known = nullptr;
-    if (meant != nullptr &&
+    if (meant != nullptr && is_wanted(*meant) &&
         real(name, &known, meant->version, flags, Status()...) == CUDA_SUCCESS && known == *found) {
       *found = wrap(*meant, known);
     }
@@ -160,6 +166,7 @@ struct StandIns<kId, kCall> {
              #name,                                                                       \
              version,                                                                     \
              per_thread,                                                                  \
+             std::is_base_of_v<OnlyTimed, Form>,                                          \
              StandIns<id_##symbol, &Form::call<per_thread PK_IF_##async(CUstream)>>::all, \
              reals[id_##symbol]},
 constexpr std::array kTable{PK_ENTRY_POINTS(PK_ENTRY)};
@@ -172,7 +179,7 @@ const EntryPoint* find_entry_point(const char* symbol) {
   // Every import of every library comes through here, and few begin as the driver's names do.
   if (symbol[0] != 'c' || symbol[1] != 'u') return nullptr;
   for (const EntryPoint& entry : kTable) {
-    if (same_text(entry.symbol, symbol)) return &entry;
+    if (same_text(entry.symbol, symbol)) return is_wanted(entry) ? &entry : nullptr;
   }
   return nullptr;
 }

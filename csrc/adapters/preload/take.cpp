@@ -6,6 +6,7 @@
 #include "classify.h"
 #include "driver.h"
 #include "engine.h"
+#include "passing.h"
 
 namespace pk::preload {
 namespace {
@@ -44,12 +45,7 @@ class EarlierWork {
   CUresult poll(uint64_t nanoseconds) const {
     if (!recorded_) return CUDA_ERROR_UNKNOWN;
     const Relaxed scope(cu_);
-    const uint64_t start = nanoseconds_now();
-    CUresult result = cu_.event_query(event_);
-    while (result == CUDA_ERROR_NOT_READY && nanoseconds_now() - start < nanoseconds) {
-      result = cu_.event_query(event_);
-    }
-    return result;
+    return poll_event(cu_, event_, nanoseconds);
   }
   CUresult wait() const {
     const Relaxed scope(cu_);
@@ -72,7 +68,7 @@ class Attempt {
     const Reason refusal = copy_.bytes() < kWorthTaking ? Reason::small : try_to_take();
     errno = saved;
     if (refusal == Reason::none) return CUDA_SUCCESS;
-    note_passed(refusal, copy_.bytes());
+    const PassedCopy timed(copy_, refusal);
     return failure_ != CUDA_SUCCESS ? failure_ : original_.make(done_, copy_.width - done_);
   }
 
@@ -82,6 +78,8 @@ class Attempt {
     if (cu == nullptr) return Reason::unclassified;
     const auto [refusal, upload] = (Relaxed(*cu), classify(*cu, copy_));
     if (refusal != Reason::none) return refusal;
+    note_pageable((upload ? copy_.src : copy_.dst).address, copy_.bytes());
+    if (observing()) return Reason::observed;
     const Engine* pk = engine();
     int threads = 0;
     if (pk == nullptr || pk->thread_count(&threads) != PK_SUCCESS) return Reason::failed;
@@ -116,9 +114,17 @@ class Attempt {
   // Staging waits for the stream, and the program may release that only after this call. So until
   // the earlier work is over, the driver gets the copy a slice at a time: we block only if it does.
   Reason pass_earlier_work(const Driver& cu, bool upload) {
+    const uint64_t start = nanoseconds_now();
+    const EarlierWork earlier(cu, copy_.stream);
+    const bool waits = reporting() && earlier.poll(0) == CUDA_ERROR_NOT_READY;
+    const Reason refusal = pass(cu, earlier, upload);
+    if (waits) note_time(Activity::waiting, nanoseconds_now() - start);
+    return refusal;
+  }
+
+  Reason pass(const Driver& cu, const EarlierWork& earlier, bool upload) {
     // A plain upload has spent this in the library already.
     constexpr uint64_t kIdleWithin = 50'000;
-    const EarlierWork earlier(cu, copy_.stream);
     // The driver promises to wait in these.
     const bool must_wait = !copy_.async && (!upload || copy_.pitched);
     CUresult state =

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "stand_in.h"
 
@@ -89,6 +90,9 @@ static void impose(Conditions conditions) {
 }
 
 const Controls stand_in = {mark, forget, impose};
+
+// For scripts, which cannot easily pass the conditions.
+void stand_in_integrate(void) { impose((Conditions){.integrated = true}); }
 
 static CUstream resolve(CUstream stream) { return stream != NULL ? stream : CU_STREAM_LEGACY; }
 static CUcontext current(void) { return now.other_context ? OTHER : PRIMARY; }
@@ -271,11 +275,24 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr* start, size_t* bytes, CUdeviceptr 
 #define PIN \
   if (now.cannot_pin) return CUDA_ERROR_OUT_OF_MEMORY
 
+// As the real driver does, it maps shared memory, with its lock held. But it touches none of it.
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+  ENTER;
+  PIN;
+  if (memory == NULL) return CUDA_ERROR_INVALID_VALUE;
+  void* mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
+  add(*memory = mapped, bytes, STAGING);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocHost_v2(void** memory, size_t bytes) { return cuMemHostAlloc(memory, bytes, 0); }
+
 // clang-format off
-CALL(cuMemHostRegister_v2, (void* memory, size_t bytes, unsigned flags), PIN; add(memory, bytes, STAGING))
+CALL(cuMemHostRegister_v2, (void* memory, size_t bytes, unsigned flags), PIN;
+     if (memory == NULL) return CUDA_ERROR_INVALID_VALUE; add(memory, bytes, STAGING))
 CALL(cuMemHostUnregister, (void* memory), drop(memory))
-CALL(cuMemHostAlloc, (void** memory, size_t bytes, unsigned flags), PIN; *memory = allocate(bytes, STAGING))
-CALL(cuMemFreeHost, (void* memory), drop(memory); free(memory))
+CALL(cuMemFreeHost, (void* memory), munmap(memory, locate((CUdeviceptr)memory).bytes); drop(memory))
 CALL(cuMemAlloc_v2, (CUdeviceptr* memory, size_t bytes), *memory = (CUdeviceptr)allocate(bytes, DEVICE))
 CALL(cuMemFree_v2, (CUdeviceptr memory), drop((void*)memory); free((void*)memory))
 CALL(cuMemGetInfo_v2, (size_t* free, size_t* total), *free = *total = (size_t)1 << 30)
@@ -326,6 +343,20 @@ CALL(cuEventDestroy_v2, (CUevent event), free(event))
 CALL(cuEventRecord, (CUevent event, CUstream stream), announce(stream); event->stream = resolve(stream))
 CALL(cuEventQuery, (CUevent event), if (is_held(event->stream)) return CUDA_ERROR_NOT_READY)
 CALL(cuEventSynchronize, (CUevent event), wait_for(event->stream))
+CALL(cuEventElapsedTime, (float* milliseconds, CUevent start, CUevent end), *milliseconds = 0)
+
+// Calls that copy nothing here. Each succeeds only if its last argument arrives as the legacy stream.
+
+#define QUEUED(name, ...) \
+  CUresult name(__VA_ARGS__, CUstream stream) { return stream == CU_STREAM_LEGACY ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+#define LIST CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* sizes, size_t count, CUmemcpyAttributes* attributes, size_t* firsts, size_t kinds
+QUEUED(cuMemcpyBatchAsync, LIST, size_t* failed)
+QUEUED(cuMemcpyBatchAsync_v2, LIST)
+QUEUED(cuMemcpyBatchAsync_v2_ptsz, LIST)
+QUEUED(cuMemcpy3DBatchAsync, size_t count, CUDA_MEMCPY3D_BATCH_OP* list, size_t* failed, unsigned long long flags)
+QUEUED(cuMemcpy3DBatchAsync_v2, size_t count, CUDA_MEMCPY3D_BATCH_OP* list, unsigned long long flags)
+QUEUED(cuMemcpyWithAttributesAsync, TAKES_PLAIN, CUmemcpyAttributes* attributes)
+QUEUED(cuMemcpy3DWithAttributesAsync, CUDA_MEMCPY3D_BATCH_OP* one, unsigned long long flags)
 
 // Lookups
 
@@ -340,6 +371,8 @@ static const struct {
 } entries[] = {
     SAME(cuMemcpyHtoD), COPIES(TWIN)
     {"cuGetProcAddress", cuGetProcAddress, 11030}, {"cuGetProcAddress", cuGetProcAddress_v2, 12000},
+    {"cuMemcpyBatchAsync", cuMemcpyBatchAsync, 12080}, {"cuMemcpyBatchAsync", cuMemcpyBatchAsync_v2, 13000},
+    {"cuMemcpyBatchAsync", cuMemcpyBatchAsync_v2_ptsz, 13000, true}, V2(cuMemAllocHost),
     SAME(cuPointerGetAttributes), V2(cuMemGetAddressRange), V2(cuMemHostRegister),
     SAME(cuMemHostUnregister), SAME(cuMemHostAlloc), SAME(cuMemFreeHost), V2(cuMemAlloc),
     V2(cuMemFree), V2(cuMemGetInfo), SAME(cuInit), SAME(cuDriverGetVersion), SAME(cuGetErrorString),

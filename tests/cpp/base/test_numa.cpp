@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "base/numa.h"
 #include "support/support.h"
@@ -52,6 +53,26 @@ TEST(slots_prefer_the_devices_node) {
   prefer_node(page, kMiB, 0);
   CHECK_EQ(policy(), MPOL_PREFERRED);
   munmap(page, kMiB);
+}
+
+TEST(a_thread_takes_faults_under_the_callers_policy_and_then_has_its_own_again) {
+  const auto mode = [] {
+    int found = -1;
+    syscall(SYS_get_mempolicy, &found, nullptr, 0UL, nullptr, 0UL);
+    return found;
+  };
+  if (mode() != MPOL_DEFAULT) skip("the memory policy cannot be read, or is set already");
+  const PagePolicy local;
+  std::optional<PagePolicy> spread;
+  std::thread([&] {
+    const unsigned long nodes = ~0UL;
+    CHECK(syscall(SYS_set_mempolicy, long{MPOL_INTERLEAVE}, &nodes, 2UL) == 0);
+    spread.emplace();
+  }).join();
+  CHECK(spread && spread->interleaves() && !local.interleaves());
+  local.apply_to([&] { CHECK(mode() == MPOL_PREFERRED); });
+  if (spread) spread->apply_to([&] { CHECK(mode() == MPOL_INTERLEAVE); });
+  CHECK(mode() == MPOL_DEFAULT);
 }
 
 }  // namespace

@@ -180,17 +180,17 @@ TEST(an_unpin_is_refused_while_a_blocking_stream_captures) {
   CHECK_OK(pk_unpin(host.data()));
 }
 
-TEST(populating_gives_the_range_its_pages_and_keeps_its_bytes) {
+TEST(populating_gives_the_range_its_pages_and_keeps_its_bytes, kFourThreads) {
   for (const auto& [sharing, flags] : {std::pair<int, uint32_t>{MAP_PRIVATE, 0},
                                        {MAP_SHARED, 0},
                                        {MAP_SHARED, PK_POPULATE_NEW_SHARED}}) {
-    const Mapping host(16 * kMiB, sharing | MAP_ANONYMOUS);
+    const Mapping host(34 * kMiB, sharing | MAP_ANONYMOUS);
     host.data[5 * kMiB] = 7;
     int acted = 0;
     CHECK_OK(pk_populate(host.data, host.bytes - 2, flags, &acted));
     CHECK(acted == 1 && host.resident() == host.bytes);
     CHECK(host.data[5 * kMiB] == 7);
-    CHECK(std::count(host.data, host.data + host.bytes, 0) == 16 * kMiB - 1);
+    CHECK(std::count(host.data, host.data + host.bytes, 0) == 34 * kMiB - 1);
   }
 }
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from adapters import run
 from places import CLIENTS
-from preloading import routes_command
+from preloading import calls_in, routes_command
 from toolchains import MPI_SETTINGS, require_package, require_programs
 
 pytestmark = pytest.mark.gpu
@@ -17,10 +17,11 @@ pytestmark = pytest.mark.gpu
 PROGRAMS = CLIENTS / "preload"
 UNDER_US = sys.executable, "-P", "-m", "pykernels", "run", "--report", "--"
 SEEDS = os.environ.get("PK_TEST_SEEDS", "1 2 3 4").split()
+TAKEN, SPED_UP = "copies, taken", "pinning, sped up"
 
 
-def both_ways(tmp_path, *command):
-    """The outputs with and without us, and how many copies each process gave us."""
+def both_ways(tmp_path, *command, counting=TAKEN):
+    """The outputs with and without us, and how many such calls each process gave us."""
 
     def attempt(prefix):
         folder = tmp_path / str(len(prefix))
@@ -40,8 +41,13 @@ def both_ways(tmp_path, *command):
         ours, theirs = threads.map(attempt, [UNDER_US, ()])
     print(*re.findall("pykernels: .*", ours.stderr), sep="\n")
     reports = re.split(r"\(pid \d+\)", ours.stderr)
-    taken = [sum(map(int, re.findall(r"took (\d+) cop", report))) for report in reports]
+    taken = [calls_in(report).get(counting) for report in reports]
     return ours.stdout.splitlines(), theirs.stdout.splitlines(), [n for n in taken if n]
+
+
+def python_in(ranks):
+    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    return sys.executable, *((*torchrun, f"--nproc-per-node={ranks}") if ranks > 1 else ())
 
 
 @pytest.mark.parametrize(
@@ -78,6 +84,44 @@ def test_random_programs(runtime, stream, tmp_path):
     assert taken > 30 * len(SEEDS)
 
 
+def test_a_program_cannot_tell_that_its_pinning_was_sped_up(tmp_path):
+    require_programs("nvcc")
+    run(
+        "nvcc", "-std=c++17", "-O2", "-arch=native", PROGRAMS / "pinning.cu", "-o", tmp_path / "pin"
+    )
+    ours, theirs, (sped_up,) = both_ways(tmp_path, tmp_path / "pin", counting=SPED_UP)
+    assert ours == theirs
+    assert {"cudaHostAlloc(&memory, bytes, flags): 0 0", f"zeros {24 << 20}"} <= set(ours)
+    assert sped_up >= 16  # eight by their flags, two registrations, and six more
+
+
+@pytest.mark.parametrize(
+    ("library", "ranks"), [("torch", 1), ("cupy", 1), ("jax", 1), ("torch", 2)]
+)
+def test_libraries_that_pin(library, ranks, tmp_path):
+    require_package(library)
+    command = *python_in(ranks), PROGRAMS / "pinners.py", library
+    ours, theirs, sped_up = both_ways(tmp_path, *command, counting=SPED_UP)
+    assert (sorted(ours), len(ours), len(sped_up)) == (sorted(theirs), ranks, ranks)
+
+
+@pytest.mark.parametrize("option", ["--report", "--observe"])
+def test_a_download_behind_a_kernel_is_reported_as_a_copy_and_a_wait(option):
+    require_package("torch")
+    source = """if True:
+        import torch
+        values = torch.ones(1 << 22, device="cuda")
+        torch.cuda._sleep(1 << 30)  # over 0.4 s on any card
+        assert values.cpu().all()
+    """
+    command = *UNDER_US[:-2], option, "--", sys.executable, "-c", source
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    print(report)
+    (copying,), (waiting,) = (re.findall(rf"(\S+) s  {k}", report) for k in ("copies", "waiting"))
+    assert float(waiting) > float(copying)
+    assert "allocation on the device" in calls_in(report)
+
+
 @pytest.mark.parametrize("library", ["cupy", "numba", "jax"])
 def test_array_libraries(library, tmp_path):
     pytest.importorskip(library)
@@ -107,8 +151,6 @@ def test_two_ranks_of_mpi(tmp_path):
 def test_training_with_workers_and_checkpoints(ranks, tmp_path):
     pytest.importorskip("accelerate")
     pytest.importorskip("transformers")
-    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    launcher = (*torchrun, f"--nproc-per-node={ranks}") if ranks > 1 else ()
-    command = sys.executable, *launcher, PROGRAMS / "train.py", "checkpoints"
+    command = *python_in(ranks), PROGRAMS / "train.py", "checkpoints"
     ours, theirs, taken = both_ways(tmp_path, *command)
     assert (ours[-1], len(ours[-1]), len(taken)) == (theirs[-1], 64, ranks)

@@ -130,6 +130,12 @@ def test_children_inherit_it_and_only_those_that_copy_report():
     assert "true" not in result.stderr
 
 
+def test_an_observed_run_reports_and_takes_nothing():
+    command = *RUN, "--observe", "--", copier("handle"), "handle", UP
+    outcome = Outcome(launch(*command, LD_PRELOAD=None, PYKERNELS_REPORT=None))
+    assert (outcome.taken, outcome.calls) == ({}, {"copies, passed on": 1})
+
+
 @pytest.mark.parametrize(
     ("compiler", "obstacle"), [("cc -static", "is linked statically"), ("musl-gcc", "uses musl")]
 )

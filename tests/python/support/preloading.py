@@ -9,11 +9,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 from adapters import adapter_path, build
+from places import CLIENTS
 from toolchains import lacks
 
 # They choose their own backend, so one of the suite's rounds is enough.
@@ -159,6 +162,29 @@ class Outcome:
         """The report's counts, by reason."""
         found = re.findall(r"passed on (\d+) cop.*?iB: (.*)", self.report)
         return {reason: int(count) for count, reason in found}
+
+    @property
+    def calls(self):
+        """The report's counts, by what the time went on."""
+        return calls_in(self.report)
+
+    @property
+    def advice(self):
+        return " ".join(re.findall("would help: (.*)", self.report))
+
+
+def calls_in(report):
+    found = Counter()
+    for activity, count in re.findall(r"\d s  (.*) \((\d+) call", report):
+        found[activity] += int(count)
+    return dict(found)
+
+
+def run_calls(source, **settings):
+    """Runs a script, which has the names of calls.py."""
+    source = f"from calls import *\n{textwrap.dedent(source)}"
+    command = sys.executable, "-BS", "-c", source
+    return Outcome(launch(*command, PYTHONPATH=CLIENTS / "preload", **settings))
 
 
 def run_copies(*steps, route="lookup_v2", **settings):

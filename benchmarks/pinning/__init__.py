@@ -1,0 +1,1 @@
+"""Pinning by programs that are not changed, and in place."""
