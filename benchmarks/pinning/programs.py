@@ -20,7 +20,7 @@ SAMPLE_BYTES = 1 << 20
 
 
 def _bytes_at(pointer: int, size: int) -> NDArray[np.uint8]:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(pointer), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer))
 
 
 class Worker:

@@ -34,10 +34,10 @@ enum class Access : uint8_t { read, write };
 
 // Backs the range with pages and leaves its contents alone. A hint: old kernels ignore it.
 void populate(const void* pointer, size_t bytes, Access access) noexcept;
-// For writing, and for fresh memory from map_host.
+// For writing. The default advice is for fresh memory from map_host.
 void populate_in_parallel(std::byte* memory, size_t bytes, Advice advice = Advice::ours);
-// The same with Sharing::shared. It gets huge pages even where the
-// kernel gives shared memory none unasked, which makes pinning it four times as fast.
+// The same for fresh shared memory. It gets huge pages even where the kernel gives shared memory
+// none unasked, which makes pinning it four times as fast.
 void populate_shared(std::byte* memory, size_t bytes, Advice advice = Advice::ours);
 bool shared_memory_collapses();  // into such pages, here and now
 

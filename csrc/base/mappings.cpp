@@ -23,6 +23,7 @@ bool names_memory(std::string_view name) {
 std::optional<Mapped> what_is_mapped(Span range) {
   std::ifstream list("/proc/self/maps");
   if (!list) return std::nullopt;
+  list.exceptions(std::ios::badbit);  // or a lack of memory would look like the end of the list
   Mapped mapped;
   uintptr_t next = address_of(range.begin);
   const uintptr_t end = next + range.bytes;

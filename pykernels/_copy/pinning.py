@@ -4,9 +4,9 @@ import sys
 from typing import Any, NoReturn, Self, final
 
 from .._base import layout
-from .._interop import tensors
 from .._cffi import ffi, lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
+from .._interop import tensors
 from .._interop.arrays import as_buffer
 from .._runtime import check
 

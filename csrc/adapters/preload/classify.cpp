@@ -133,7 +133,7 @@ bool would_pin(const Driver& cu, const void* memory, size_t bytes) {
     return false;
   const auto begin = reinterpret_cast<uintptr_t>(memory);
   return memory == nullptr || (bytes <= INT64_MAX && locate(cu, begin).kind == Kind::pageable &&
-                               is_wholly_pageable(cu, begin, bytes));
+                               locate(cu, begin + bytes - 1).kind == Kind::pageable);
 }
 
 Verdict classify(const Driver& cu, const Copy& copy) {

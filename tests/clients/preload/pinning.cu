@@ -18,7 +18,7 @@
 #include <vector>
 
 constexpr size_t kMiB = size_t{1} << 20;
-constexpr size_t kLarge = 24 * kMiB;
+constexpr size_t kLarge = 40 * kMiB;
 
 // Prints the call and its code, and what that leaves for cudaGetLastError.
 #define SHOW(...)                                               \

@@ -61,7 +61,7 @@ TEST(a_thread_takes_faults_under_the_callers_policy_and_then_has_its_own_again) 
     syscall(SYS_get_mempolicy, &found, nullptr, 0UL, nullptr, 0UL);
     return found;
   };
-  if (mode() != MPOL_DEFAULT) skip("the memory policy cannot be read, or is set already");
+  if (mode() != MPOL_DEFAULT) SKIP("the memory policy cannot be read, or is set already");
   const PagePolicy local;
   std::optional<PagePolicy> spread;
   std::thread([&] {

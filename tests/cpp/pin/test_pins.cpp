@@ -180,7 +180,7 @@ TEST(an_unpin_is_refused_while_a_blocking_stream_captures) {
   CHECK_OK(pk_unpin(host.data()));
 }
 
-TEST(populating_gives_the_range_its_pages_and_keeps_its_bytes, kFourThreads) {
+void populate_each_kind() {
   for (const auto& [sharing, flags] : {std::pair<int, uint32_t>{MAP_PRIVATE, 0},
                                        {MAP_SHARED, 0},
                                        {MAP_SHARED, PK_POPULATE_NEW_SHARED}}) {
@@ -194,10 +194,14 @@ TEST(populating_gives_the_range_its_pages_and_keeps_its_bytes, kFourThreads) {
   }
 }
 
+TEST(populating_gives_the_range_its_pages_and_keeps_its_bytes) {
+  in_fresh_process({kFourThreads}, populate_each_kind);
+}
+
 TEST(populating_leaves_files_and_ranges_that_are_not_all_writable_alone) {
   FILE* file = std::tmpfile();
   CHECK(ftruncate(fileno(file), 16 * kMiB) == 0);
-  const Mapping of_file(16 * kMiB, MAP_SHARED, fileno(file));
+  const Mapping of_file(16 * kMiB, MAP_PRIVATE, fileno(file));
   const Mapping partly(16 * kMiB);
   mprotect(partly.data + 15 * kMiB, kMiB, PROT_READ);
   for (const Mapping* host : {&of_file, &partly}) {

@@ -91,7 +91,7 @@ def test_a_program_cannot_tell_that_its_pinning_was_sped_up(tmp_path):
     )
     ours, theirs, (sped_up,) = both_ways(tmp_path, tmp_path / "pin", counting=SPED_UP)
     assert ours == theirs
-    assert {"cudaHostAlloc(&memory, bytes, flags): 0 0", f"zeros {24 << 20}"} <= set(ours)
+    assert {"cudaHostAlloc(&memory, bytes, flags): 0 0", f"zeros {40 << 20}"} <= set(ours)
     assert sped_up >= 16  # eight by their flags, two registrations, and six more
 
 
@@ -99,7 +99,7 @@ def test_a_program_cannot_tell_that_its_pinning_was_sped_up(tmp_path):
     ("library", "ranks"), [("torch", 1), ("cupy", 1), ("jax", 1), ("torch", 2)]
 )
 def test_libraries_that_pin(library, ranks, tmp_path):
-    require_package(library)
+    pytest.importorskip(library)
     command = *python_in(ranks), PROGRAMS / "pinners.py", library
     ours, theirs, sped_up = both_ways(tmp_path, *command, counting=SPED_UP)
     assert (sorted(ours), len(ours), len(sped_up)) == (sorted(theirs), ranks, ranks)
@@ -117,8 +117,8 @@ def test_a_download_behind_a_kernel_is_reported_as_a_copy_and_a_wait(option):
     command = *UNDER_US[:-2], option, "--", sys.executable, "-c", source
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     print(report)
-    (copying,), (waiting,) = (re.findall(rf"(\S+) s  {k}", report) for k in ("copies", "waiting"))
-    assert float(waiting) > float(copying)
+    copying, waiting = (re.findall(rf"(\S+) s  {kind}", report) for kind in ("copies", "waiting"))
+    assert sum(map(float, waiting)) > sum(map(float, copying)) > 0
     assert "allocation on the device" in calls_in(report)
 
 

@@ -50,7 +50,7 @@ def test_untouched_memory_gets_its_pages_before_it_is_registered_and_keeps_its_b
         assert call("cuMemHostRegister_v2", memory + 4 * MIB + 5, 40 * MIB - 9, 1) == 0
         assert resident(memory + 4 * MIB, 40 * MIB) == 1
         assert resident(memory, 2 * MIB) == resident(memory + 46 * MIB, 2 * MIB) == 0
-        assert ctypes.string_at(memory, 48 * MIB) == bytes(9 * MIB) + bytes([7]) + bytes(39 * MIB - 1)
+        assert ctypes.string_at(memory, 48 * MIB).rstrip(bytes(1)) == bytes(9 * MIB) + bytes([7])
     """)
     assert outcome.calls == {QUICK: 1}
 
@@ -82,7 +82,7 @@ def test_other_calls_do_not_even_load_the_library(before, size, flags, settings)
         "libc.munmap(c_void_p(memory + 4 * MIB), 4096)",
         "call('cuMemHostRegister_v2', memory, MIB, 0)",
         "call('cuMemHostRegister_v2', memory + 7 * MIB, MIB, 0)",
-        "file = open(path, 'w+b'); file.truncate(8 * MIB); memory = mapping(8 * MIB, 1, file.fileno())",
+        "f = open(path, 'w+b'); f.truncate(8 * MIB); memory = mapping(8 * MIB, 2, f.fileno())",
     ],
     ids=["read-only", "a hole", "pinned head", "pinned tail", "a file"],
 )

@@ -83,7 +83,8 @@ def test_it_counts_the_copies_of_batches_and_those_with_attributes():
         box = (c_size_t * 14)(*[0] * 10, MIB, 2, 2)  # two operands, and then the extent
         assert call(look_up("cuMemcpyBatchAsync", 12080), 0, 0, sizes, 2, 0, 0, 0, 0, 1) == 0
         for per_thread in False, True:
-            assert call(look_up("cuMemcpyBatchAsync", 13020, per_thread), 0, 0, sizes, 2, 0, 0, 0, 1) == 0
+            newest = look_up("cuMemcpyBatchAsync", 13020, per_thread)
+            assert call(newest, 0, 0, sizes, 2, 0, 0, 0, 1) == 0
         assert call("cuMemcpy3DBatchAsync", 1, box, 0, 0, 1) == 0
         assert call("cuMemcpy3DBatchAsync_v2", 1, box, 0, 1) == 0
         assert call("cuMemcpyWithAttributesAsync", 0, 0, MIB, 0, 1) == 0
@@ -98,7 +99,7 @@ def test_calls_that_are_only_timed_are_left_alone_without_a_report(report):
     source = f"""
         library = ctypes.create_string_buffer(32)
         libc.dladdr(cu.cuMemFree_v2, library)
-        assert (b"preload" in ctypes.c_char_p.from_buffer(library).value) == {report}
+        assert (b"_preload.so" in ctypes.c_char_p.from_buffer(library).value) == {report}
     """
     run_calls(source, PYKERNELS_REPORT=report)
 
@@ -115,16 +116,16 @@ def test_ucx_which_rewrites_what_it_finds_gets_the_drivers_own_functions():
 
 
 @pytest.mark.parametrize(
-    ("step", "settings", "advice"),
+    ("steps", "settings", "advice"),
     [
-        (UP, {}, ""),
-        (UP, {"PYKERNELS_THREADS": 1}, "more cores"),
-        (f"{UP},times=8", {}, "pk.pin"),
-        (f"{UP},times=8,pinned", {}, ""),
+        ([UP], {}, ""),
+        ([UP], {"PYKERNELS_THREADS": 1}, "more cores"),
+        ([UP] * 8, {}, "pk.pin"),
+        ([f"{UP},pinned"] * 8, {}, ""),
     ],
 )
-def test_it_names_what_would_help(step, settings, advice):
-    given = run_copies(step, **settings).advice
+def test_it_names_what_would_help(steps, settings, advice):
+    given = run_copies(*steps, **settings).advice
     assert given.startswith(advice) if advice else given == ""
 
 
