@@ -6,14 +6,14 @@
 using namespace pk;
 
 PK_EXPORT pk_status pk_pin(void* pointer, size_t bytes) {
-  return guarded([&] {
+  return guarded_retrying([&] {
     if (bytes == 0) fail(PK_ERROR_INVALID_VALUE, "Zero bytes cannot be pinned.");
     pin_in_place({static_cast<std::byte*>(pointer), bytes});
   });
 }
 
 PK_EXPORT pk_status pk_unpin(void* pointer) {
-  return guarded([&] { unpin(pointer); });
+  return guarded_retrying([&] { unpin(pointer); });
 }
 
 PK_EXPORT pk_status pk_populate(void* pointer, size_t bytes, uint32_t flags, int* acted) {
