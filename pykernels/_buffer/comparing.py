@@ -33,3 +33,27 @@ def compare(relation: Callable[[Any, Any], Any], buffer: Buffer, other: object) 
     values = download(as_source(buffer, None), None)
     with our_errors():
         return relation(values, other)
+
+
+class ArrayFunction:
+    """`__array_function__`, for the two functions that answer False if they cannot read an array.
+
+    NumPy looks for it on the class. An instance hides it, or Dask would take a buffer for an array
+    that implements all of NumPy.
+    """
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        if instance is not None:
+            raise AttributeError("__array_function__")
+        return _call_numpy
+
+
+def _call_numpy(_: Buffer, function: Any, types: Any, args: Any, options: Any) -> Any:
+    def values(operand: object) -> object:
+        return download(as_source(operand, None), None) if isinstance(operand, Buffer) else operand
+
+    if function in (np.array_equal, np.array_equiv):
+        args, options = map(values, args), {name: values(each) for name, each in options.items()}
+    elif not all(issubclass(kind, Buffer | np.ndarray) for kind in types):
+        return NotImplemented
+    return getattr(function, "_implementation", function)(*args, **options)

@@ -252,6 +252,8 @@ class MemoryBuffer(_native.Buffer):
     def __ge__(self, other: object) -> Any:
         return comparing.compare(operator.ge, self, other)
 
+    __array_function__ = comparing.ArrayFunction()
+
     def __hash__(self) -> int:
         if self.ndim == 0:  # `buf[0] in {0}` would be False, whatever the value
             raise InvalidTypeError("A 0-d buffer is not hashable; use its item().")

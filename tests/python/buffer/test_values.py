@@ -81,3 +81,17 @@ def test_new_buffers_have_numpys_default_dtype_and_orders(shape, order, space):
     assert np.array_equal(ones.to_numpy(), model + 1)
     with pytest.raises(ValueError, match="order"):
         pk.zeros(shape, order="X")
+
+
+def test_numpy_does_not_call_equal_buffers_unequal(space):
+    values = np.arange(6).reshape(2, 3)
+    buffer = pk.empty(values.shape, values.dtype, space=space)
+    pk.copy(buffer, values)
+    assert np.array_equal(buffer, values) and np.array_equal(values, a2=buffer)
+    assert np.array_equiv(buffer[0], [[0, 1, 2]]) and not np.array_equal(buffer, values + 1)
+
+
+def test_numpys_other_functions_take_a_host_buffer_as_an_array():
+    buffer = pk.full(3, 2, "i4", space="pageable")
+    assert np.concatenate([buffer, np.ones(1, "i4")]).tolist() == [2, 2, 2, 1]
+    assert np.sum(buffer) == 6 and not hasattr(buffer, "__array_function__")
