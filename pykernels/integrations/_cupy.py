@@ -127,7 +127,7 @@ class _PerThreadBlock:
 
     def __del__(self) -> None:
         if self._block:
-            self._thread.free(self._block, self._maker)
+            self._thread.free(self._block, self._thread.stream, self._maker)
 
 
 class _Allocator:

@@ -53,7 +53,7 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: Stream | GraphBuilder) -> None:
         """Free a block after the work now in `stream`, without waiting. Buffers call this."""
         block, handle = ffi.cast("void*", int(ptr)), _handle_of(stream)
-        check(per_thread.free(block) if handle == per_thread.stream else lib.pk_free(block, handle))
+        check(per_thread.free(block, handle))
 
     @property
     def pool(self) -> Pool:

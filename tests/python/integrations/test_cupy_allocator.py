@@ -254,6 +254,17 @@ def test_a_block_of_the_per_thread_stream_follows_its_own_thread(cupy, machine):
 
 
 @on_sim
+def test_a_block_returns_later_if_the_driver_fails_as_it_is_dropped(cupy, machine):
+    cupy.stream = Stream(2)
+    before = pk.default_pool().stats().used
+    held = [cupy.alloc(2 * MIB)]
+    with machine.failing():
+        held.clear()
+    pk.synchronize()
+    assert pk.default_pool().stats().used == before
+
+
+@on_sim
 def test_out_of_memory_is_cupys_own_error(cupy):
     kept = cupy.alloc(MIB)
     with pytest.raises(TheirOutOfMemoryError) as device:
