@@ -16,7 +16,7 @@
 #define PK_CALL(X, name, suffix, version, Form) X(name##suffix, name, version, Form, false, false)
 #define PK_IN_STREAM(X, name, suffix, version, Form) \
   X(name##suffix, name, version, Form, true, false)  \
-  X(name##suffix##_ptsz, name, (version < 7000 ? 7000 : version), Form, true, true)
+  X(name##suffix##_ptsz, name, ((version) < 7000 ? 7000 : (version)), Form, true, true)
 // The variants of one name are in the order of their versions.
 #define PK_ENTRY_POINTS(X)                                                   \
   PK_COPY_AND_ASYNC(X, cuMemcpy, , 4000, Unified)                            \
