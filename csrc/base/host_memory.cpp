@@ -21,11 +21,6 @@
 namespace pk {
 namespace {
 
-// MADV_POPULATE_READ and _WRITE, from Linux 5.14; old headers lack them.
-constexpr int kPopulateRead = 22;
-constexpr int kPopulateWrite = 23;
-constexpr int kCollapse = 25;  // MADV_COLLAPSE, from 6.1
-
 size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
 long faults_so_far() {

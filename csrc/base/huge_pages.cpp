@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "base/file.h"
-#include "base/host_memory.h"
 #include "base/lock.h"
 
 namespace pk {
@@ -68,7 +67,7 @@ bool has_already(int advice, uintptr_t begin, uintptr_t end) {
 bool is_private_memory(uintptr_t page) {
   constexpr uint64_t kPresent = uint64_t{1} << 63;
   constexpr uint64_t kFileOrShared = uint64_t{1} << 61;
-  populate(pointer_to(page), 1, Access::read);
+  madvise(pointer_to(page), 1, kPopulateRead);
   const File map(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
   uint64_t entry = 0;
   const auto at = static_cast<off_t>(page / getpagesize() * sizeof entry);

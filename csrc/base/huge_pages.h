@@ -14,6 +14,11 @@
 
 namespace pk {
 
+// MADV_POPULATE_READ and _WRITE, from Linux 5.14; old headers lack them.
+inline constexpr int kPopulateRead = 22;
+inline constexpr int kPopulateWrite = 23;
+inline constexpr int kCollapse = 25;  // MADV_COLLAPSE, from 6.1
+
 // Weighs the time of faults against what small pages would have taken. Pure.
 class FaultBudget {
  public:
