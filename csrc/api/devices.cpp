@@ -1,5 +1,6 @@
 #include "api/boundary.h"
 #include "backend/backend.h"
+#include "base/host_memory.h"
 #include "base/workers.h"
 #include "copy/order/background.h"
 #include "copy/staging/slots.h"
@@ -14,6 +15,10 @@ PK_EXPORT pk_status pk_backend(const char** out) {
 
 PK_EXPORT pk_status pk_thread_count(int* out) {
   return guarded_retrying([&] { required(out, "out") = static_cast<int>(thread_count()); });
+}
+
+PK_EXPORT pk_status pk_available_host_memory(uint64_t* out) {
+  return guarded_retrying([&] { required(out, "out") = host_memory().available; });
 }
 
 PK_EXPORT pk_status pk_device_count(int* out) {

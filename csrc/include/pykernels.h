@@ -82,6 +82,9 @@ pk_status pk_backend(const char** out);
 /* The most threads that work on one copy, the caller's included. */
 pk_status pk_thread_count(int* out);
 
+/* The host memory that the process can still take without swapping or passing a cgroup's limit. */
+pk_status pk_available_host_memory(uint64_t* out);
+
 pk_status pk_device_count(int* out);
 
 /* The current device is the calling thread's CUDA device, shared with cudaSetDevice. Wherever a

@@ -91,17 +91,8 @@ def core_count() -> int:
 
 def available_host_bytes() -> int:
     """What the process can take without swapping, or meeting its container's limit."""
-    kib = read_field("/proc/meminfo", r"^MemAvailable:\s*(\d+)")
-    bounds = [int(kib) << 10 if kib else os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE")]
-    for pattern, root, name in (
-        (r"^0::/(.*)", "/sys/fs/cgroup", "memory.max"),
-        (r"^\d+:memory:/(.*)", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-    ):
-        group = Path(read_field("/proc/self/cgroup", pattern) or "")
-        for level in (group, *group.parents):
-            if limit := read_field(Path(root, level, name), r"^(\d+)"):
-                bounds.append(int(limit))
-    return min(bounds)
+    check(pk.lib.pk_available_host_memory(available := pk.ffi.new("uint64_t*")))
+    return int(available[0])
 
 
 def trim_pools() -> None:

@@ -21,6 +21,7 @@ TEST(null_arguments_are_refused) {
   CHECK_INVALID(pk_backend(nullptr));
   for (const auto get : {pk_thread_count, pk_device_count, pk_get_device})
     CHECK_INVALID(get(nullptr));
+  CHECK_INVALID(pk_available_host_memory(nullptr));
   CHECK_INVALID(pk_get_device_info(0, nullptr));
   CHECK_INVALID(pk_stream_create(0, nullptr));
   CHECK_INVALID(pk_stream_device(nullptr, nullptr));

@@ -57,6 +57,9 @@ SWEEP(questions_about_the_machine) {
     const char* name = nullptr;
     TRY(pk_backend, &name);
     CHECK_EQ(std::string(name), "sim");
+    uint64_t available = 0;
+    TRY(pk_available_host_memory, &available);
+    CHECK(available > 0);
     std::array<int, 5> answers{};
     TRY(pk_thread_count, &answers[0]);
     TRY(pk_device_count, &answers[1]);
