@@ -43,7 +43,7 @@ if not _launch.is_run_command():
     from ._copy.single import copy
     from ._copy.transfers import Transfer, copy_async
     from ._errors import Error, OutOfMemoryError
-    from ._files import load, save
+    from ._files import inspect, load, save
     from ._interop import torch_cache as _torch_cache
     from ._memory.blocks import BlockInfo, unlock
     from ._memory.leaks import LeakError, leak_check
@@ -85,6 +85,7 @@ __all__ = [
     "full",
     "gather",
     "gather_async",
+    "inspect",
     "integrations",
     "leak_check",
     "lib",

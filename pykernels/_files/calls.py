@@ -11,10 +11,13 @@ from .._base.dtypes import as_dtype, is_floating
 from .._base.stream_handles import StreamLike
 from .._errors import InvalidTypeError
 from .._memory.pools import Pool
+from .._memory.sizes import Size
 from . import loading, saving
+from .background import await_saves
 from .buffers import Buffers
 from .errors import Path
 from .names import NPY, as_path, format_to_save
+from .request import Rename, Request
 
 
 def load(
@@ -23,6 +26,8 @@ def load(
     select: Any = None,
     dtype: DTypeLike | None = None,
     out: Any = None,
+    strict: bool = True,
+    rename: Rename = None,
     space: Space = "device",
     device: DeviceLike = None,
     stream: StreamLike = None,
@@ -41,6 +46,10 @@ def load(
             and return. Of tied ones, the file need have only one, and several must be equal.
             All is checked before they are written. If a read then fails, the error says that they
             are partly filled.
+        strict: If false, names that `out` lacks are skipped, and one warning lists what in `out` is
+            left unfilled.
+        rename: A function or a dict from a name in the file to the one to use, or to None to skip
+            it. Names that a dict lacks are kept. `select` comes first, and takes the file's names.
         progress: Shows a bar on stderr.
 
     A cast may round, but a finite value beyond the range of its new dtype raises OverflowError.
@@ -56,7 +65,8 @@ def load(
     buffers = Buffers(
         stream, None if pool is not None and space == "device" else space, device, pool
     )
-    return loading.load(path, buffers, select, cast, out, progress)
+    with loading.opening(path, Request.of(select, cast, strict, rename, progress)) as source:
+        return loading.load(source, buffers, out)
 
 
 def save(
@@ -64,6 +74,7 @@ def save(
     data: object,
     *,
     metadata: Mapping[str, str] | None = None,
+    max_shard_size: Size = None,
     stream: StreamLike = None,
     progress: bool = False,
 ) -> None:
@@ -73,8 +84,14 @@ def save(
     full. `metadata` maps strings to strings. On return the file is on disk; after any failure, the
     old one is whole. The file keeps its owner, mode and ACL. A symbolic link is replaced, so its
     target keeps the old contents, as do other hard links. A name that means another format, such as
-    .pt or .json, is refused.
+    .pt or .npz, is refused.
+
+    With `max_shard_size`, or to a name that ends in .safetensors.index.json, it writes Hugging
+    Face's shards and index. `path` may then be a folder, which is made if need be. The old
+    checkpoint is replaced all at once, and its shards are removed.
     """
     name = as_path(path)
-    buffers = Buffers(stream, by_name=format_to_save(name) != NPY)
-    saving.save(name, data, buffers, metadata, progress)
+    buffers = Buffers(stream, by_name=format_to_save(name, max_shard_size is not None) != NPY)
+    write = saving.prepare(name, data, buffers, metadata, max_shard_size, progress)
+    await_saves(name)
+    write()

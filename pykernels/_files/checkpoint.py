@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from .contents import Contents
-from .errors import MissingFileError, bad_file, brief, system_errors
-from .formats import index, npy, safetensors
-from .names import find_in, is_index
+from .errors import MissingFileError, bad_file, listed, system_errors
+from .formats import index, npy, safetensors, torch_file
+from .names import SAFETENSORS, find_in, is_index, sharded
 
 UNNAMED = ""
 """The name under which the array of a .npy file goes."""
@@ -19,11 +19,13 @@ UNNAMED = ""
 # beyond this many are closed after their headers are read, and opened again for their data.
 _MOST_KEPT_OPEN = 64
 
-_A_PICKLE = "which could run any code; read it with {} if you trust it, and save it as safetensors"
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
-    b"PK\3\4": f"an .npz, or a pickle by torch.save, {_A_PICKLE.format('its library')}",
-    **{bytes([0x80, n]): f"a pickle, {_A_PICKLE.format('torch.load')}" for n in range(2, 6)},
+    b"PK\3\4": "an .npz, or a pickle by torch.save, which pykernels.torch.load reads",
+    **{
+        bytes([0x80, protocol]): "a pickle; pykernels.torch.load reads those by torch.save"
+        for protocol in range(2, 6)
+    },
     b"<": "a web page, as a failed download leaves",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"GGUF": "a GGUF file",
@@ -39,6 +41,9 @@ class File(NamedTuple):
     version: tuple[int, ...]
     arrays: Contents
     is_npy: bool
+    metadata: dict[str, str]
+    pickled: torch_file.TorchFile | None
+    """If torch.save wrote it."""
 
     @contextmanager
     def opened(self) -> Iterator[int]:
@@ -52,22 +57,48 @@ class File(NamedTuple):
             yield fd
 
 
-def open_checkpoint(path: str, wanted: Collection[str] | None, stack: ExitStack) -> list[File]:
-    """Of an index's shards, only those with a wanted tensor are opened."""
+def open_checkpoint(
+    path: str, wanted: Collection[str] | None, stack: ExitStack, *, pickles: bool = False
+) -> list[File]:
+    """Of an index's shards, only those with a wanted tensor are opened.
+
+    torch.save's files are refused, unless `pickles`.
+    """
     if os.path.isdir(path):
-        path = find_in(path, lambda found: _read_index(found).values())
+        path = find_in(path, read_index, pickles)
+    elif path.lower().endswith(SAFETENSORS) and not os.path.lexists(path):
+        path = found if os.path.exists(found := sharded(path).index) else path
     if not is_index(path):
-        return [_open(path, stack)]
+        return [_open(path, stack, pickles)]
     by_shard: dict[str, set[str]] = {}
-    for name, shard in _read_index(path).items():
+    for name, shard in read_index(path).shards.items():
         if wanted is None or name in wanted:
             by_shard.setdefault(shard, set()).add(name)
     shards = sorted(by_shard.items())
-    files = [_open_shard(path, shard, names, stack) for shard, names in shards[:_MOST_KEPT_OPEN]]
+    files = [_open_shard(path, *shard, stack, pickles) for shard in shards[:_MOST_KEPT_OPEN]]
     for shard, names in shards[_MOST_KEPT_OPEN:]:
         with ExitStack() as briefly:
-            files.append(_open_shard(path, shard, names, briefly)._replace(fd=None))
+            files.append(_open_shard(path, shard, names, briefly, pickles)._replace(fd=None))
     return files
+
+
+def inflated(file: File, stack: ExitStack) -> File:
+    """Return the file, or a copy in memory if its arrays are compressed."""
+    if file.pickled is None or not file.pickled.is_compressed:
+        return file
+    with system_errors(file.path), file.opened() as fd:
+        stack.callback(os.close, copy := os.memfd_create("pykernels"))
+        offsets = torch_file.inflate(fd, file.path, file.pickled, copy)
+    arrays = _tensors_of(file.path, file.pickled._replace(offsets=offsets))
+    return file._replace(fd=copy, arrays=Contents.of({name: arrays[name] for name in file.arrays}))
+
+
+def _tensors_of(path: str, pickled: torch_file.TorchFile) -> Contents:
+    with torch_file.damage_named(path):
+        arrays = pickled.outline.arrays(pickled.offsets)
+    for name, stored in arrays.items() if pickled.is_swapped else ():
+        arrays[name] = stored._replace(element=stored.element._replace(problem="is big-endian"))
+    return Contents.of(arrays)
 
 
 def _version(facts: os.stat_result) -> tuple[int, ...]:
@@ -93,39 +124,44 @@ def _refuse_other_formats(path: str, start: bytes) -> None:
             raise bad_file(path, f"it is {kind}")
 
 
-def _open(path: str, stack: ExitStack) -> File:
+def _open(path: str, stack: ExitStack, pickles: bool) -> File:
     with system_errors(path):
         fd, facts, start = _open_plain(path, stack)
-        size = facts.st_size
+        size, metadata, pickled = facts.st_size, dict[str, str](), None
         if is_npy := start.startswith(npy.MAGIC):
             arrays = Contents.of({UNNAMED: npy.read_header(fd, path, size)})
         elif start[8:].lstrip().startswith(b"{"):  # a header's length can begin like anything
-            arrays = safetensors.read_header(fd, path, size)
+            arrays, metadata = safetensors.read_header(fd, path, size)
+        elif pickles and torch_file.may_begin(start):
+            pickled = torch_file.read(fd, path, size)
+            arrays, metadata = _tensors_of(path, pickled), pickled.metadata
         else:
             _refuse_other_formats(path, start)
             cause = "it is cut off" if size <= 8 else "it is neither a .safetensors nor a .npy file"
             raise bad_file(path, cause)
-        return File(path, fd, _version(facts), arrays, is_npy)
+        return File(path, fd, _version(facts), arrays, is_npy, metadata, pickled)
 
 
-def _read_index(path: str) -> dict[str, str]:
+def read_index(path: str) -> index.Index:
     with system_errors(path), ExitStack() as stack:
         fd, facts, start = _open_plain(path, stack)
         _refuse_other_formats(path, start)
         return index.read(fd, path, facts.st_size)
 
 
-def _open_shard(index_path: str, shard: str, names: set[str], stack: ExitStack) -> File:
+def _open_shard(
+    index_path: str, shard: str, names: set[str], stack: ExitStack, pickles: bool
+) -> File:
     # Beside the index as it was named, since a hub's cache links each file to a blob elsewhere.
     path = os.path.join(os.path.dirname(index_path), shard)
     try:
-        file = _open(path, stack)
+        file = _open(path, stack, pickles)
     except MissingFileError:
         raise MissingFileError(
             errno.ENOENT, f"A shard of {index_path!r} is missing", path
         ) from None
     if lacking := sorted(names.difference(file.arrays)):
-        raise bad_file(path, f"it lacks {brief(lacking)}, which the index places there")
+        raise bad_file(path, f"it lacks {listed(lacking)}, which the index places there")
     if len(names) == len(file.arrays):
         return file
     return file._replace(arrays=Contents.of({n: file.arrays[n] for n in file.arrays if n in names}))

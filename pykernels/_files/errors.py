@@ -1,12 +1,15 @@
 """What is wrong with a file, under its name."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from .._errors import Error, InvalidValueError
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_MOST_LISTED, _LONGEST_NAME = 8, 1000
 
 
 class BadFileError(InvalidValueError):
@@ -44,6 +47,13 @@ def brief(value: object) -> str:
     """Return something from a file as a message shows it: short, and on one line."""
     text = ascii(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def listed(names: Collection[str]) -> str:
+    """Return the first few names, each whole, and their number."""
+    shown = [ascii(name)[:_LONGEST_NAME] for name in islice(names, _MOST_LISTED)]
+    more = ", ..." if len(names) > len(shown) else ""
+    return f"[{', '.join(shown)}{more}] ({len(names):,} in all)"
 
 
 @contextmanager

@@ -6,21 +6,18 @@ read to the host and scanned. Nothing has been written by then. Rounding is no f
 
 import math
 import sys
-import threading
-from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._cffi import ffi, lib
 from .._errors import OutOfRangeError
-from .._runtime import check
 from . import pieces, transfer
 from .errors import brief
 from .reading import Piece, Reader, Targets
 from .stored import name_of
+from .threads import in_threads
 
 # Small enough that a full scratch array gives a dozen threads one each.
 _PIECE_BYTES = 4 << 20
@@ -152,27 +149,6 @@ def _suspects(scratch: Any, waiting: list[Piece]) -> list[Piece]:
     jobs = [partial(_surely_fits, scratch, piece) for piece in waiting]
     fits = in_threads(jobs, sum(piece.packed.nbytes for piece in waiting))
     return [piece for piece, fit in zip(waiting, fits, strict=True) if not fit]
-
-
-def in_threads(jobs: Sequence[Callable[[], bool]], nbytes: int) -> list[bool]:
-    """Return the answers of jobs that scan `nbytes` in all. NumPy drops the GIL for those."""
-    answers, left = [False] * len(jobs), enumerate(jobs)
-
-    def work() -> None:
-        for number, job in left:
-            answers[number] = job()
-
-    most = ffi.new("int*")
-    check(lib.pk_thread_count(most))
-    wanted = min(most[0], nbytes // _PIECE_BYTES)
-    # Unlike an executor's, plain threads still start once the main thread has returned.
-    helpers = [threading.Thread(target=work) for _ in range(wanted - 1)]
-    for helper in helpers:
-        helper.start()
-    work()
-    for helper in helpers:
-        helper.join()
-    return answers
 
 
 def _find_misfit(scratch: Any, piece: Piece) -> Any:

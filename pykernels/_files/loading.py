@@ -1,23 +1,28 @@
 """The steps of a load: choose, check, allocate, and only then read."""
 
 import os
+import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import ExitStack, nullcontext
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
-from . import pieces, reading, transfer
-from .checkpoint import UNNAMED, File, open_checkpoint
+from . import mismatch, pieces, reading, transfer
+from .background import await_saves
+from .checkpoint import UNNAMED, File, inflated, open_checkpoint
 from .contents import Contents
-from .errors import bad_file, brief, saying
+from .errors import bad_file, brief, listed, saying
 from .fitting import is_exact, require_fit
-from .library import Library
+from .library import Library, Place
 from .names import as_path
 from .reading import Targets
+from .request import Request
 from .scales import find_scales, may_be_scale
 from .stored import name_of
 from .ties import require_ties_agree
@@ -30,72 +35,70 @@ class Owner(NamedTuple):
 
     may_lack: Callable[[str], bool] = lambda _: False
     """Says whether a name in `out` may be left unfilled."""
-    before_writing: Callable[[], object] = lambda: None
-    """Is called once every check has passed."""
+    before_writing: Callable[[list[str]], object] = lambda _: None
+    """Is called once every check has passed, with the names that `strict=False` leaves out."""
     copies_to: Mapping[str, tuple[Any, Hashable]] | None = None
     """The arrays that it will copy the result to, each with a key that tied ones share. The file's
     ranges and ties are checked against them, as they would be against `out`."""
 
 
-def load(
-    path: object,
-    library: Library,
-    select: Any,
-    dtype: Any,
-    out: Any,
-    progress: bool,
-    owner: Owner | None = None,
-) -> Any:
-    """`dtype` is the library's own, or None."""
+class Source(NamedTuple):
+    """A checkpoint whose headers have been read."""
+
+    path: str
+    files: list[File]
+    request: Request
+    stack: ExitStack
+
+
+@contextmanager
+def opening(path: object, request: Request, *, pickles: bool = False) -> Iterator[Source]:
+    await_saves(name := as_path(path))
+    wanted = request.names
+    if request.dtype is not None and any(map(may_be_scale, wanted or ())):
+        wanted = None  # whether it is one depends on tensors that may be in other shards
     try:
         with ExitStack() as stack:
-            return _load(
-                as_path(path), library, select, dtype, out, progress, owner or Owner(), stack
+            yield Source(
+                name, open_checkpoint(name, wanted, stack, pickles=pickles), request, stack
             )
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # or the exception would keep the arrays
         raise
 
 
-def _load(
-    path: str,
-    library: Library,
-    select: Any,
-    dtype: Any,
-    out: Any,
-    progress: bool,
-    owner: Owner,
-    stack: ExitStack,
-) -> Any:
-    if isinstance(select, Iterable) and not isinstance(select, str | tuple | Mapping | np.ndarray):
-        select = list(select)
-    names = select if isinstance(select, list | tuple | Mapping) else None
-    if names is not None and not all(isinstance(name, str) for name in names):
-        names = None  # an index, or a mistake
-    wanted = None if names is None else set(names)
-    if dtype is not None and any(map(may_be_scale, wanted or ())):
-        wanted = None  # whether it is one depends on tensors that may be in other shards
-    files = open_checkpoint(path, wanted, stack)
-    uncast = set() if dtype is None else _scales_to_keep(files, name_of(dtype))
-    reads_all = select is None
+def load(source: Source, library: Library, out: Any, owner: Owner | None = None) -> Any:
+    path, request, owner = source.path, source.request, owner or Owner()
+    files = [inflated(file, source.stack) for file in source.files]
+    uncast = scales_to_keep(source)
     if is_npy := bool(files) and files[0].is_npy:
-        select, given = {UNNAMED: select}, None if out is None else {UNNAMED: out}
+        if request.rename is not None:
+            raise InvalidValueError(f"{path!r} holds one array, which has no name to `rename`.")
+        files = _choose(path, files, {UNNAMED: request.select})
+        given = None if out is None else {UNNAMED: out}
     else:
-        if select is not None and names is None:
-            raise InvalidTypeError(
-                f"`select` is a list of names, or a dict from name to index, not {brief(select)}."
-            )
-        given = out
-    files = _choose(path, files, select)
-    if owner.copies_to is not None:
-        _check_copies(files, library, owner.copies_to)
+        files, given = _choose(path, files, request.indices()), out
+    if request.rename is not None:
+        files, uncast = _renamed(files, uncast, request)
+    lacking: list[str] = []
+    advice = ""
     if given is None:
-        result, targets = _allocate(files, library, dtype, uncast)
+        _refuse_problems(files)
+        if owner.copies_to is not None:
+            _check_copies(files, library, owner.copies_to)
+        result, targets = _allocate(files, library, request.dtype, uncast)
     else:
-        result, targets = given, _match(path, files, library, dtype, uncast, given, owner.may_lack)
+        if not isinstance(given, Mapping):
+            raise InvalidTypeError(f"`out` must map names to arrays, as {path!r} does.")
+        places = {name: library.describe(array, written=True) for name, array in given.items()}
+        files, lacking, advice = _match_names(path, files, places, request, owner.may_lack)
+        _refuse_problems(files)
+        result, targets = given, _match(files, library, request.dtype, uncast, places)
         for file, in_file in zip(files, targets, strict=True):
             _require_fit(file, in_file, library)
-    owner.before_writing()
+    owner.before_writing(lacking)
+    warn_of_unfilled(path, lacking, advice)
+    reads_all, progress = request.select is None, request.progress
     total = sum(int(file.arrays.sizes.sum()) for file in files)
     with (
         transfer.progress_bar(progress, path, total) as advance,
@@ -109,6 +112,30 @@ def _load(
                     require_fit(_ranges(file, fd, library), in_file)
                 reading.fill(_ranges(file, fd, library, advance), in_file, library)
     return result[UNNAMED] if is_npy else result
+
+
+def check_copies(
+    source: Source, library: Library, places: Mapping[str, tuple[Any, Hashable]]
+) -> None:
+    """Check ranges and ties as for Owner.copies_to, of tensors that torch itself will read."""
+    files = [inflated(file, source.stack) for file in source.files]
+    if source.request.rename is not None:
+        files, _ = _renamed(files, set(), source.request)
+    unreadable = {n for f in files for n in f.arrays.names_where(lambda s: bool(s.element.problem))}
+    _check_copies(files, library, {n: place for n, place in places.items() if n not in unreadable})
+
+
+def warn_of_unfilled(path: str, lacking: list[str], advice: str = "") -> None:
+    if lacking:
+        message = f"Loading {path!r} leaves {listed(lacking)} unfilled in `out`. {advice}".rstrip()
+        warnings.warn(message, stacklevel=_levels_to_caller())
+
+
+def _levels_to_caller() -> int:
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    return 1 + sum(1 for _ in takewhile(lambda name: name.startswith("pykernels."), modules))
 
 
 def _ranges(
@@ -132,8 +159,11 @@ def _check_copies(
         _require_fit(file, Targets(parts, arrays, np.zeros(len(parts), np.int64)), library)
 
 
-def _scales_to_keep(files: list[File], cast: str) -> set[str]:
-    """Return the scales that the cast could change."""
+def scales_to_keep(source: Source) -> set[str]:
+    """Return the scales that the request's cast could change."""
+    if source.request.dtype is None:
+        return set()
+    files, cast = source.files, name_of(source.request.dtype)
     scales = find_scales([file.arrays for file in files])
     return {
         name
@@ -143,18 +173,31 @@ def _scales_to_keep(files: list[File], cast: str) -> set[str]:
     }
 
 
-def _choose(path: str, files: list[File], select: Any) -> list[File]:
-    if select is not None:
-        indices = select if isinstance(select, Mapping) else dict.fromkeys(select)
-        present = {name for file in files for name in file.arrays}
-        if lacking := [name for name in indices if name not in present]:
-            raise InvalidValueError(f"{path!r} has no tensor named {brief(lacking)}.")
-        files = [file._replace(arrays=_parts(file, indices)) for file in files]
+def _choose(path: str, files: list[File], indices: Mapping[str, Any] | None) -> list[File]:
+    if indices is None:
+        return files
+    present = {name for file in files for name in file.arrays}
+    if lacking := [name for name in indices if name not in present]:
+        raise InvalidValueError(f"{path!r} has no tensor named {listed(lacking)}.")
+    return [file._replace(arrays=_parts(file, indices)) for file in files]
+
+
+def _renamed(files: list[File], uncast: set[str], request: Request) -> tuple[list[File], set[str]]:
+    new = request.new_names(name for file in files for name in file.arrays)
+    return _keeping(files, new), {new[name] for name in uncast if name in new}
+
+
+def _keeping(files: list[File], new: Mapping[str, str]) -> list[File]:
+    """Return the files with only these arrays, under their new names."""
+    kept = ({new[name]: file.arrays[name] for name in file.arrays if name in new} for file in files)
+    return [file._replace(arrays=Contents.of(own)) for file, own in zip(files, kept, strict=True)]
+
+
+def _refuse_problems(files: list[File]) -> None:
     for file in files:
         if any(form.element.problem for form in file.arrays.forms):
             name, stored = next(one for one in file.arrays.items() if one[1].element.problem)
             raise bad_file(file.path, f"the tensor {brief(name)} {stored.element.problem}")
-    return files
 
 
 def _parts(file: File, indices: Mapping[str, Any]) -> Contents:
@@ -193,26 +236,36 @@ def _allocate(
     return result, targets
 
 
-def _match(
+def _match_names(
     path: str,
     files: list[File],
-    library: Library,
-    cast: Any,
-    uncast: set[str],
-    out: Any,
+    places: Mapping[str, Place],
+    request: Request,
     may_lack: Callable[[str], bool],
+) -> tuple[list[File], list[str], str]:
+    """Return the files with what has a place, the places that nothing fills, and advice."""
+    names = [name for file in files for name in file.arrays]
+    extra = [name for name in names if name not in places]
+    filled = {places[name].identity for name in names if name in places}
+    unfilled = [name for name, place in places.items() if place.identity not in filled]
+    lacking, advice = [name for name in unfilled if not may_lack(name)], ""
+    if lacking or (extra and request.strict):
+        identities = {name: place.identity for name, place in places.items()}
+        advice = mismatch.advise(names, identities, {*unfilled} - {*lacking}, request)
+        if request.strict:
+            problem = mismatch.describe(extra, lacking)
+            raise InvalidValueError(f"{path!r} does not match `out`. {problem} {advice}")
+    if extra:
+        files = _keeping(files, {name: name for name in names if name in places})
+    return files, lacking, advice
+
+
+def _match(
+    files: list[File], library: Library, cast: Any, uncast: set[str], places: Mapping[str, Place]
 ) -> list[Targets]:
     """Of tied arrays, one is filled, once the checkpoint is seen to have the same for all."""
-    if not isinstance(out, Mapping):
-        raise InvalidTypeError(f"`out` must map names to arrays, as {path!r} does.")
-    places = {name: library.describe(array, written=True) for name, array in out.items()}
     stored = {name: array for file in files for name, array in file.arrays.items()}
-    if extra := [name for name in stored if name not in places]:
-        raise InvalidValueError(f"`out` has no place for {brief(extra)}; `select` can leave them.")
     filled = {places[name].identity: name for name in stored}
-    unfilled = (name for name, place in places.items() if place.identity not in filled)
-    if lacking := [name for name in unfilled if not may_lack(name)]:
-        raise InvalidValueError(f"Nothing that is loaded from {path!r} fills {brief(lacking)}.")
     pointers = {}
     for name, array in stored.items():
         place, label = places[name], f"`out[{name!r}]`" if name else "`out`"

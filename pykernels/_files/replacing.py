@@ -23,15 +23,16 @@ class _Access(NamedTuple):
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[int]:
+def replacing(path: str, like: str | None = None) -> Iterator[int]:
     """Give a new file's descriptor. Only if all goes well does it take the place of `path`.
 
     A link is replaced itself, since its target may be shared, as a blob in a hub's cache is.
+    The new file gets the access of the old one, or else of the file `like`.
     """
     with system_errors(path), ExitStack() as stack:
         folder_name, name = _place_of(path)
         path = os.path.join(folder_name, name)
-        old = _check_old(path)
+        old = _check_old(path) or (_check_old(like) if like else None)
         folder = os.open(folder_name, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, folder)
         draft = f".pykernels-{secrets.token_hex(8)}"
@@ -45,11 +46,15 @@ def replacing(path: str) -> Iterator[int]:
         if not is_named:
             os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-        try:
-            os.fsync(folder)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
-                raise
+        flush_folder(folder)
+
+
+def flush_folder(folder: int) -> None:
+    try:
+        os.fsync(folder)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
+            raise
 
 
 def _place_of(path: str) -> tuple[str, str]:

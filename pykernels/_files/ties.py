@@ -12,9 +12,10 @@ from .._errors import InvalidValueError
 from . import pieces, transfer
 from .checkpoint import File
 from .errors import brief
-from .fitting import host_scratch, in_threads
+from .fitting import host_scratch
 from .reading import Reader
 from .stored import Stored
+from .threads import in_threads
 
 # One of each array is in memory at a time, and the comparison takes up to as much again.
 _PIECE_BYTES = transfer.SCRATCH_BYTES // 4

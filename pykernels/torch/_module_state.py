@@ -1,6 +1,6 @@
 """Loading a module's state: straight into its tensors, unless its own code has a say."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from .._errors import InvalidValueError
-from .._files import brief, saying
+from .._files import Source, advise, listed, saying, warn_of_unfilled
 from ._own_to import takes
 from ._underneath import Underneath
 
@@ -88,9 +88,14 @@ def _identity(tensor: torch.Tensor) -> Hashable:
 
 
 def load_state(
-    module: nn.Module, state: dict[str, Any], places: Mapping[str, tuple[torch.Tensor, Hashable]]
+    module: nn.Module,
+    state: dict[str, Any],
+    places: Mapping[str, tuple[torch.Tensor, Hashable]],
+    source: Source,
+    check_unfilled: Callable[[list[str]], None],
 ) -> None:
     """Call load_state_dict, after adding the tied names that the checkpoint lacks."""
+    names, options = list(state), {} if source.request.strict else {"strict": False}
     by_identity = {key: state[name] for name, (_, key) in places.items() if name in state}
     state |= {n: by_identity[key] for n, (_, key) in places.items() if key in by_identity}
     # Outside inference mode, torch refuses a write to a tensor that was made inside it.
@@ -98,11 +103,26 @@ def load_state(
     scope = torch.inference_mode() if is_inference else nullcontext()
     with saying(_PARTLY_LOADED), scope, Underneath():
         try:
-            module.load_state_dict(state)
+            outcome = module.load_state_dict(state, **options)
         except RuntimeError as error:
             if type(error) is not RuntimeError:
                 raise
-            raise StateError(str(error).rstrip()) from error
+            advice = _advise(module, names, places, source) if "key(s)" in str(error) else ""
+            raise StateError(f"{str(error).rstrip()} {advice}".rstrip()) from error
+        check_unfilled(lacking := list(getattr(outcome, "missing_keys", ())))
         # torch passes over these with a warning. Only now is it sure that no hook replaces them.
         if hollow := [name for name, t in _named_tensors(module) if name in state and t.is_meta]:
-            raise StateError(f"{brief(hollow)} are on the meta device; call `to_empty` first.")
+            raise StateError(f"{listed(hollow)} are on the meta device; call `to_empty` first.")
+    if lacking:
+        warn_of_unfilled(source.path, lacking, _advise(module, names, places, source))
+
+
+def _advise(
+    module: nn.Module,
+    names: list[str],
+    places: Mapping[str, tuple[torch.Tensor, Hashable]],
+    source: Source,
+) -> str:
+    identities = {name: identity for name, (_, identity) in places.items()}
+    optional = {name for name in places if may_lack(module, name)}
+    return advise(names, identities, optional, source.request)

@@ -3,15 +3,27 @@
 import json
 import os
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import BadFileError, bad_file, brief
 from .safetensors import MAX_HEADER_BYTES
 
+_WRITER = "pykernels"
 
-def read(fd: int, path: str, size: int) -> dict[str, str]:
-    """Return each tensor's shard, as a path from the index's folder."""
 
+class Index(NamedTuple):
+    shards: dict[str, str]
+    """Each tensor's shard, as a path from the index's folder."""
+    is_ours: bool
+    """Whether a save of ours wrote it. That removes any single file of the same stem."""
+
+
+def make(shards: dict[str, str], nbytes: int) -> bytes:
+    index = {"metadata": {"total_size": nbytes, "writer": _WRITER}, "weight_map": shards}
+    return json.dumps(index, indent=2).encode() + b"\n"
+
+
+def read(fd: int, path: str, size: int) -> Index:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members = dict(pairs)
         if len(members) < len(pairs):
@@ -35,4 +47,5 @@ def read(fd: int, path: str, size: int) -> dict[str, str]:
         name = PurePosixPath(shard)
         if name.is_absolute() or ".." in name.parts or not shard.isprintable():
             raise bad_file(path, f"the shard {brief(shard)} is outside its folder")
-    return shards
+    metadata = index.get("metadata")
+    return Index(shards, isinstance(metadata, dict) and metadata.get("writer") == _WRITER)

@@ -46,8 +46,8 @@ _COMPACT_HEAD = re.compile(r'\{(?:"__metadata__":(\{(?:[^"{}]++|"(?:[^"\\]++|\\.
 _CODES = {name: code for code, (_, name) in _TYPES.items() if name}
 
 
-def read_header(fd: int, path: str, size: int) -> Contents:
-    """Return the arrays in the order of their data."""
+def read_header(fd: int, path: str, size: int) -> tuple[Contents, dict[str, str]]:
+    """Return the arrays in the order of their data, and the metadata."""
     length = int.from_bytes(os.pread(fd, 8, 0), "little")
     if length > MAX_HEADER_BYTES:
         raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
@@ -55,7 +55,7 @@ def read_header(fd: int, path: str, size: int) -> Contents:
     if start > size:
         raise bad_file(path, f"it is cut off within its header, after {size:,} bytes")
     try:
-        arrays, end = _parse(os.pread(fd, length, 8).decode(), start)
+        arrays, metadata, end = _parse(os.pread(fd, length, 8).decode(), start)
     except _Malformed as error:
         raise bad_file(path, str(error)) from None
     except (ValueError, RecursionError) as error:
@@ -64,7 +64,7 @@ def read_header(fd: int, path: str, size: int) -> Contents:
         raise bad_file(path, f"it is cut off: it has {size:,} bytes, and its header needs {end:,}")
     if end < size:
         raise bad_file(path, f"it has {size - end:,} bytes after its last tensor")
-    return arrays
+    return arrays, metadata
 
 
 class _Malformed(Exception):
@@ -84,8 +84,8 @@ class _Columns(NamedTuple):
     """Each tensor's begin, and then its end."""
 
 
-def _parse(text: str, start: int) -> tuple[Contents, int]:
-    """Check a header, and return its arrays and where the last one ends."""
+def _parse(text: str, start: int) -> tuple[Contents, dict[str, str], int]:
+    """Check a header, and return its arrays, its metadata and where the last one ends."""
     metadata, names, keys, given, offsets = _columns(text)
     if not _is_metadata(metadata):
         raise _Malformed("its metadata is not a map of strings")
@@ -111,7 +111,7 @@ def _parse(text: str, start: int) -> tuple[Contents, int]:
         else:
             fault = "overlaps another" if begin < reached[row] else "comes after a hole"
         raise _Malformed(f"the tensor {brief(names[row])} {fault}")
-    return arrays, start + int(reached[-1])
+    return arrays, metadata or {}, start + int(reached[-1])
 
 
 def _columns(text: str) -> _Columns:
@@ -174,12 +174,16 @@ def _is_metadata(metadata: object) -> bool:
     return all(isinstance(text, str) for pair in metadata.items() for text in pair)
 
 
+def check_metadata(metadata: object) -> None:
+    if not _is_metadata(metadata):
+        raise InvalidTypeError("`metadata` must map strings to strings.")
+
+
 def make_header(
     arrays: Mapping[str, tuple[Element, Ints]], metadata: Mapping[str, str] | None
 ) -> tuple[bytes, dict[str, int]]:
     """Return the header, and each array's offset. The widest come first, so all are aligned."""
-    if not _is_metadata(metadata):
-        raise InvalidTypeError("`metadata` must map strings to strings.")
+    check_metadata(metadata)
     header: dict[str, object] = {} if metadata is None else {_METADATA: dict(metadata)}
     offsets, end = {}, 0
     for name, (element, shape) in sorted(arrays.items(), key=lambda item: -item[1][0].itemsize):

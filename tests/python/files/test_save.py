@@ -199,9 +199,7 @@ def test_a_group_that_cannot_be_kept_passes_its_rights_to_no_other(tmp_path, mon
     assert path.stat().st_mode & 0o777 == 0o644
 
 
-@pytest.mark.parametrize(
-    "name", ["model.safetensors.index.json", "m.pt", "M.PTH", "m.bin", "m.ckpt.tmp", "m.npz"]
-)
+@pytest.mark.parametrize("name", ["config.json", "m.pt", "M.PTH", "m.bin", "m.ckpt.tmp", "m.npz"])
 def test_a_name_that_means_another_format_is_refused(tmp_path, name):
     (tmp_path / name).write_bytes(b"old")
     with pytest.raises(pk.Error, match=r"means .*End the name with \.safetensors"):

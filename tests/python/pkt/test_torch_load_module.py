@@ -9,7 +9,7 @@ from tensors import DEVICE, assert_alike, pkt, torch
 
 import pykernels as pk
 from pykernels._files import ties
-from pykernels.torch import _files
+from pykernels.torch._file_tensors import Tensors
 
 theirs = pytest.importorskip("safetensors.torch")
 nn = torch.nn
@@ -105,7 +105,7 @@ def test_under_a_hook_the_bytes_still_cross_by_our_copy(engine, path):
 def test_a_plain_module_takes_no_second_copy(path, monkeypatch):
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.InstanceNorm1d(4), nn.LSTM(4, 4))
     pkt.save(model, path)
-    monkeypatch.delattr(_files._Tensors, "allocate")
+    monkeypatch.delattr(Tensors, "allocate")
     fresh = copy.deepcopy(model).to_empty(device=DEVICE)
     assert torch.equal(pkt.load(path, out=fresh)[0].weight.cpu(), model[0].weight)
 
@@ -178,13 +178,6 @@ def test_a_module_made_in_inference_mode_loads_outside_it(path, prepare):
     assert torch.equal(pkt.load(path, out=layer).weight.cpu(), trained.weight.double())
 
 
-@pytest.mark.filterwarnings("ignore:.*copying from a non-meta")
-def test_a_module_on_the_meta_device_is_refused(path, prepare):
-    pkt.save(nn.Linear(4, 4), path)
-    with pytest.raises(pk.Error, match="meta device"):
-        pkt.load(path, out=prepare(nn.Linear(4, 4)).to("meta"))
-
-
 def test_an_expanded_tensor_is_refused_before_any_write(path):
     theirs.save_file({"a": torch.ones(2), "b": torch.ones(2)}, path)
     out = {"a": torch.zeros(2), "b": torch.zeros(1).expand(2)}
@@ -214,7 +207,7 @@ def test_autograd_notices_a_load_that_stopped_part_way(path, monkeypatch):
 
     pkt.save(layer := nn.Linear(4, 4), path)
     loss = layer(torch.ones(4, requires_grad=True)).sum()
-    monkeypatch.setattr(_files._Tensors, "stream", cut_short)
+    monkeypatch.setattr(Tensors, "stream", cut_short)
     with pytest.raises(pk.Error, match="part-way"):
         pkt.load(path, out=layer)
     with pytest.raises(RuntimeError, match="modified by an inplace"):

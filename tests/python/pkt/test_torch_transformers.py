@@ -108,3 +108,10 @@ def test_the_trainer_trains_and_resumes_as_without_prefetch(
     assert train(pkt.prefetch) == plain
     resumed = train(pkt.prefetch, str(tmp_path / "checkpoint-2"))
     assert resumed == [(step, batch) for step, batch in plain if step >= 2]
+
+
+def test_from_pretrained_reads_a_sharded_save_over_its_own(tmp_path, make_model):
+    make_model().save_pretrained(tmp_path)
+    for _ in range(2):  # the second time, the usual names are taken
+        pkt.save(model := make_model(), tmp_path, max_shard_size=1000)
+        assert_same_weights(type(model).from_pretrained(tmp_path), model)

@@ -1,6 +1,6 @@
-"""Checkpoints to tensors, and back."""
+"""Tensors, as loading and saving see them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -10,88 +10,11 @@ import torch
 from .._cffi import ffi, lib
 from .._copy import single
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._files import (
-    Element,
-    Ints,
-    Owner,
-    Path,
-    Place,
-    Stored,
-    as_path,
-    load_with,
-    save_with,
-    strides_of,
-    view_of,
-)
+from .._files import Element, Ints, Place, Stored, strides_of, view_of
 from .._interop import tensors as _tensors
 from .._interop.arrays import as_buffer
 from .._runtime import backend, check
-from . import _module_state
-from ._batches import check_floating
 from ._memory import allocating
-from ._moves import resolve
-
-
-def load(
-    path: Path,
-    device: Any = "cpu",
-    *,
-    select: Any = None,
-    dtype: torch.dtype | None = None,
-    out: Any = None,
-    progress: bool = False,
-) -> Any:
-    """As pykernels.load, giving ordinary tensors on `device`, ready for its current stream.
-
-    `out` may also be a module, which ends as load_state_dict would leave it. A name that is tied to
-    one in the checkpoint need not be there itself.
-
-    - A plain module is checked first, and then filled where it is.
-    - If its own code has a say, by a load hook, an override, extra state, a lazy parameter or a
-      tensor subclass, the checkpoint is loaded to `device` and given to load_state_dict. That finds
-      a wrong name or shape only as it writes, and the error then says that the module has changed.
-    """
-    check_floating(dtype)
-    tensors = _Tensors(resolve(device))
-
-    def read(into: Any, owner: Owner | None = None) -> Any:
-        with torch.no_grad():
-            return load_with(path, tensors, select, dtype, into, progress, owner)
-
-    if out is None:
-        return read(None)
-    if not isinstance(out, torch.nn.Module):
-        read(out, Owner(before_writing=partial(_tell_autograd, out)))
-    elif (own := _module_state.tensors_to_fill(out)) is not None:
-        read(own, Owner(partial(_module_state.may_lack, out), partial(_tell_autograd, own)))
-    else:
-        places = _module_state.places_of(out)
-        state = read(None, Owner(copies_to=places))
-        if not isinstance(state, dict):
-            raise InvalidTypeError(f"{as_path(path)!r} holds one array, not a module's state.")
-        _module_state.load_state(out, state, places)
-    return out
-
-
-def _tell_autograd(out: Any) -> None:
-    """As any write does, so that a backward pass that needs the old values raises."""
-    for tensor in out.values() if isinstance(out, Mapping) else [out]:
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
-
-
-def save(
-    state: Any, path: Path, *, metadata: Mapping[str, str] | None = None, progress: bool = False
-) -> None:
-    """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor.
-
-    A .safetensors file gets `"format": "pt"` in its metadata, unless `metadata` names a format.
-    """
-    state = state.state_dict() if isinstance(state, torch.nn.Module) else state
-    if isinstance(state, Mapping) and (metadata is None or isinstance(metadata, Mapping)):
-        metadata = {"format": "pt", **(metadata or {})}  # accelerate and transformers look for it
-    with torch.no_grad():
-        save_with(as_path(path), state, _Tensors(torch.device("cpu")), metadata, progress)
 
 
 def _dtype_of(element: Element) -> torch.dtype:
@@ -106,12 +29,15 @@ def _is_swapped(element: Element) -> bool:
     return not isinstance(element.dtype, str) and not element.dtype.isnative
 
 
-class _Tensors:
+class Tensors:
+    """The Library of pykernels._files, for torch. New tensors go to `device`."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._gpus: set[int] = set()
 
-    def _meet(self, device: torch.device) -> int | None:
+    def meet(self, device: torch.device) -> int | None:
+        """Return a device's number, or None for the host. `stream` then follows its work."""
         if device.type == "cpu":
             return None
         if device.type != "cuda":
@@ -136,7 +62,7 @@ class _Tensors:
     def allocate(
         self, shapes: Sequence[Ints], dtypes: Sequence[Any]
     ) -> tuple[list[Any], list[int]]:
-        self._meet(self._device)
+        self.meet(self._device)
 
         def make() -> list[Any]:
             # empty_like has far fewer arguments to parse than empty.
@@ -166,7 +92,7 @@ class _Tensors:
         if written and not plain and tensor.numel() and _is_expanded(tensor):
             raise InvalidValueError("A tensor in `out` is expanded: its elements share memory.")
         identity = pointer, shape, tensor.stride(), tensor.dtype
-        device = self._meet(tensor.device)
+        device = self.meet(tensor.device)
         return Place(tensor, shape, element, device, pointer if plain else None, identity)
 
     def check_cast(self, element: Element, array: Any) -> None:

@@ -1,0 +1,171 @@
+"""Tensors and training state to checkpoints, at once or in the background."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._cffi import ffi, lib
+from .._errors import InvalidTypeError
+from .._files import (
+    SHARDS,
+    STEP_BYTES,
+    TORCH,
+    Fetch,
+    Part,
+    Path,
+    PendingSave,
+    as_path,
+    await_saves,
+    check_metadata,
+    format_to_save,
+    prepare_save,
+    sharded,
+    start_save,
+    write_torch_file,
+)
+from .._memory.sizes import Size
+from .._runtime import check
+from . import _pickle, _snapshot
+from ._file_tensors import Tensors
+
+# Enough to keep ahead of a disk, while the other cores stay the training's.
+_CHECKSUM_THREADS_IN_BACKGROUND = 4
+_THE_HOST = ffi.cast("pk_stream", -1)  # PK_STREAM_ANY
+
+
+def save(
+    state: Any,
+    path: Path,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: Size = None,
+    progress: bool = False,
+) -> None:
+    """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor.
+
+    A .safetensors file gets `"format": "pt"` in its metadata, unless `metadata` names a format.
+
+    To a name that ends in .pt, .pth, .bin or .ckpt it writes what torch.save would, from any state,
+    and keeps views and ties. Tensors on a GPU pass through 128 MiB of host memory.
+    """
+    name, state = as_path(path), _state_of(state)
+    with torch.no_grad():
+        if format_to_save(name, max_shard_size is not None) == TORCH:
+            check_metadata(metadata)
+            write = _torch_writer(name, *_pickle.take_apart(state), metadata, progress)
+        else:
+            write = _tensor_writer(name, state, metadata, max_shard_size, progress)
+        await_saves(name)
+        write()
+
+
+def save_async(
+    state: Any,
+    path: Path,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    max_shard_size: Size = None,
+    progress: bool = False,
+) -> PendingSave:
+    """Copy the state to host memory, and return while a thread writes it as save would.
+
+    The copy follows the work in each device's current stream, and nothing that happens to the state
+    afterwards reaches the file. Its memory goes back to the system when the save ends. If there is
+    too little, or the state or an argument is bad, this call raises and nothing has changed. What
+    goes wrong with the file is raised by `wait`.
+
+    It first waits for an earlier save to the same path, and until at most one other is running. So
+    there are at most two copies, or one if the host has no room for two. A load or a save of the
+    path waits for it too, and so does Python's exit.
+    """
+    name, state = as_path(path), _state_of(state)
+    kind = format_to_save(name, max_shard_size is not None)
+    name = os.path.join(os.getcwd(), sharded(name).index if kind == SHARDS else name)
+    check_metadata(metadata)
+    metadata = None if metadata is None else dict(metadata)
+
+    def snapshot() -> Callable[[], None]:
+        if kind == TORCH:
+            pickled, storages = _pickle.take_apart(state)
+            copies, threads = _snapshot.snapshot(storages), _CHECKSUM_THREADS_IN_BACKGROUND
+            return _torch_writer(name, pickled, copies, metadata, progress, threads)
+        writer = partial(
+            _tensor_writer,
+            name,
+            metadata=metadata,
+            max_shard_size=max_shard_size,
+            progress=progress,
+        )
+        writer(state)  # for its checks
+        if not isinstance(state, Mapping):
+            return writer(_snapshot.snapshot([state])[0])
+        return writer(dict(zip(state, _snapshot.snapshot(list(state.values())), strict=True)))
+
+    with torch.no_grad():
+        return start_save(name, snapshot)
+
+
+def _state_of(state: Any) -> Any:
+    return state.state_dict() if isinstance(state, torch.nn.Module) else state
+
+
+def _tensor_writer(
+    path: str, state: Any, metadata: Any, max_shard_size: Size, progress: bool
+) -> Callable[[], None]:
+    if isinstance(state, Mapping):
+        for name, value in state.items():
+            if not isinstance(value, torch.Tensor):
+                raise InvalidTypeError(
+                    f"Cannot save {name!r}: a {type(value).__name__} is not a tensor. A .pt file "
+                    "can hold any state."
+                )
+        if metadata is None or isinstance(metadata, Mapping):
+            metadata = {"format": "pt", **(metadata or {})}  # transformers looks for it
+    return prepare_save(
+        path, state, Tensors(torch.device("cpu")), metadata, max_shard_size, progress
+    )
+
+
+def _torch_writer(
+    path: str,
+    pickled: bytes,
+    storages: list[torch.Tensor],
+    metadata: Mapping[str, str] | None,
+    progress: bool,
+    threads: int | None = None,
+) -> Callable[[], None]:
+    sizes = [storage.nbytes for storage in storages]
+    return lambda: write_torch_file(
+        path, pickled, sizes, _fetcher(storages), metadata, progress, threads
+    )
+
+
+def _fetcher(storages: list[torch.Tensor]) -> Fetch:
+    """Storages on the host are used where they are. Checksums need the others there too."""
+    addresses = [one.data_ptr() if one.is_cpu or not one.nbytes else None for one in storages]
+    pairs = list(zip(storages, addresses, strict=True))
+    for storage, address in pairs:
+        if address:  # a copy of ours may still be writing it
+            check(lib.pk_follow(ffi.cast("void*", address), storage.nbytes, _THE_HOST))
+    room = min(sum(storage.nbytes for storage, address in pairs if address is None), STEP_BYTES)
+    scratch: Any = (
+        torch.frombuffer(_snapshot.host_memory(room), dtype=torch.uint8) if room else None
+    )
+
+    def fetch(parts: list[Part]) -> list[int]:
+        found, targets, sources, used = [], [], [], 0
+        for number, start, nbytes in parts:
+            if (address := addresses[number]) is not None:
+                found.append(address + start)
+                continue
+            found.append(scratch.data_ptr() + used)
+            targets.append(scratch[used : (used := used + nbytes)])
+            sources.append(storages[number][start : start + nbytes])
+        if sources:
+            _snapshot.download(targets, sources)
+        return found
+
+    return fetch
