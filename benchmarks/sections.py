@@ -20,6 +20,7 @@ TORCH = ("torch",)
 MODELS = ("torch", "transformers", "accelerate")
 
 _tensors = in_fresh_process("benchmarks.with_torch.tensors:measure")
+_checkpoints = in_fresh_process("benchmarks.checkpoints.training:measure")
 _one_core = in_fresh_process("benchmarks.copies.stress:one_core", one_core=True)
 _memory = in_fresh_process("benchmarks.copies.host_memory:extra_memory")
 
@@ -61,6 +62,7 @@ def every_section(beside: Sequence[Installation] = ()) -> list[Section]:
         ),
         Section("training", "a transformer on our pool", transformer, gpu=True, needs=TORCH),
         Section("torch", "pykernels.torch, against torch", _tensors, gpu=True, needs=TORCH),
+        Section("checkpoints", "saving and loading a training run", _checkpoints, needs=TORCH),
         Section("suspend", "giving memory back", suspension.measure, gpu=True, needs=TORCH),
         Section("one-core", "copies in a process that has one core", _one_core),
         Section("memory", "extra host memory during large copies", _memory),
