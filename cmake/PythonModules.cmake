@@ -28,7 +28,7 @@ target_compile_options(_cffi PRIVATE -D_GNU_SOURCE=1 "SHELL:-include string.h" "
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 pykernels_add_extension(_native ${native_sources})
 set_source_files_properties(csrc/python/module.cpp PROPERTIES
-  COMPILE_DEFINITIONS PYKERNELS_VERSION="${PROJECT_VERSION}")
+  COMPILE_DEFINITIONS PK_RELEASE="${PROJECT_VERSION}")
 include(cmake/PythonHeaders.cmake)
 # DLPack has no wheel of its own. Its makers ship the header in one of which nothing else is used.
 pykernels_use_header(_native dlpack/dlpack.h tvm_ffi/include "apache-tvm-ffi>=0.1")

@@ -43,7 +43,7 @@ PyMODINIT_FUNC PyInit__native() {
   using namespace pk::python;
   Ref module(PyModule_Create(&definition));
   const bool ready =
-      module && PyModule_AddStringConstant(module.get(), "VERSION", PYKERNELS_VERSION) == 0 &&
+      module && PyModule_AddStringConstant(module.get(), "VERSION", PK_RELEASE) == 0 &&
       load_imports() && add_interrupts(module.get()) && add_streams(module.get()) &&
       add_pools(module.get()) && add_workspaces(module.get()) && add_buffer_type(module.get()) &&
       add_allocation(module.get()) && add_sharing(module.get()) && add_copy(module.get()) &&

@@ -25,13 +25,13 @@ def make_parser(only_run: bool = False) -> argparse.ArgumentParser:
     run.add_to(commands)
     if only_run:
         return parser
+    from pykernels import __version__
     from pykernels.cli import config, info
     from pykernels.cli.bench import command as bench
     from pykernels.cli.check import command as check
-    from pykernels.cli.common import system
     from pykernels.cli.replay import command as replay
 
-    parser.add_argument("--version", action="version", version=system.package_version())
+    parser.add_argument("--version", action="version", version=__version__)
     for command in info, config, bench, check, replay:  # in the order of the help
         command.add_to(commands)
     return parser

@@ -28,7 +28,7 @@ def add_to(commands: Commands) -> None:
 
 def _run(_: argparse.Namespace) -> ExitCode:
     facts = {
-        "pykernels": f"{system.package_version()} (ABI {pk.lib.pk_abi_version()})",
+        "pykernels": f"{pk.__version__} (ABI {pk.lib.pk_abi_version()})",
         "library": str(pk.library_path()),
         "backend": pk.backend(),
         "host": f"{system.cpu_name()}; cores: {system.core_count()}",

@@ -99,7 +99,7 @@ def _describe(session: Session, quick: bool) -> dict[str, Any]:
         "cpu": system.cpu_name(),
         "cores": system.core_count(),
         "threads": system.thread_count(),
-        "pykernels": system.package_version(),
+        "pykernels": pk.__version__,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "quick": quick,
         "region_bytes": session.plan.region_bytes,

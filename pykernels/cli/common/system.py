@@ -4,7 +4,6 @@ import os
 import platform
 import re
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import pykernels as pk
@@ -23,13 +22,6 @@ class Device:
 
     def __str__(self) -> str:
         return f"device {self.index}: {self.name}"
-
-
-def package_version() -> str:
-    try:
-        return metadata.version("pykernels")
-    except metadata.PackageNotFoundError:
-        return "unknown"
 
 
 def _text(chars: object) -> str:
