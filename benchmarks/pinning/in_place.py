@@ -25,7 +25,7 @@ def _timed_copy(dst: object, src: object) -> Sample:
 def on_one_core(session: Session) -> Iterator[Table]:
     size = session.plan.largest // 4
     values = np.arange(size // 8)
-    device, array = pk.empty_like(values), values.copy()
+    device, array = pk.empty_like(values, space="device"), values.copy()
     hosts: dict[tuple[str, Role], Any] = {
         (OURS, "ours"): array,
         ("not pinned", "baseline"): values.copy(),
