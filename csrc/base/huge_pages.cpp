@@ -36,7 +36,7 @@ uint64_t compaction_stalls() noexcept {
   return line != nullptr ? std::strtoull(line + sizeof kKey - 1, nullptr, 10) : 0;
 }
 
-constinit std::atomic<Clock::time_point> paused_until{};
+constinit std::atomic<Clock::rep> paused_until{0};
 
 struct Watch {
   Lock lock;
@@ -46,7 +46,7 @@ struct Watch {
 };
 
 // Made as the library loads, since workers use it where nothing may throw.
-Watch& watch = immortal<Watch>();
+[[gnu::constructor]] void start_watch() { immortal<Watch>(); }
 
 // Whether the range, bar its last page, lies in one of the kernel's mappings. Asked to grow a range
 // in place, the kernel first checks that, and then finds the next page taken. So nothing changes.
@@ -95,7 +95,7 @@ Advice advise_pages(uintptr_t begin, uintptr_t end) {
 
 }  // namespace
 
-bool huge_pages_pay() noexcept { return Clock::now() >= paused_until.load(); }
+bool huge_pages_pay() noexcept { return Clock::now().time_since_epoch().count() >= paused_until; }
 
 void advise_own(Span memory) noexcept {
   madvise(memory.begin, memory.bytes, huge_pages_pay() ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
@@ -112,19 +112,22 @@ Advice advise_callers(Span memory) noexcept {
 }
 
 void count_compactions_by(uint64_t (*count)() noexcept) noexcept {
+  auto& watch = immortal<Watch>();
   const Guard guard(watch.lock);
   watch.budget = {};
   watch.count_stalls = count;
   watch.stalls = count();
-  paused_until = Clock::time_point();
+  paused_until = 0;
 }
 
 void note_faults(size_t bytes, std::chrono::nanoseconds time) noexcept {
+  auto& watch = immortal<Watch>();
   const Guard guard(watch.lock);
   if (!watch.budget.spend(bytes, time)) return;
   // Faults are also slow on a busy machine, or in a virtual one, where small pages are no cure.
   const uint64_t stalls = watch.count_stalls();
-  if (std::exchange(watch.stalls, stalls) != stalls) paused_until = Clock::now() + kPause;
+  if (std::exchange(watch.stalls, stalls) == stalls) return;
+  paused_until = (Clock::now() + kPause).time_since_epoch().count();
 }
 
 }  // namespace pk

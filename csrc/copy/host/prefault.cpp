@@ -29,7 +29,7 @@ void Prefault::add(Span memory, size_t offset) {
 }
 
 void Prefault::cut(Span memory, size_t offset, Advice advice) {
-  if (!pages_) pages_.emplace();
+  if (!pages_) pages_ = std::make_unique<std::deque<Page>>();
   for (size_t done = 0; done < memory.bytes;) {
     std::byte* begin = memory.begin + done;
     const size_t bytes = std::min(kHugePage - address_of(begin) % kHugePage, memory.bytes - done);

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
-#include <optional>
+#include <memory>
 
 #include "base/bytes.h"
 #include "base/host_memory.h"
@@ -30,7 +30,7 @@ class Prefault {
   // For a run that is one fresh mapping of the library's.
   void add_own(Span memory) { cut(memory, 0, Advice::ours); }
 
-  bool has_work() const { return pages_.has_value(); }
+  bool has_work() const { return pages_ != nullptr; }
 
   // Any thread calls this before it copies those bytes of the run.
   void before_touching(size_t offset, size_t bytes) noexcept {
@@ -50,7 +50,7 @@ class Prefault {
   bool populate_next(size_t before) noexcept;
 
   Access access_;
-  std::optional<std::deque<Page>> pages_;  // an empty deque would allocate
+  std::unique_ptr<std::deque<Page>> pages_;  // an empty deque would allocate
   std::atomic<size_t> claimed_{0};
 };
 
