@@ -55,7 +55,8 @@ void for_each_part(const std::vector<Part>& parts, size_t from, size_t bytes, Vi
 }
 
 size_t threads_of(const OpenFile& file, size_t bytes) {
-  return file.access().one_thread ? 1 : threads_for(bytes);
+  if (file.access().one_thread) return 1;
+  return std::min(threads_for(bytes), file.access().reopened ? Descriptors::kMost : SIZE_MAX);
 }
 
 class FilePayload final : public Payload {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <optional>
 #include <system_error>
 
 #include "base/host_memory.h"
@@ -74,10 +75,12 @@ bool OpenFile::write_to_mapping(std::byte* memory, uint64_t offset, size_t bytes
 
 void OpenFile::transfer(std::byte* memory, uint64_t offset, size_t bytes) noexcept {
   if (failed() || (mapping_.begin != nullptr && write_to_mapping(memory, offset, bytes))) return;
+  std::optional<Descriptors::Lease> own;
+  const int reader = access_.reopened ? own.emplace(descriptors_).get() : descriptor_;
   for (size_t done = 0; done < bytes;) {
     const auto at = static_cast<off_t>(offset + done);
     const ssize_t moved = writes_ ? pwrite(descriptor_, memory + done, bytes - done, at)
-                                  : pread(descriptor_, memory + done, bytes - done, at);
+                                  : pread(reader, memory + done, bytes - done, at);
     if (moved > 0) {
       done += moved;
     } else if (moved == 0 || errno != EINTR) {

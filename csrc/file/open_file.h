@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "file/descriptors.h"
 #include "file/file_system.h"
 
 namespace pk {
@@ -39,6 +40,7 @@ class OpenFile {
   bool write_to_mapping(std::byte* memory, uint64_t offset, size_t bytes) const noexcept;
 
   int descriptor_;
+  Descriptors descriptors_{descriptor_};
   bool writes_;
   FileAccess access_{};
   Span mapping_{};

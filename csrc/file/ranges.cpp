@@ -97,7 +97,7 @@ void transfer_ranges(int descriptor, bool writes, const pk_file_range* ranges, s
   const QuietWrites quietly;
   OpenFile file(descriptor, writes, reach.first, reach.second);
   // Mounts of object stores refuse a write out of order, and read ahead only for reads in order.
-  if (!writes && !file.access().one_thread) groups = one_for_each_device(std::move(groups));
+  if (!writes && !file.access().reopened) groups = one_for_each_device(std::move(groups));
   for (const Group& group : groups) transfer_group(file, group);
 }
 

@@ -7,8 +7,10 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <deque>
 
 #include "base/file.h"
+#include "file/descriptors.h"
 #include "file/file_system.h"
 #include "sweep/sweep.h"
 
@@ -204,13 +206,29 @@ TEST(a_file_that_shrinks_meanwhile_gives_an_error_or_the_right_bytes) {
   });
 }
 
-TEST(network_file_systems_get_large_calls_and_fuse_gets_them_in_order) {
+TEST(network_file_systems_get_large_calls_and_fuse_gets_its_writes_in_order) {
   constexpr uint32_t kExt4 = 0xEF53, kNfs = 0x6969, kFuse = 0x65735546;
   for (const bool writes : {false, true}) {
     CHECK_EQ(choose_access(kNfs, writes).piece_bytes, kSlotBytes);
-    CHECK(choose_access(kFuse, writes).one_thread && !choose_access(kFuse, writes).mapped);
+    const FileAccess fuse = choose_access(kFuse, writes);
+    CHECK(fuse.one_thread == writes && fuse.reopened == !writes && !fuse.mapped);
     CHECK(!choose_access(kExt4, writes).one_thread && !choose_access(kExt4, writes).mapped);
   }
+}
+
+TEST(readers_at_one_time_get_open_files_of_their_own_even_of_a_deleted_file) {
+  const File file = new_file(false, Bytes(100));
+  Descriptors all(file.get());
+  std::deque<Descriptors::Lease> leases;
+  for (size_t i = 0; i < Descriptors::kMost; ++i) {
+    const int descriptor = leases.emplace_back(all).get();
+    CHECK_EQ(lseek(descriptor, 0, SEEK_CUR), i == 0 ? 100 : 0);
+    CHECK_EQ(lseek(descriptor, 0, SEEK_END), 100);
+  }
+  CHECK_EQ(Descriptors::Lease(all).get(), file.get());
+  const int last = leases.back().get();
+  leases.pop_back();
+  CHECK_EQ(Descriptors::Lease(all).get(), last);
 }
 
 SWEEP(files_are_read_and_written) {
