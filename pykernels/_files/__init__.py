@@ -25,6 +25,7 @@ from .replacing import replacing
 from .request import Rename, Request
 from .saving import prepare as prepare_save
 from .stored import Element, Ints, Stored
+from .threads import meanwhile
 from .torch_saving import STEP_BYTES, Fetch, Part
 from .torch_saving import write as write_torch_file
 from .transfer import Ranges, progress_bar
@@ -63,6 +64,7 @@ __all__ = [
     "listed",
     "load",
     "load_from",
+    "meanwhile",
     "named_leaves",
     "opening",
     "prepare_save",

@@ -1,7 +1,8 @@
-"""Scans of host memory on several threads, for calls that drop the GIL as NumPy's and zlib's do."""
+"""Threads for calls that drop the GIL, as NumPy's, zlib's and the library's do."""
 
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,6 +12,28 @@ from .._runtime import check
 T = TypeVar("T")
 
 _BYTES_FOR_A_THREAD = 4 << 20
+
+
+def meanwhile(job: Callable[[], T], own: Callable[[], None]) -> T:
+    """Return the job's answer, from another thread if one starts. This thread does `own`."""
+    answer = Future[T]()
+
+    def work() -> None:
+        try:
+            answer.set_result(job())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    helper = threading.Thread(target=work)
+    try:
+        helper.start()
+    except RuntimeError:
+        work()
+    try:
+        own()
+    finally:
+        answer.exception()  # waits
+    return answer.result()
 
 
 def in_threads(jobs: Sequence[Callable[[], T]], nbytes: int, most: int | None = None) -> list[T]:

@@ -23,12 +23,14 @@ class Hollow:
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self._device = device
+        # accelerate's offloading keeps weights elsewhere, and would put those back over ours.
+        is_offloaded = any(hasattr(part, "_hf_hook") for part in module.modules())
         self._slots = {
             f"{path}.{name}" if path else name: _Slot(part, name, value)
             for path, part in module.named_modules(remove_duplicate=False)
             for held in (part._parameters, part._buffers, vars(part))
             for name, value in held.items()
-            if type(value) in (torch.Tensor, nn.Parameter) and value.is_meta
+            if type(value) in (torch.Tensor, nn.Parameter) and value.is_meta and not is_offloaded
         }
 
     def __enter__(self) -> Self:

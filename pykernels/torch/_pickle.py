@@ -2,12 +2,16 @@
 
 import io
 import pickle
+from collections.abc import Iterable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from .._files import named_leaves
+
+_PLAIN = torch.Tensor, torch.nn.Parameter
 _STORAGES = torch.storage.TypedStorage, torch.UntypedStorage
 
 
@@ -15,8 +19,8 @@ class _Pickled(Exception):
     """Ends torch.save before it writes. Its skip_data would refuse quantized and nested tensors."""
 
 
-def take_apart(state: object) -> tuple[bytes, list[torch.Tensor]]:
-    """Return the pickle, and the bytes of each storage in the order of their keys, not copied."""
+def take_apart(state: object) -> tuple[bytes, list[torch.UntypedStorage]]:
+    """Return the pickle, and its storages in the order of their keys."""
     pickled, storages = io.BytesIO(), dict[str, torch.UntypedStorage]()
 
     class Watcher:
@@ -33,9 +37,20 @@ def take_apart(state: object) -> tuple[bytes, list[torch.Tensor]]:
 
     with suppress(_Pickled):
         torch.save(state, io.BytesIO(), SimpleNamespace(__name__=__name__, Pickler=Watcher))
-    ordered = [storages.pop(str(key)) for key in range(len(storages))]
-    as_bytes = [torch.empty(0, dtype=torch.uint8, device=one.device).set_(one) for one in ordered]
-    return pickled.getvalue(), as_bytes
+    return pickled.getvalue(), [storages.pop(str(key)) for key in range(len(storages))]
+
+
+def likely_storages(state: object) -> list[torch.UntypedStorage]:
+    """Return those of the plain tensors in its containers, which are found far sooner."""
+    tensors: Iterable[Any] = (leaf for _, leaf in named_leaves(state) if type(leaf) in _PLAIN)
+    dense = (t for t in tensors if t.layout is torch.strided and (t.is_cuda or t.is_cpu))
+    return list(
+        {id(storage): storage for storage in map(torch.Tensor.untyped_storage, dense)}.values()
+    )
+
+
+def as_bytes(storages: Iterable[torch.UntypedStorage]) -> list[torch.Tensor]:
+    return [torch.empty(0, dtype=torch.uint8, device=one.device).set_(one) for one in storages]
 
 
 class _Pickler(pickle.Pickler):

@@ -55,7 +55,8 @@ def save(
     with torch.no_grad():
         if format_to_save(name, max_shard_size is not None) == TORCH:
             check_metadata(metadata)
-            write = _torch_writer(name, *_pickle.take_apart(state), metadata, progress)
+            pickled, storages = _pickle.take_apart(state)
+            write = _torch_writer(name, pickled, _pickle.as_bytes(storages), metadata, progress)
         else:
             write = _tensor_writer(name, state, metadata, max_shard_size, progress)
         await_saves(name)
@@ -89,8 +90,7 @@ def save_async(
 
     def snapshot() -> Callable[[], None]:
         if kind == TORCH:
-            pickled, storages = _pickle.take_apart(state)
-            copies, threads = _snapshot.snapshot(storages), _CHECKSUM_THREADS_IN_BACKGROUND
+            (pickled, copies), threads = _pickled_copy(state), _CHECKSUM_THREADS_IN_BACKGROUND
             return _torch_writer(name, pickled, copies, metadata, progress, threads)
         writer = partial(
             _tensor_writer,
@@ -104,8 +104,23 @@ def save_async(
             return writer(_snapshot.snapshot([state])[0])
         return writer(dict(zip(state, _snapshot.snapshot(list(state.values())), strict=True)))
 
-    with torch.no_grad():
+    # Other threads use the copies, and are not in inference mode.
+    with torch.inference_mode(False), torch.no_grad():
         return start_save(name, snapshot)
+
+
+def _pickled_copy(state: Any) -> tuple[bytes, list[torch.Tensor]]:
+    """Pickling a thousand tensors takes half as long as their download, so they overlap."""
+    likely, found = _pickle.likely_storages(state), []
+    early = _snapshot.snapshot(
+        _pickle.as_bytes(likely), during=lambda: found.append(_pickle.take_apart(state))
+    )
+    ((pickled, storages),) = found
+    # torch keeps one Python object for each storage.
+    copies = dict(zip(map(id, likely), early, strict=True))
+    if late := [storage for storage in storages if id(storage) not in copies]:
+        copies.update(zip(map(id, late), _snapshot.snapshot(_pickle.as_bytes(late)), strict=True))
+    return pickled, [copies[id(storage)] for storage in storages]
 
 
 def _state_of(state: Any) -> Any:

@@ -4,7 +4,7 @@ A pool would keep the memory, and so may torch's allocator, which also takes a c
 """
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
@@ -13,6 +13,7 @@ import torch
 from .. import _native
 from .._cffi import ffi, lib
 from .._errors import OutOfMemoryError
+from .._files import meanwhile
 from .._runtime import backend, check
 from . import _moves
 
@@ -20,14 +21,26 @@ _ALIGNMENT = 64
 _MADV_WIPEONFORK = 18
 
 
-def snapshot(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Return their values after the current streams' work, in C order. Ties are copied once."""
+def snapshot(
+    tensors: Sequence[torch.Tensor],
+    *,
+    private: bool = True,
+    during: Callable[[], None] | None = None,
+) -> list[torch.Tensor]:
+    """Return their values after the current streams' work, in C order. Ties are copied once.
+
+    If they are `private`, a forked child gets zeros in their place. Otherwise a loader's worker
+    that is forked meanwhile would keep the memory for its whole life.
+    """
     firsts = {_view_of(tensor): tensor for tensor in tensors}
     sources = list(firsts.values())
     starts = [0, *accumulate(t.nbytes + -t.nbytes % _ALIGNMENT for t in sources)]
     memory = host_memory(starts.pop())
+    if private:
+        with suppress(OSError):
+            memory.madvise(_MADV_WIPEONFORK)
     copies = [_blank(like, memory, start) for like, start in zip(sources, starts, strict=True)]
-    download(copies, sources)
+    download(copies, sources, during)
     by_source = dict(zip(firsts, copies, strict=True))
     return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
 
@@ -55,10 +68,8 @@ def host_memory(nbytes: int) -> mmap.mmap:
         except OSError as error:
             problem = f"the system says: {error.strerror}"
         else:
-            # A loader's worker that is forked meanwhile must not keep the pages for its whole life.
-            for advice in mmap.MADV_HUGEPAGE, _MADV_WIPEONFORK:
-                with suppress(OSError):
-                    memory.madvise(advice)
+            with suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
             return memory
     raise OutOfMemoryError(
         f"A copy of the state needs {nbytes:,} bytes of host memory, but {problem}. Nothing has "
@@ -66,18 +77,33 @@ def host_memory(nbytes: int) -> mmap.mmap:
     )
 
 
-def download(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
-    """Copy each source to its target on the host, in one batch for each device."""
+def download(
+    targets: Sequence[torch.Tensor],
+    sources: Sequence[torch.Tensor],
+    during: Callable[[], None] | None = None,
+) -> None:
+    """Copy each source to its target on the host, in one batch for each device.
+
+    This thread calls `during`, if there is one, while another makes the copies.
+    """
     groups: dict[int | None, list[int]] = {}
     with torch.no_grad():
         for position, place in enumerate(_moves.survey(sources)[0]):
             is_in_reach = place == _moves.HOST or backend() == "cuda"
             groups.setdefault(place if is_in_reach else None, []).append(position)
-        for place, group in groups.items():
-            into, given = [targets[i] for i in group], [sources[i].detach() for i in group]
-            if place is None or (
-                _native.copy_tensors(into, given, _moves.current_stream(place), False)
-                is NotImplemented
-            ):
-                for target, source in zip(into, given, strict=True):
-                    target.copy_(source)
+    for_torch = groups.pop(None, [])
+    sources = [source.detach() if source.requires_grad else source for source in sources]
+    streams = {place: _moves.current_stream(place) for place in groups if place is not None}
+
+    def copy_batches() -> None:
+        for place, stream in streams.items():
+            into, given = ([end[i] for i in groups[place]] for end in (targets, sources))
+            if _native.copy_tensors(into, given, stream, False) is NotImplemented:
+                for_torch.extend(groups[place])
+
+    if during is None:
+        copy_batches()
+    else:
+        meanwhile(copy_batches, during)
+    for position in for_torch:
+        targets[position].copy_(sources[position])

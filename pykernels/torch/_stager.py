@@ -30,7 +30,7 @@ class Stager:
         sources: list[torch.Tensor] = []
         with torch.no_grad():
             makers = {id(leaf): _plan(leaf, sources) for leaf in leaves}
-            copies = snapshot(sources)
+            copies = snapshot(sources, private=False)  # a writer may be forked
             return copy.deepcopy(state_dict, {key: make(copies) for key, make in makers.items()})
 
     def synchronize_staging(self) -> None:

@@ -21,6 +21,7 @@ from .._files import (
     check_copies,
     from_start,
     listed,
+    meanwhile,
     named_leaves,
     progress_bar,
     scales_to_keep,
@@ -34,6 +35,9 @@ from ._memory import allocating
 from ._to import finish
 
 _CPU = torch.device("cpu")
+# torch unpickles a thousand tensors in about the time that their bytes take to reach a GPU. From
+# this size on, it does so while they are read.
+_OVERLAP_BYTES = 32 << 20
 # torch takes no map_location function for these.
 _NEED_A_DEVICE = "._rebuild_wrapper_subclass", "._rebuild_device_tensor_from"
 
@@ -143,39 +147,40 @@ def _read(file: File, device: torch.device, names: Collection[str] | None, progr
     wanted = set(outline.storages)
     if names is not None and outline.is_plain:
         wanted = storages_under([outline.tree[name] for name in names])
-    waiting = (storage for storage in outline.storages.values() if storage.nbytes)
-    tensors, total = Tensors(device), sum(outline.storages[key].nbytes for key in wanted)
-    tensors.meet(device)
-    rows: list[tuple[int, int, int]] = []
-    placed = []  # the pickle may drop a storage before it is filled
+    storages = [storage for storage in outline.storages.values() if storage.nbytes]
+    sizes = {storage.key: storage.nbytes for storage in storages if storage.key in wanted}
+    (tensors := Tensors(device)).meet(device)
+    made = allocating(
+        lambda: {key: torch.UntypedStorage(size, device=device) for key, size in sizes.items()},
+        device,
+    )
+    waiting, total = iter(storages), sum(sizes.values())
+
+    def place(blank: torch.UntypedStorage, _saved_on: str) -> torch.UntypedStorage:
+        if not blank.nbytes():
+            return torch.UntypedStorage(0, device=device)
+        if (storage := next(waiting, None)) is None or storage.nbytes != blank.nbytes():
+            raise bad_file(file.path, "its pickle gives one storage two sizes")
+        return made.get(storage.key, blank)
+
+    def unpickle() -> Any:
+        with torch.serialization.skip_data():
+            return _torch_load(file, place)
+
     with file.opened() as fd, progress_bar(progress, file.path, total) as advance:
         ranges = Ranges(lib.pk_read_many, fd, file.path, tensors.stream, advance)
+        pointers = [storage.data_ptr() for storage in made.values()]
+        rows = pointers, [pickled.offsets[key] for key in sizes], list(sizes.values())
 
         def fill() -> None:
-            if rows:
-                ranges.add(*zip(*rows, strict=True))
-                ranges.flush()
-                rows.clear()
+            ranges.add(*rows)
+            ranges.flush()
 
-        def place(blank: torch.UntypedStorage, _saved_on: str) -> torch.UntypedStorage:
-            if not (nbytes := blank.nbytes()):
-                return torch.UntypedStorage(0, device=device)
-            if (storage := next(waiting, None)) is None or storage.nbytes != nbytes:
-                raise bad_file(file.path, "its pickle gives one storage two sizes")
-            if storage.key not in wanted:
-                return blank
-            if device != _CPU:
-                blank = allocating(lambda: torch.UntypedStorage(nbytes, device=device), device)
-            placed.append(blank)
-            rows.append((blank.data_ptr(), pickled.offsets[storage.key], nbytes))
-            if not outline.is_plain:  # an object may look at the values as it is made
-                fill()
-            return blank
-
-        with torch.serialization.skip_data():
-            state = _torch_load(file, place)
+        # Other objects may look at the values as they are made, or depend on this thread's modes.
+        if outline.is_plain and total >= _OVERLAP_BYTES and not torch.is_inference_mode_enabled():
+            return meanwhile(unpickle, fill)
         fill()
-    return state
+        return unpickle()
 
 
 def _torch_load(file: File, map_location: Any) -> Any:

@@ -109,7 +109,8 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-def test_we_accept_what_torch_load_does(path, writer):
+def test_we_accept_what_torch_load_does(path, writer, monkeypatch):
+    monkeypatch.setattr(_unpickle, "_OVERLAP_BYTES", 0)
     WRITERS[writer](state := training_state(), path)
     loaded = pkt.load(path, DEVICE)
     assert_same_state(loaded, torch.load(path, DEVICE))
@@ -187,6 +188,18 @@ def test_a_pickle_that_would_run_code_is_refused(path, options):
         pkt.load(path, **options)
     assert list(pk.inspect(path).arrays) == ["w"]
     assert isinstance(caught.value, pk.Error) and not made.exists()
+
+
+def test_a_refusal_on_the_unpickling_thread_reaches_the_caller(path, monkeypatch):
+    monkeypatch.setattr(_unpickle, "_OVERLAP_BYTES", 0)
+    torch.save({"w": torch.ones(1)}, path, pickle_protocol=4)
+    with pytest.raises(pk.Error, match="weights_only"), pytest.warns(match="protocol"):
+        pkt.load(path)
+
+
+def test_a_state_with_no_tensors_loads(path):
+    pkt.save([1, {"a": None}], path)
+    assert pkt.load(path, DEVICE) == [1, {"a": None}]
 
 
 def test_a_class_that_is_allowed_loads(path):

@@ -70,6 +70,19 @@ def test_later_changes_do_not_reach_the_file(path, disk, monkeypatch):
     assert {name: t.tolist() for name, t in pkt.load(path).items()} == expected
 
 
+def test_each_storage_is_copied_once_wherever_it_is_and_in_inference_mode(tmp_path, monkeypatch):
+    sizes, real = [], _snapshot.host_memory
+    monkeypatch.setattr(_snapshot, "host_memory", lambda size: sizes.append(size) or real(size))
+    with torch.inference_mode():
+        seen, hidden = torch.ones(16, device=DEVICE), torch.ones(32, device=DEVICE)
+        state = {"seen": [seen, seen[1:]], "object": SimpleNamespace(x=hidden, y=seen[2:])}
+        pending = pkt.save_async(state, tmp_path / "state.pt")
+        seen.zero_(), hidden.zero_()
+    pending.wait()
+    loaded = torch.load(tmp_path / "state.pt", weights_only=False)
+    assert (loaded["seen"][0].sum(), loaded["object"].x.sum(), sizes) == (16, 32, [64, 128])
+
+
 @pytest.mark.parametrize("second", [pkt.save, pkt.save_async])
 def test_saves_to_one_path_land_in_order(path, disk, second):
     first = pkt.save_async(state_of(1), path)

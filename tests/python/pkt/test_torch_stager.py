@@ -1,5 +1,6 @@
 """pkt.Stager, under torch.distributed.checkpoint."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,14 @@ def test_it_is_a_stager_and_gives_a_deep_copy_on_the_host():
     assert [view.tolist() for view in staged["views"]] == expected
     assert staged["seen"] == {1} and staged["p"].is_cpu and staged["p"][0, 0] == 1
     assert staged["views"][1].untyped_storage().nbytes() == 16
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_writer_sees_the_staged_values():
+    staged = pkt.Stager().stage({"x": torch.ones(3, device=DEVICE)})
+    if (child := os.fork()) == 0:
+        os._exit(staged["x"].tolist() != [1, 1, 1])
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_kind_of_tensor_that_we_do_not_know_is_copied_by_torch():

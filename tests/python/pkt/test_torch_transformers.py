@@ -110,6 +110,14 @@ def test_the_trainer_trains_and_resumes_as_without_prefetch(
     assert resumed == [(step, batch) for step, batch in plain if step >= 2]
 
 
+def test_a_model_whose_weights_are_offloaded_is_refused(tmp_path, make_model):
+    import accelerate
+
+    pkt.save(make_model(), tmp_path / "model.safetensors")
+    with pytest.raises(BufferError, match="meta device"):
+        pkt.load(tmp_path, out=accelerate.cpu_offload(make_model(), DEVICE))
+
+
 def test_from_pretrained_reads_a_sharded_save_over_its_own(tmp_path, make_model):
     make_model().save_pretrained(tmp_path)
     for _ in range(2):  # the second time, the usual names are taken
