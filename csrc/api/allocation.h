@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "copy/order/background.h"
-#include "pool/defaults.h"
+#include "pool/calls/defaults.h"
 
 namespace pk {
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/growable.h"
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 
 #define PK_EXPORT extern "C" [[gnu::visibility("default")]]
 

@@ -4,7 +4,7 @@
 #include "base/workers.h"
 #include "copy/order/background.h"
 #include "copy/staging/slots.h"
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 #include "stream/streams.h"
 
 using namespace pk;

@@ -10,9 +10,9 @@
 #include "copy/layout/element.h"
 #include "copy/order/background.h"
 #include "copy/paths/contiguous.h"
-#include "pool/defaults.h"
-#include "pool/free.h"
-#include "pool/registry.h"
+#include "pool/books/registry.h"
+#include "pool/calls/defaults.h"
+#include "pool/calls/free.h"
 #include "stream/streams.h"
 
 using namespace pk;

@@ -4,9 +4,9 @@
 #include "api/boundary.h"
 #include "copy/order/background.h"
 #include "copy/order/foreign_work.h"
-#include "pool/defaults.h"
-#include "pool/free.h"
-#include "pool/hold.h"
+#include "pool/calls/defaults.h"
+#include "pool/calls/free.h"
+#include "pool/lifetime/hold.h"
 #include "stream/streams.h"
 #include "workspace/attachments.h"
 

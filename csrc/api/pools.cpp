@@ -1,9 +1,9 @@
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 
 #include "api/boundary.h"
-#include "pool/defaults.h"
-#include "pool/registry.h"
-#include "pool/rounds.h"
+#include "pool/books/registry.h"
+#include "pool/calls/defaults.h"
+#include "stream/rounds.h"
 #include "stream/streams.h"
 #include "suspend/suspension.h"
 

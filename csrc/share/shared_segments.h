@@ -6,7 +6,7 @@
 
 #include "backend/backend.h"
 #include "base/mailbox.h"
-#include "pool/segment_backing.h"
+#include "pool/backing/segment_backing.h"
 
 namespace pk {
 

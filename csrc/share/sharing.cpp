@@ -5,8 +5,8 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "pool/allocate.h"
-#include "pool/pools.h"
+#include "pool/calls/allocate.h"
+#include "pool/pools/all_pools.h"
 #include "share/share_handle.h"
 #include "share/shared_segments.h"
 #include "stream/streams.h"

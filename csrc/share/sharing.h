@@ -2,7 +2,7 @@
 // the opener asks there for the segment's file, and from then on needs nothing of the owner.
 #pragma once
 
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

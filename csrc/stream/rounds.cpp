@@ -1,4 +1,4 @@
-#include "pool/rounds.h"
+#include "stream/rounds.h"
 
 #include <algorithm>
 #include <vector>

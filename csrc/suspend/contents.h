@@ -1,7 +1,7 @@
 // The bytes of a pool's live blocks. These start at once, and are complete on return.
 #pragma once
 
-#include "pool/backup.h"
+#include "pool/backing/backup.h"
 
 namespace pk {
 

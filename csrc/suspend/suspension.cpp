@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "copy/order/background.h"
-#include "pool/open_scope.h"
-#include "pool/pools.h"
+#include "pool/lifetime/open_scope.h"
+#include "pool/pools/all_pools.h"
 #include "stream/streams.h"
 #include "suspend/contents.h"
 

@@ -1,7 +1,7 @@
 // As pk_pool_suspend and pk_pool_resume say, for all the devices of a pool or for none.
 #pragma once
 
-#include "pool/handles.h"
+#include "pool/pools/handles.h"
 
 namespace pk {
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

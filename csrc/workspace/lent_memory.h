@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

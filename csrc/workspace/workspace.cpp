@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "pool/defaults.h"
+#include "pool/calls/defaults.h"
 #include "stream/streams.h"
 #include "workspace/footprints.h"
 #include "workspace/lent_memory.h"

@@ -9,7 +9,7 @@
 #include <array>
 #include <optional>
 
-#include "pool/open_scope.h"
+#include "pool/lifetime/open_scope.h"
 #include "workspace/arena.h"
 
 namespace pk {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/wait.h"
-#include "pool/registry.h"
+#include "pool/books/registry.h"
 
 namespace pk {
 namespace {

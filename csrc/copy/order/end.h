@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

@@ -10,7 +10,7 @@
 #include "copy/paths/device_copy.h"
 #include "copy/paths/packed.h"
 #include "copy/paths/strided.h"
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 #include "stream/private_stream.h"
 
 namespace pk {

@@ -1,8 +1,8 @@
 #include "copy/paths/scratch.h"
 
-#include "pool/defaults.h"
-#include "pool/free.h"
-#include "pool/hold.h"
+#include "pool/calls/defaults.h"
+#include "pool/calls/free.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/addresses.h"
+#include "pool/backing/addresses.h"
 
 #include <sys/resource.h>
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "heap/zone.h"
-#include "pool/setup.h"
+#include "pool/books/setup.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/backing.h"
+#include "pool/backing/backing.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "pool/books.h"
+#include "pool/books/books.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/backup.h"
+#include "pool/backing/backup.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 namespace pk {
 

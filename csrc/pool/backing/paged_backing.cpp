@@ -1,13 +1,13 @@
-#include "pool/paged_backing.h"
+#include "pool/backing/paged_backing.h"
 
 #include <algorithm>
 
 #include "backend/host_pages.h"
 #include "base/error.h"
 #include "heap/moves.h"
-#include "pool/addresses.h"
-#include "pool/paged_zone.h"
-#include "pool/rounds.h"
+#include "pool/backing/addresses.h"
+#include "pool/backing/paged_zone.h"
+#include "stream/rounds.h"
 
 namespace pk {
 namespace {

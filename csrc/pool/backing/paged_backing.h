@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "pool/backing.h"
+#include "pool/backing/backing.h"
 
 namespace pk {
 

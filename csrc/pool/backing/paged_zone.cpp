@@ -1,11 +1,11 @@
-#include "pool/paged_zone.h"
+#include "pool/backing/paged_zone.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "base/error.h"
-#include "pool/addresses.h"
-#include "pool/registry.h"
+#include "pool/backing/addresses.h"
+#include "pool/books/registry.h"
 
 namespace pk {
 

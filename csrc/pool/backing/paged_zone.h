@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "pool/pool_zone.h"
+#include "pool/books/pool_zone.h"
 
 namespace pk {
 

@@ -1,10 +1,10 @@
-#include "pool/segment_backing.h"
+#include "pool/backing/segment_backing.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/host_memory.h"
-#include "pool/registry.h"
+#include "pool/books/registry.h"
 
 namespace pk {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "base/lock.h"
 #include "heap/heap.h"
-#include "pool/pool_zone.h"
-#include "pool/setup.h"
-#include "pool/trace.h"
+#include "pool/books/pool_zone.h"
+#include "pool/books/setup.h"
+#include "pool/books/trace.h"
 
 namespace pk {
 

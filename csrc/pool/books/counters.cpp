@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "pool/books.h"
+#include "pool/books/books.h"
 
 namespace pk {
 

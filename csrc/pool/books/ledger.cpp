@@ -1,11 +1,11 @@
 // The life of a block, which in the common case takes one lock at either end.
-#include "pool/books.h"
+#include "pool/books/books.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "pool/registry.h"
-#include "pool/rounds.h"
+#include "pool/books/registry.h"
+#include "stream/rounds.h"
 
 namespace pk {
 namespace {

@@ -3,7 +3,7 @@
 #include "backend/backend.h"
 #include "base/address_index.h"
 #include "heap/zone.h"
-#include "pool/block.h"
+#include "pool/books/block.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/registry.h"
+#include "pool/books/registry.h"
 
 #include <array>
 #include <atomic>

@@ -1,4 +1,4 @@
-#include "pool/trace.h"
+#include "pool/books/trace.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -15,7 +15,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/settings.h"
-#include "pool/setup.h"
+#include "pool/books/setup.h"
 
 namespace pk {
 namespace {

@@ -1,11 +1,11 @@
 // What an allocation tries, in order, when no hole is ready.
-#include "pool/allocate.h"
+#include "pool/calls/allocate.h"
 
 #include "base/error.h"
-#include "pool/hold.h"
-#include "pool/out_of_memory.h"
-#include "pool/pools.h"
-#include "pool/rounds.h"
+#include "pool/lifetime/hold.h"
+#include "pool/pools/all_pools.h"
+#include "pool/pools/out_of_memory.h"
+#include "stream/rounds.h"
 
 namespace pk {
 namespace {

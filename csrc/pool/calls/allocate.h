@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pool/pool.h"
+#include "pool/pools/pool.h"
 
 namespace pk {
 

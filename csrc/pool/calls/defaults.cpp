@@ -1,4 +1,4 @@
-#include "pool/defaults.h"
+#include "pool/calls/defaults.h"
 
 #include <array>
 #include <string>
@@ -8,7 +8,7 @@
 #include "base/settings.h"
 #include "base/sizes.h"
 #include "base/text.h"
-#include "pool/allocate.h"
+#include "pool/calls/allocate.h"
 #include "stream/streams.h"
 
 namespace pk {

@@ -1,7 +1,7 @@
 // The default pools, and choosing the pool for a request.
 #pragma once
 
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 
 namespace pk {
 

@@ -1,9 +1,9 @@
-#include "pool/free.h"
+#include "pool/calls/free.h"
 
 #include "base/error.h"
-#include "pool/hold.h"
-#include "pool/pools.h"
-#include "pool/registry.h"
+#include "pool/books/registry.h"
+#include "pool/lifetime/hold.h"
+#include "pool/pools/all_pools.h"
 #include "stream/streams.h"
 
 namespace pk {

@@ -1,4 +1,4 @@
-#include "pool/deferred_frees.h"
+#include "pool/lifetime/deferred_frees.h"
 
 #include <vector>
 

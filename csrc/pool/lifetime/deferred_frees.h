@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/lock.h"
-#include "pool/block.h"
+#include "pool/books/block.h"
 
 namespace pk {
 

@@ -1,7 +1,7 @@
-#include "pool/hold.h"
+#include "pool/lifetime/hold.h"
 
 #include "base/error.h"
-#include "pool/registry.h"
+#include "pool/books/registry.h"
 #include "stream/streams.h"
 
 namespace pk {

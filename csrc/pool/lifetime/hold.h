@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "pool/books.h"
+#include "pool/books/books.h"
 #include "stream/context_fences.h"
 
 namespace pk {

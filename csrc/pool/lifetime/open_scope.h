@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "pool/books.h"
+#include "pool/books/books.h"
 
 namespace pk {
 

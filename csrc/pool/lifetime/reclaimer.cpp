@@ -1,9 +1,9 @@
-#include "pool/reclaimer.h"
+#include "pool/lifetime/reclaimer.h"
 
 #include <algorithm>
 #include <chrono>
 
-#include "pool/rounds.h"
+#include "stream/rounds.h"
 
 namespace pk {
 namespace {

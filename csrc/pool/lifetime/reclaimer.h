@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "pool/books.h"
-#include "pool/deferred_frees.h"
+#include "pool/books/books.h"
+#include "pool/lifetime/deferred_frees.h"
 
 namespace pk {
 

@@ -1,10 +1,10 @@
-#include "pool/pools.h"
+#include "pool/pools/all_pools.h"
 
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
-#include "pool/rounds.h"
+#include "stream/rounds.h"
 #include "stream/streams.h"
 
 namespace pk {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "pool/handles.h"
+#include "pool/pools/handles.h"
 
 namespace pk {
 

@@ -1,4 +1,4 @@
-#include "pool/handles.h"
+#include "pool/pools/handles.h"
 
 #include <array>
 #include <bit>

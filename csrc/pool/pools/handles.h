@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "pool/pool.h"
+#include "pool/pools/pool.h"
 
 namespace pk {
 

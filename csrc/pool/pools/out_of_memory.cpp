@@ -1,4 +1,4 @@
-#include "pool/out_of_memory.h"
+#include "pool/pools/out_of_memory.h"
 
 #include <algorithm>
 #include <map>

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "pool/books.h"
+#include "pool/books/books.h"
 
 namespace pk {
 

@@ -1,11 +1,11 @@
-#include "pool/pool.h"
+#include "pool/pools/pool.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "pool/out_of_memory.h"
-#include "pool/paged_backing.h"
-#include "pool/segment_backing.h"
+#include "pool/backing/paged_backing.h"
+#include "pool/backing/segment_backing.h"
+#include "pool/pools/out_of_memory.h"
 #include "stream/streams.h"
 
 namespace pk {

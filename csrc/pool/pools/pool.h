@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "pool/backing.h"
-#include "pool/backup.h"
-#include "pool/books.h"
-#include "pool/reclaimer.h"
+#include "pool/backing/backing.h"
+#include "pool/backing/backup.h"
+#include "pool/books/books.h"
+#include "pool/lifetime/reclaimer.h"
 
 namespace pk {
 

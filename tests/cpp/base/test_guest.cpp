@@ -7,7 +7,7 @@
 
 #include <filesystem>
 
-#include "pool/trace.h"
+#include "pool/books/trace.h"
 #include "support/array_support.h"
 #include "support/pool_support.h"
 

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "pool/paged_zone.h"
-#include "pool/pools.h"
-#include "pool/registry.h"
+#include "pool/backing/paged_zone.h"
+#include "pool/books/registry.h"
+#include "pool/pools/all_pools.h"
 #include "support/harness.h"
 
 namespace pk::test {

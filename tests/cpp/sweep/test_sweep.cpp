@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "pool/trace.h"
+#include "pool/books/trace.h"
 #include "support/array_support.h"
 #include "support/pool_support.h"
 #include "support/workspace_support.h"

@@ -39,7 +39,7 @@ def variables_in_the_source():
     sources = [*ROOT.glob("csrc/**/*.cpp"), *ROOT.glob("pykernels/**/*.py")]
     named = set(VARIABLE.findall("".join(path.read_text() for path in sources)))
     # The default pools put theirs together from a space and an ending.
-    endings = re.findall(r'"(_[A-Z]+)"', (ROOT / "csrc/pool/defaults.cpp").read_text())
+    endings = re.findall(r'"(_[A-Z]+)"', (ROOT / "csrc/pool/calls/defaults.cpp").read_text())
     spaces = "DEVICE", "PINNED", "PAGEABLE"
     return named | {f"PYKERNELS_{space}{ending}" for space in spaces for ending in endings}
 

@@ -41,7 +41,7 @@ def headers_of(source):
 
 def layer(path):
     """Its folder in the table. Only the backends and the adapters have subfolders that are not."""
-    return path.parent.parent if path.parts[0] != "copy" and len(path.parts) > 2 else path.parent
+    return Path(path.parts[0]) if path.parts[0] in ("backend", "adapters") else path.parent
 
 
 def may_include(source, spelling):
@@ -80,7 +80,7 @@ def test_no_modules_of_the_library_include_each_other_in_a_circle():
             headers = {header.with_suffix("") for header in headers_of(path)}
             needs.setdefault(module, set()).update(headers - {module})
     order = list(TopologicalSorter(needs).static_order())
-    assert order.index(Path("pool/books")) < order.index(Path("pool/pool"))
+    assert order.index(Path("pool/books/books")) < order.index(Path("pool/pools/pool"))
 
 
 def test_placement_reaches_no_backend_even_through_other_headers():
@@ -94,17 +94,19 @@ def test_placement_reaches_no_backend_even_through_other_headers():
 @pytest.mark.parametrize(
     ("source", "spelling"),
     [
-        ("base/new.cpp", '"pool/pool.h"'),
-        ("base/new.cpp", '"../pool/pool.h"'),
-        ("base/new.cpp", "<pool/pool.h>"),
-        ("heap/new.cpp", '"pool/block.h"'),
-        ("pool/new.cpp", '"workspace/arena.h"'),
+        ("base/new.cpp", '"pool/pools/pool.h"'),
+        ("base/new.cpp", '"../pool/pools/pool.h"'),
+        ("base/new.cpp", "<pool/pools/pool.h>"),
+        ("heap/new.cpp", '"pool/books/block.h"'),
+        ("pool/calls/new.cpp", '"workspace/arena.h"'),
+        ("pool/books/new.cpp", '"pool/lifetime/hold.h"'),
+        ("pool/backing/new.cpp", '"pool/pools/pool.h"'),
         ("copy/layout/new.cpp", '"copy/host/walk.h"'),
         ("copy/order/new.cpp", '"copy/paths/many.h"'),
-        ("pool/new.cpp", "<cuda.h>"),
-        ("pool/new.cpp", '"backend/cuda/driver.h"'),
-        ("pool/new.cpp", '"../../tests/sim/sim.h"'),
-        ("pool/new.cpp", '"sim/sim.h"'),
+        ("pool/calls/new.cpp", "<cuda.h>"),
+        ("pool/calls/new.cpp", '"backend/cuda/driver.h"'),
+        ("pool/calls/new.cpp", '"../../../tests/sim/sim.h"'),
+        ("pool/calls/new.cpp", '"sim/sim.h"'),
         ("backend/cpu/new.cpp", '"backend/cuda/driver.h"'),
         ("include/pykernels.h", "<cuda_runtime.h>"),
         ("include/pykernels.h", '"base/error.h"'),
