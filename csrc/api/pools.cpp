@@ -147,7 +147,7 @@ PK_EXPORT pk_status pk_pool_get_stats(pk_pool* pool, pk_pool_stats* out) {
 PK_EXPORT pk_status pk_pool_reset_peaks(pk_pool* pool) {
   return guarded_retrying([&] {
     const PoolGroupRef group = open_pool(pool);
-    for (const PoolRef& member : group->members) member->books().reset_peaks();
+    for (const PoolRef& member : group->members) member->books().lock()->counters.reset_peaks();
   });
 }
 

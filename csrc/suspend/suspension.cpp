@@ -1,3 +1,14 @@
+// Suspending a pool gives its device pages back and keeps its addresses; resuming maps new pages
+// there. Each is all or nothing, across the pools of a group.
+//
+// A suspension closes each pool's SuspensionGate, waits for our copies and for every device, and
+// saves the live blocks to the host. All of that can fail, and then the gates open again. Only
+// afterwards are the pages evicted, which cannot fail. A resume opens the gates last. If it fails
+// before that, it evicts what it has mapped and keeps the saved bytes, so it can be tried again.
+//
+// Both wait for the device, so neither holds a lock for long. A Turn keeps other suspensions and
+// resumes of the same pools out, and a hold on each block keeps its pages while they are copied.
+// The gate opens and closes under the backing's lock too, so no growth is under way when it closes.
 #include "suspend/suspension.h"
 
 #include <algorithm>
@@ -72,28 +83,24 @@ struct Member {
   Evictable& pages() const { return *pool.backing().evictable(); }
 };
 
-bool is_suspended(Pool& pool) {
-  const Guard guard(pool.books().lock());
-  return pool.books().suspended();
-}
+bool is_suspended(Pool& pool) { return pool.books().lock()->gate.suspended; }
 
 void set_suspended(Pool& pool, bool suspended) {
   const Guard growing(pool.backing().lock());
-  const Guard guard(pool.books().lock());
-  pool.books().set_suspended(suspended);
+  pool.books().lock()->gate.suspended = suspended;
 }
 
-// In one step with the check, so that no scope opens in between.
+// Checks for open scopes and closes the gate under one lock, so that none opens in between.
 void begin_suspension(Pool& pool) {
   const Guard growing(pool.backing().lock());
-  const Guard guard(pool.books().lock());
+  const auto ledger = pool.books().lock();
   if (pool.closed()) fail(PK_ERROR_INVALID_VALUE, "The pool has been destroyed.");
-  if (pool.books().scopes() != 0) {
+  if (ledger->gate.scopes != 0) {
     fail(PK_ERROR_SUSPENDED,
          "The pool cannot be suspended while a use_pool scope, or a workspace that draws on it, is "
          "open on any thread. Leave that scope first.");
   }
-  pool.books().set_suspended(true);
+  ledger->gate.suspended = true;
 }
 
 std::vector<Member> members_that_are(const PoolGroup& group, bool suspended) {
@@ -120,8 +127,7 @@ void require_suspendable(Pool& pool) {
 void wait_for_users(const std::vector<Member>& members) {
   for (const Member& member : members) {
     nap_until([&] {
-      const Guard guard(member.pool.books().lock());
-      const bool in_use = member.pool.books().has_accesses();
+      const bool in_use = member.pool.books().lock()->gate.has_accesses();
       if (in_use && in_interrupt_check()) {
         fail(PK_ERROR_NOT_READY,
              "The pool is in use, perhaps by the call that this signal handler interrupted. "
@@ -193,8 +199,7 @@ void resume_pool(const PoolGroup& group) {
     for (Member& member : members) {
       member.pages().evict();
       if (member.backup) member.pool.exchange_backup(std::move(member.backup));
-      const Guard guard(member.pool.books().lock());
-      needed += member.pool.books().reserved();
+      needed += member.pool.books().lock()->counters.reserved();
     }
     try {
       throw;
@@ -231,10 +236,7 @@ void end_use(PoolGroup& group) {
   do {
     if (uses == 0) fail(PK_ERROR_INVALID_VALUE, "The pool has no pk_pool_begin_use to undo.");
   } while (!group.uses.compare_exchange_weak(uses, uses - 1));
-  for (const PoolRef& pool : group.members) {
-    const Guard guard(pool->books().lock());
-    pool->books().close_scope();
-  }
+  for (const PoolRef& pool : group.members) --pool->books().lock()->gate.scopes;
 }
 
 bool is_suspended(const PoolGroup& group) {

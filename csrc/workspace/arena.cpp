@@ -24,7 +24,7 @@ Arena::Arena(std::shared_ptr<Lock> lock, Hold block, uintptr_t address, size_t b
 std::shared_ptr<Arena> Arena::make(std::shared_ptr<Lock> lock, Hold block, uintptr_t address,
                                    size_t bytes, bool lent) {
   std::shared_ptr<Arena> made(new Arena(std::move(lock), std::move(block), address, bytes, lent));
-  const Guard guard(made->books_.lock());
+  const auto ledger = made->books_.lock();
   BlockExtras& extras = made->parent_.get()->need_extras();
   for (const auto& inner : extras.suballocators) {
     const auto& other = static_cast<const Arena&>(*inner);
@@ -84,7 +84,7 @@ Arena::Settled Arena::settle(bool anywhere) {
 // Work on memory that is lent, which its owner has queued since the last cycle.
 void Arena::follow_owner(const Request& request) {
   Hold owner;
-  if (const Guard books(books_.lock()); parent_) {
+  if (const auto ledger = books_.lock(); parent_) {
     ++parent_.get()->holds;
     owner = Hold::attach(parent_.get());
   }
@@ -97,7 +97,7 @@ void Arena::follow_owner(const Request& request) {
 }
 
 void Arena::tell_owner() {
-  const Guard books(books_.lock());
+  const auto ledger = books_.lock();
   BlockExtras& extras = *parent_->extras;
   {
     const Guard guard(*lock_);
@@ -150,7 +150,7 @@ bool Arena::try_free(const void* pointer, pk_stream handle) {
 }
 
 Block* Arena::block_of(Slice& slice) {
-  PK_ASSERT(books_.lock().held() && lock_->held());
+  PK_ASSERT(books_.is_locked() && lock_->held());
   if (slice.block != nullptr) return slice.block;
   auto block = std::make_unique<Block>();
   BlockExtras& extras = block->need_extras();
@@ -162,7 +162,7 @@ Block* Arena::block_of(Slice& slice) {
   if (slice.stream != nullptr && !slice.any) {
     // Others follow a durable home stream, and with it the memory's earlier users.
     if (!slice.stream->durable()) extras.uses = earlier_.uses;
-    block->lane = &books_.lane_of(*slice.stream);
+    block->lane = &books_.locked_ledger().lane_of(*slice.stream);
     ++block->lane->references;
   }
   ++blocks_;
@@ -176,7 +176,7 @@ Block* Arena::block_around(uintptr_t address) {
 }
 
 void Arena::forget(Slice& slice) noexcept {
-  PK_ASSERT(books_.lock().held() && lock_->held());
+  PK_ASSERT(books_.is_locked() && lock_->held());
   const std::unique_ptr<Block> block(std::exchange(slice.block, nullptr));
   slice.freed = true;
   --blocks_;
@@ -210,7 +210,7 @@ void Arena::free_slices(size_t first) {
   };
   std::vector<std::pair<Hold, Stream*>> careful;
   {
-    const Guard books(books_.lock());
+    const auto ledger = books_.lock();
     const Guard guard(*lock_);
     careful.reserve(blocks_ + unsafe.size());
     for (Slice& slice : std::span(slices_).subspan(first)) {
@@ -231,7 +231,7 @@ void Arena::free_slices(size_t first) {
 
 // Frees the rest. One that has a block by now was missed, for want of memory or in a race.
 void Arena::end_slices(size_t first) noexcept {
-  const Guard books(books_.lock());
+  const auto ledger = books_.lock();
   const Guard guard(*lock_);
   for (Slice& slice : std::span(slices_).subspan(first)) {
     slice.freed = true;
@@ -288,7 +288,7 @@ bool Arena::rewind(size_t first) noexcept {
 void Arena::wait_for_users() {
   if (!ordered_) return;
   {
-    const Guard books(books_.lock());
+    const auto ledger = books_.lock();
     const Guard guard(*lock_);
     earlier_.absorb(ended_);
     for (const Slice& slice : slices_) {
@@ -300,18 +300,18 @@ void Arena::wait_for_users() {
 }
 
 void Arena::end_if_unused() noexcept {
-  PK_ASSERT(books_.lock().held());
+  Ledger& ledger = books_.locked_ledger();
   if (const Guard guard(*lock_); !abandoned_ || blocks_ != 0) return;
   const std::shared_ptr<Arena> keep = weak_from_this().lock();
   Block* parent = parent_.detach();
   parent->extras->absorb(earlier_);
   parent->extras->absorb(ended_);
   std::erase(parent->extras->suballocators, keep);
-  books_.drop_hold(parent);
+  ledger.drop_hold(parent);
 }
 
 void Arena::abandon() noexcept {
-  const Guard books(books_.lock());
+  const auto ledger = books_.lock();
   if (!lent_) parent_.get()->freed = true;
   {
     const Guard guard(*lock_);

@@ -17,7 +17,7 @@ void Backing::open_zones() {
     context = zone && zone->context->alive() ? zone->context : &find_context(setup.device);
   }
 
-  const Guard guard(books_.lock());
+  const auto ledger = books_.lock();
   for (const SizeClass size_class : {kSmall, kLarge}) {
     const auto suits = [&](const auto& zone) {
       return zone && zone->context == context && zone->page_bytes == page_bytes(size_class) &&
@@ -27,25 +27,25 @@ void Backing::open_zones() {
     const auto found = std::ranges::find_if(books_.zones(), suits);
     const bool only_large = size_class == kLarge && setup.initial == 0 && !setup.direct();
     const size_t smallest_block = only_large ? kLargeBlock : setup.alignment();
-    books_.serve_from(found != books_.zones().end()
-                          ? **found
-                          : books_.add_zone(make_zone(size_class, context, smallest_block)));
+    ledger->serve_from(found != books_.zones().end()
+                           ? **found
+                           : ledger->add_zone(make_zone(size_class, context, smallest_block)));
   }
 }
 
 void* Backing::grow(size_t bytes, const PoolRequest* request, bool with_slack) {
   const Guard growing(lock_);
   open_zones();
-  std::unique_lock guard(books_.lock());
-  books_.require_awake();
-  const size_t size = request != nullptr ? books_.rounded(bytes) : bytes;
+  auto ledger = books_.lock();
+  ledger->gate.require_awake();
+  const size_t size = request != nullptr ? ledger->rounded(bytes) : bytes;
   if (request != nullptr) {
-    if (Lane* own = books_.own_lane(*request)) books_.heap().absorb_neighbours(*own);
-    void* pointer = books_.take(*request, with_slack ? Bins::kFewCandidates : SIZE_MAX);
+    if (Lane* own = ledger->own_lane(*request)) ledger->heap().absorb_neighbours(*own);
+    void* pointer = ledger->take(*request, with_slack ? Bins::kFewCandidates : SIZE_MAX);
     if (pointer != nullptr) return pointer;
   }
-  if (books_.over_limit()) return nullptr;
-  guard.unlock();
+  if (ledger->counters.over_limit()) return nullptr;
+  ledger.unlock();
   return extend(*books_.serving(size_class_of(size)), size, request, with_slack);
 }
 

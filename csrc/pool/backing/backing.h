@@ -39,11 +39,11 @@ class Backing {
   Backing(const Backing&) = delete;
   Backing& operator=(const Backing&) = delete;
 
-  // Held by the one thread that is changing the pool's memory or its limit. It is taken before the
-  // books' lock, and never held while waiting for the device.
+  // Held by the one thread that is changing the pool's memory or its limit. It is never held while
+  // waiting for the device.
   Lock& lock() { return lock_; }
 
-  // Makes a hole and serves the request from it, or with none, leaves `bytes` of whole pages idle.
+  // Makes a hole of `bytes`, and serves the request from it. With no request the hole stays idle.
   // nullptr if the limit forbids it. `with_slack` lets it take a little more than it must, where
   // that is quicker.
   void* grow(size_t bytes, const PoolRequest* request, bool with_slack);

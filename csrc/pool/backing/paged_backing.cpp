@@ -1,3 +1,19 @@
+// The backing that reserves addresses and maps pages into them. It grows by a *move*:
+//
+//  1. plan_move picks a gap, which is addresses with nothing mapped. The part to map is the *fill*.
+//     Idle ranges on either side of it that complete the request are its *flanks*. Whole idle pages
+//     from other holes, the *donors*, are mapped there first, and new pages only after them.
+//  2. PagedZone::map maps them, while other threads go on allocating and freeing.
+//  3. extend joins the fill and the flanks into one hole, and cuts the block from it.
+//
+// A move never waits for the device. Queued work may still use a donor at its old address, so that
+// address stays mapped as a *vacated* range, and becomes a gap once its epoch and round are passed.
+// No page of a zone goes back to the driver while the zone has a vacated range. Live blocks never
+// move, and a move that fails is undone.
+//
+// The backing's lock is held over each change, and guards the page tables and the vacated ranges.
+// The books' lock is taken for the steps on the heap, and let go to map and unmap. Meanwhile the
+// ranges in question are `busy`, so no allocation or free can take them or merge with them.
 #include "pool/backing/paged_backing.h"
 
 #include <algorithm>
@@ -25,12 +41,12 @@ bool passed(const Range& range) {
 class LaneUse {
  public:
   LaneUse(Books& books, const PoolRequest* request) : books_(books) {
-    const Guard guard(books.lock());
-    lane_ = request != nullptr ? books.own_lane(*request) : nullptr;
+    const auto ledger = books.lock();
+    lane_ = request != nullptr ? ledger->own_lane(*request) : nullptr;
     if (lane_ != nullptr) ++lane_->references;
   }
   ~LaneUse() {
-    const Guard guard(books_.lock());
+    const auto guard = books_.lock();
     if (lane_ != nullptr) --lane_->references;
   }
   LaneUse(const LaneUse&) = delete;
@@ -43,14 +59,14 @@ class LaneUse {
   Lane* lane_;
 };
 
-// The busy ranges of one growth step.
+// The busy ranges of one move.
 struct Move {
   Range* fill = nullptr;
   RangeQueue<> flanks;
   RangeQueue<> donors;
   size_t moved = 0;  // bytes; the rest of the fill is new
-  Epoch epoch = 0;
-  Round round = 0;
+  Epoch epoch = 0;   // the latest among the flanks and donors
+  Round round = 0;   // likewise
 };
 
 class PagedBacking final : public Backing, public Evictable {
@@ -68,7 +84,7 @@ class PagedBacking final : public Backing, public Evictable {
 
  private:
   size_t page_bytes(SizeClass size_class) const override {
-    return size_class == kLarge ? books_.setup().page_bytes(books_.tuning().limit) : kHugePage;
+    return size_class == kLarge ? books_.setup().page_bytes(books_.limit()) : kHugePage;
   }
   std::unique_ptr<PoolZone> make_zone(SizeClass size_class, Context* context,
                                       size_t smallest_block) override;
@@ -98,9 +114,10 @@ std::unique_ptr<PoolZone> PagedBacking::make_zone(SizeClass size_class, Context*
 
 void PagedBacking::require_available(PagedZone& zone, size_t size) {
   if (size < kCheckedFrom) return;
-  std::unique_lock guard(books_.lock());
-  const size_t lacking = size - std::min(size, books_.reserved() - books_.used());
-  guard.unlock();
+  auto ledger = books_.lock();
+  const size_t lacking =
+      size - std::min(size, ledger->counters.reserved() - ledger->counters.used());
+  ledger.unlock();
   if (lacking >= kCheckedFrom && lacking > zone.pages.available()) {
     fail(PK_ERROR_OUT_OF_MEMORY, "There is not that much memory free.");
   }
@@ -108,7 +125,7 @@ void PagedBacking::require_available(PagedZone& zone, size_t size) {
 
 void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
   size = round_up(size, zone.page_bytes);
-  size_t wanted = next_reservation(books_.setup(), zone, size, books_.tuning().limit);
+  size_t wanted = next_reservation(books_.setup(), zone, size, books_.limit());
   void* base = nullptr;
   while (base == nullptr) {
     try {
@@ -119,8 +136,8 @@ void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
     }
   }
   try {
-    const Guard guard(books_.lock());
-    books_.heap().make_gap(books_.heap().add_extent(zone, address_of(base), wanted));
+    const auto ledger = books_.lock();
+    ledger->heap().make_gap(ledger->heap().add_extent(zone, address_of(base), wanted));
   } catch (...) {
     zone.pages.unreserve(base, wanted);
     throw;
@@ -130,20 +147,21 @@ void PagedBacking::reserve_addresses(PagedZone& zone, size_t size) {
 
 // Returns false if the limit forbids it.
 bool PagedBacking::plan_move(Move& move, PagedZone& zone, size_t size, Lane* own, bool with_slack) {
-  std::unique_lock guard(books_.lock());
-  Heap& heap = books_.heap();
+  auto ledger = books_.lock();
+  Heap& heap = ledger->heap();
   std::optional<MovePlan> site;
   for (;;) {
-    const size_t peak = std::max(books_.recent_peak(), books_.used() + size);
+    const size_t peak = std::max(ledger->counters.recent_peak(), ledger->counters.used() + size);
     const size_t allowed = with_slack ? peak + peak / 100 * kSlackPercent : 0;
-    const size_t slack = std::min(books_.room(), allowed - std::min(allowed, books_.reserved()));
+    const size_t slack =
+        std::min(ledger->counters.room(), allowed - std::min(allowed, ledger->counters.reserved()));
     site = plan_moves(zone, size, slack, heap.clean(), own);
     if (site) break;
-    guard.unlock();
+    ledger.unlock();
     reserve_addresses(zone, size);
-    guard.lock();
+    ledger.lock();
   }
-  if (site->fill.size - site->moved > books_.room()) return false;
+  if (site->fill.size - site->moved > ledger->counters.room()) return false;
 
   move.moved = site->moved;
   heap.prepare(2 * site->donors.size() + 2);
@@ -161,12 +179,12 @@ bool PagedBacking::plan_move(Move& move, PagedZone& zone, size_t size, Lane* own
 }
 
 void PagedBacking::undo_move(Move& move) {
-  const Guard guard(books_.lock());
-  books_.heap().make_gap(move.fill);
+  const auto ledger = books_.lock();
+  ledger->heap().make_gap(move.fill);
   move.flanks.take_all(move.donors);
   while (!move.flanks.empty()) {
     Range* range = move.flanks.pop();
-    books_.heap().make_idle(range, *range->lane, range->epoch);
+    ledger->heap().make_idle(range, *range->lane, range->epoch);
   }
 }
 
@@ -184,23 +202,23 @@ void* PagedBacking::extend(PoolZone& served, size_t size, const PoolRequest* req
     undo_move(move);
     throw;
   }
-  const Guard guard(books_.lock());
-  Heap& heap = books_.heap();
+  const auto ledger = books_.lock();
+  Heap& heap = ledger->heap();
   while (!move.donors.empty()) {
     Range* donor = move.donors.pop();
     donor->state = Range::State::vacated;
     ++donor->lane->references;
-    if (donor->round > fenced_round()) books_.unfenced_addresses() += donor->size;
+    if (donor->round > fenced_round()) ledger->unfenced_addresses() += donor->size;
     zone.vacated.push(donor);
   }
   const size_t fresh = move.fill->size - move.moved;
-  books_.add_reserved(fresh, fresh / zone.page_bytes, move.moved / zone.page_bytes);
+  ledger->counters.add_reserved(fresh, fresh / zone.page_bytes, move.moved / zone.page_bytes);
   // The new owner comes after every pending free on these pages, since all were in its own stream.
   Lane& lane = own.lane() != nullptr ? *own.lane() : heap.clean();
   while (!move.flanks.empty()) heap.make_idle(move.flanks.pop(), lane, move.epoch);
   move.fill->round = move.round;
   Range* joined = heap.make_idle(move.fill, lane, move.epoch);
-  return request != nullptr ? books_.activate(joined, size, *request) : joined->base();
+  return request != nullptr ? ledger->activate(joined, size, *request) : joined->base();
 }
 
 // Addresses that pages have left are neither unmapped nor reissued until their work is complete.
@@ -221,9 +239,9 @@ void PagedBacking::unmap_vacated(PagedZone& zone) {
       continue;
     }
     zone.pages.unmap(range->base(), range->size);
-    const Guard guard(books_.lock());
+    const auto ledger = books_.lock();
     --range->lane->references;
-    books_.heap().make_gap(range);
+    ledger->heap().make_gap(range);
   }
 }
 
@@ -245,8 +263,8 @@ void PagedBacking::release_pages(PagedZone& zone, size_t& wanted) {
   if (!zone.vacated.empty()) return;  // an idle page may still be mapped there too
   RangeQueue<> taken;
   {
-    const Guard guard(books_.lock());
-    Heap& heap = books_.heap();
+    const auto ledger = books_.lock();
+    Heap& heap = ledger->heap();
     std::vector<PageRun> runs;
     const auto take = [&](Range* range) {
       if (wanted == 0 || range->zone != &zone) return wanted > 0;
@@ -263,9 +281,9 @@ void PagedBacking::release_pages(PagedZone& zone, size_t& wanted) {
   while (!taken.empty()) {
     Range* range = taken.pop();
     zone.release(*range);
-    const Guard guard(books_.lock());
-    books_.remove_reserved(range->size);
-    books_.heap().make_gap(range);
+    const auto ledger = books_.lock();
+    ledger->counters.remove_reserved(range->size);
+    ledger->heap().make_gap(range);
   }
 }
 
@@ -273,9 +291,9 @@ void PagedBacking::release_addresses(PagedZone& zone) {
   for (auto next = zone.extents.begin(); next != zone.extents.end();) {
     const auto [origin, extent] = *next++;
     {
-      const Guard guard(books_.lock());
+      const auto ledger = books_.lock();
       if (extent.first->state != Range::State::gap || extent.first->above != nullptr) continue;
-      books_.heap().remove_extent(books_.heap().carve(extent.first, origin, extent.size));
+      ledger->heap().remove_extent(ledger->heap().carve(extent.first, origin, extent.size));
     }
     zone.unreserve(origin, extent.size);
   }
@@ -288,8 +306,7 @@ void PagedBacking::release(const Release& release) {
   const bool scarce = addresses_are_scarce(books_.setup());
   const PoolZone* needed = nullptr;
   if (release.request != nullptr && !scarce) {
-    const Guard guard(books_.lock());
-    needed = books_.serving(size_class_of(books_.rounded(release.request->bytes)));
+    needed = books_.serving(size_class_of(books_.lock()->rounded(release.request->bytes)));
   }
   size_t wanted = scarce ? kMaxBytes : release.bytes;
   for (const auto& zone : books_.zones()) {
@@ -317,8 +334,8 @@ size_t PagedBacking::evict() noexcept {
   const Guard growing(lock());
   size_t bytes = 0;
   for (const auto& zone : books_.zones()) bytes += paged(*zone).evict();
-  const Guard guard(books_.lock());
-  books_.set_evicted(true);
+  const auto ledger = books_.lock();
+  ledger->counters.set_evicted(true);
   return bytes;
 }
 
@@ -332,8 +349,7 @@ void PagedBacking::repopulate() {
     for (const auto& zone : books_.zones()) paged(*zone).evict();
     throw;
   }
-  const Guard guard(books_.lock());
-  books_.set_evicted(false);
+  books_.lock()->counters.set_evicted(false);
 }
 
 void PagedBacking::admit_peer(int device) {

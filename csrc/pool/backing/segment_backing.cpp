@@ -1,3 +1,13 @@
+// The backing that takes whole allocations, or *segments*, from the backend. Each is an extent of
+// its own, and goes back only when all of it is idle and clean. In a direct pool each block is a
+// segment.
+//
+// The backend picks the addresses, so each segment is claimed in the registry. The backend may give
+// one that is still claimed: by a block that was lost in a reset, or that the program gave to
+// cudaFree. extend() sees to both, so no two claims ever overlap.
+//
+// A segment is acquired under the backing's lock, and without the books'. An idle one is released
+// under neither, since the driver may wait for the whole device then.
 #include "pool/backing/segment_backing.h"
 
 #include <algorithm>
@@ -51,7 +61,7 @@ class SegmentBacking final : public Backing {
   }
   void* extend(PoolZone& zone, size_t size, const PoolRequest* request, bool with_slack) override;
 
-  bool outgrows_its_segments() const;
+  bool outgrows_its_segments(const Counters& counters) const;
   size_t segment_bytes(const PoolZone& zone, size_t size, bool with_slack) const;
   void release_segments(size_t wanted);
 
@@ -62,10 +72,10 @@ class SegmentBacking final : public Backing {
 // Idle segments are not given back to make way for a larger one, since the driver would wait for
 // the whole device. So once they outweigh both this and the live peak, new ones have room to grow
 // into, which bounds a run of rising sizes at a few times the last.
-bool SegmentBacking::outgrows_its_segments() const {
+bool SegmentBacking::outgrows_its_segments(const Counters& counters) const {
   constexpr size_t kLittle = 256 * MiB;
-  const size_t usual = std::max({kLittle, books_.recent_peak(), books_.setup().initial});
-  return books_.reserved() - books_.used() > usual;
+  const size_t usual = std::max({kLittle, counters.recent_peak(), books_.setup().initial});
+  return counters.reserved() - counters.used() > usual;
 }
 
 // A registration of its own would lock 4 MiB for each block of 2.1 MiB. So once a pool holds enough
@@ -75,41 +85,43 @@ size_t SegmentBacking::segment_bytes(const PoolZone& zone, size_t size, bool wit
   // Rounding this much up wastes 3%, and one survivor keeps all of it.
   constexpr size_t kMostSpare = 64 * MiB;
   if (books_.setup().direct()) return size;
+  const Counters& counters = books_.locked_ledger().counters;
   const size_t least = round_up(size, kHugePage);
-  if (with_slack && zone.home == kLarge && outgrows_its_segments()) {
+  if (with_slack && zone.home == kLarge && outgrows_its_segments(counters)) {
     const size_t ample = round_up(size + size / 2, kHugePage);
-    return ample <= books_.room() ? ample : least;
+    return ample <= counters.room() ? ample : least;
   }
   if (!with_slack || space_ != PK_PINNED || least % size <= least / 100 * kSlackPercent)
     return least;
   // Large blocks cannot use room among small ones, so that goes by the small ones alone.
-  const size_t held = zone.home == kSmall ? zone.extents.size() * kHugePage : books_.reserved();
+  const size_t held = zone.home == kSmall ? zone.extents.size() * kHugePage : counters.reserved();
   const size_t spare = std::min(held / kReservedPerSpare, kMostSpare);
   const size_t roomy = round_up(size + spare / size * size, kHugePage);
-  return roomy <= books_.room() ? roomy : least;
+  return roomy <= counters.room() ? roomy : least;
 }
 
 void* SegmentBacking::extend(PoolZone& zone, size_t size, const PoolRequest* request,
                              bool with_slack) {
   size_t segment = 0;
   {
-    const Guard guard(books_.lock());
+    const auto ledger = books_.lock();
     segment = segment_bytes(zone, size, with_slack);
-    if (segment > books_.room()) return nullptr;
+    if (segment > ledger->counters.room()) return nullptr;
   }
-  // Memory at the address of a block that was lost in a reset is set aside until there is other.
+  // A segment at the address of a block that was lost in a reset cannot be used. It stays in
+  // `taken` while we ask again, so that the backend must give another address.
   const auto undo = [&](void* base) { source_.release(space_, zone.context, base, segment); };
   std::vector<std::unique_ptr<void, decltype(undo)>> taken;
   for (Claim earlier{&books_, 0}; earlier.owner != nullptr;) {
-    if (taken.empty() || !earlier.owner->forget(earlier.address)) {
+    if (taken.empty() || !earlier.owner->lock()->forget(earlier.address)) {
       taken.emplace_back(nullptr, undo)
           .reset(source_.acquire(space_, zone.context, segment, request ? request->file : nullptr));
     }
     earlier = claim_range(address_of(taken.back().get()), segment, books_);
   }
   const uintptr_t address = address_of(taken.back().get());
-  const Guard guard(books_.lock());
-  Heap& heap = books_.heap();
+  const auto ledger = books_.lock();
+  Heap& heap = ledger->heap();
   Range* whole = nullptr;
   try {
     whole = heap.make_idle(heap.add_extent(zone, address, segment), heap.clean(), 0);
@@ -118,8 +130,8 @@ void* SegmentBacking::extend(PoolZone& zone, size_t size, const PoolRequest* req
     throw;
   }
   std::ignore = taken.back().release();
-  books_.add_reserved(segment, 1);
-  return request != nullptr ? books_.activate(whole, size, *request) : whole->base();
+  ledger->counters.add_reserved(segment, 1);
+  return request != nullptr ? ledger->activate(whole, size, *request) : whole->base();
 }
 
 // The backend may wait for the device to free a segment, so no lock is held then.
@@ -131,9 +143,9 @@ void SegmentBacking::release_segments(size_t wanted) {
   };
   std::vector<Segment> segments;
   {
-    const Guard guard(books_.lock());
-    if (books_.gone()) return;
-    Heap& heap = books_.heap();
+    const auto ledger = books_.lock();
+    if (ledger->gone()) return;
+    Heap& heap = ledger->heap();
     std::vector<Range*> whole;
     for (const Bins& bins : heap.clean().bins) {
       bins.for_each(books_.setup().direct() ? 0 : kHugePage, [&](Range* range) {
@@ -148,7 +160,7 @@ void SegmentBacking::release_segments(size_t wanted) {
     for (Range* range : whole) {
       segments.push_back({zone_of(*range).context, range->address, range->size});
       unclaim_range(range->address);
-      books_.remove_reserved(range->size);
+      ledger->counters.remove_reserved(range->size);
       heap.remove_extent(heap.carve(range, range->address, range->size));
     }
   }
@@ -161,7 +173,9 @@ void SegmentBacking::release(const Release& release) {
   if (release.may_block || !books_.ordered() || !source_.may_block(space_)) {
     release_segments(release.bytes);
   }
-  if (books_.setup().shared) return;  // it may be pinning gigabytes under the next lock
+  // Every free in a shared pool comes here, and must not wait for the backing's lock while another
+  // thread pins gigabytes under it.
+  if (books_.setup().shared) return;
   const Guard growing(lock());
   books_.take_finished_zones();
 }

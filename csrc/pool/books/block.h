@@ -1,4 +1,5 @@
-// A live range of a pool. All is under the lock of the pool's books, unless it says so.
+// The record of a live range of a pool. The lock of the pool's books guards every field, unless its
+// comment says otherwise.
 #pragma once
 
 #include <cstdint>
@@ -30,9 +31,9 @@ class Suballocator {
   ~Suballocator() = default;
 };
 
-// What most blocks never need.
+// The fields that most blocks never need, allocated at first use so that a Block stays small.
 struct BlockExtras : PendingWork {
-  bool locked = false;
+  bool locked = false;        // by pk_lock, which counts as one hold
   bool home_is_used = false;  // by the caller's own work, though its handle may die at any time
   uint32_t exports = 0;       // live ones, whose consumers may work in any stream
   uint64_t export_ended = 0;  // the moment when the latest of those ended, until a fence covers it
@@ -47,17 +48,18 @@ struct alignas(kCacheLine) Block : Range {
   std::unique_ptr<BlockExtras> extras;
   uint32_t holds = 0;
   bool freed = false;
-  bool foreign = false;   // it stands for memory that is not ours; fixed
-  bool stranded = false;  // freed for any stream, with no memory for the extras to say so
+  bool foreign = false;  // it stands for memory that is not ours; fixed
+  // Stands in for the extras' flag of this name, where a free could not allocate them.
+  bool used_anywhere = false;
 
   bool is_slice() const { return extras && extras->cut_from != nullptr; }
   // Whether an earlier owner's work may be pending in its home stream.
   bool inherits_work() const { return epoch != 0 && epoch > lane->stream->passed(); }
-  // A free that cannot fail.
+  // Frees it as if any stream might still be using it. This needs no memory, so it cannot fail.
   void free_for_anywhere() noexcept {
     freed = true;
-    stranded = !extras;
-    if (stranded) return;
+    used_anywhere = !extras;
+    if (used_anywhere) return;
     extras->uses.clear();
     extras->used_anywhere = true;
   }

@@ -1,16 +1,14 @@
-// The life of a block, which in the common case takes one lock at either end.
-#include "pool/books/books.h"
+#include "pool/books/ledger.h"
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "pool/books/registry.h"
 #include "stream/rounds.h"
 
 namespace pk {
 namespace {
 
-// The records of this many blocks outgrow a core's own cache.
+// The records of this many blocks outgrow a core's own cache, so frees then use make_idle_soon.
 constexpr size_t kCrowded = 16384;
 
 // Far enough apart that blocks of different pools never share a serial number.
@@ -42,7 +40,8 @@ uint64_t next_serial_base() {
   block->extras->cut_from->release(block);
 }
 
-// One small survivor would keep all of a huge extent.
+// An extent can be given back only whole, so one small block that lives long would keep all of a
+// huge one. This prefers `best`, or else any hole, whose extent is in proportion to the request.
 [[gnu::noinline]] Range* fit_in_proportion(Heap& heap, Range& best, size_t size, Lane* own) {
   constexpr size_t kCutFreely = 96 * MiB;
   const auto in_proportion = [&](const Range& hole) {
@@ -52,7 +51,8 @@ uint64_t next_serial_base() {
                              : heap.find_if(best.zone->size_class, size, own, in_proportion);
 }
 
-// Whether its memory, once freed, is only for its home stream until a round is passed.
+// Whether its memory, once freed, may serve only the stream that it was allocated on, until a
+// device-wide fence has been passed.
 bool stays_home(const Block& block) {
   return block.fences_reuse || (block.round != 0 && block.round > passed_round());
 }
@@ -65,36 +65,35 @@ void disown(Block* block) noexcept {
 
 }  // namespace
 
-Books::Books(Pool* pool, const PoolSetup& setup)
-    : pool_(pool),
+Ledger::Ledger(const PoolSetup& setup, bool ordered)
+    : heap_(std::make_unique<Heap>(std::type_identity<Block>())),
       setup_(setup),
-      ordered_(setup.space != PK_PAGEABLE && !backend().host_only()),
+      ordered_(ordered),
       trace_(setup.dry() ? nullptr : Trace::find()),
-      heap_(std::make_unique<Heap>(std::type_identity<Block>())),
       serial_base_(next_serial_base()) {}
 
-size_t Books::rounded(size_t bytes) const {
-  PK_ASSERT(lock_.held());
-  if (tuning_.step != 0) [[unlikely]] {
-    bytes = round_up(bytes, tuning_.step);
+size_t Ledger::rounded(size_t bytes) const {
+  if (const size_t step = counters.tuning().step; step != 0) [[unlikely]] {
+    bytes = round_up(bytes, step);
   }
   if (setup_.direct()) return bytes;  // so that a memory checker sees the first byte past the end
   const size_t mask = setup_.alignment() - 1;
   return (bytes + mask) & ~mask;
 }
 
-Lane& Books::lane_of(Stream& stream) {
+Lane& Ledger::lane_of(Stream& stream) {
   Lane* lane = heap().find_lane(stream);
   return lane != nullptr ? *lane : heap().add_lane(stream.shared_from_this());
 }
 
-// The host cannot wait in a stream, and a graph may be launched in any.
-Lane* Books::own_lane(const PoolRequest& request) {
+// A lane's memory may still have work queued in its stream, so it suits only later work there. The
+// host may touch pinned memory at once, and a captured graph may be launched in any stream.
+Lane* Ledger::own_lane(const PoolRequest& request) {
   const bool in_stream_order = request.stream && setup_.space == PK_DEVICE && !request.capturing;
   return in_stream_order ? &lane_of(*request.stream) : nullptr;
 }
 
-void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
+void* Ledger::activate(Range* idle, size_t size, const PoolRequest& request) {
   PK_ASSERT(idle->state == Range::State::idle && size >= request.bytes);
   PK_ASSERT(!idle->lane->stream || idle->lane->stream.get() == request.stream);
   Lane* home = request.stream != nullptr ? &lane_of(*request.stream) : nullptr;
@@ -105,8 +104,8 @@ void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
     until_fence_ -= std::min(until_fence_, size);
     fence_due_ = until_fence_ == 0;
   }
-  // Going beside a live block leaves the rest of the hole beside a gap, with no part-used page
-  // there.
+  // A large block goes at the end of the hole that touches a live block. The rest of the hole then
+  // stays at the open end, where its pages are wholly idle and so can move or be given back.
   const auto live = [](const Range* range) { return range && range->state == Range::State::live; };
   const bool at_end = zone.home == kLarge && live(idle->above) && !live(idle->below);
   auto* block =
@@ -119,28 +118,22 @@ void* Books::activate(Range* idle, size_t size, const PoolRequest& request) {
   block->bytes = request.bytes;
   block->lane = home;
   if (home != nullptr) ++home->references;
-  block->serial = serial_base_ + ++allocations_;
+  block->serial = serial_base_ + counters.add_block(request.bytes, size);
   if (trace_ != nullptr) [[unlikely]] {
     block->serial = trace_->allocated(request.bytes, setup_.space, setup_.device);
   }
-  ++live_;
-  requested_ += request.bytes;
-  used_ += size;
-  total_used_ += size;
-  PK_ASSERT(requested_ <= used_ && used_ <= reserved_);
-  recent_peak_ = std::max(recent_peak_, used_);
   return block->base();
 }
 
-void* Books::take(const PoolRequest& request, size_t candidates) {
+void* Ledger::take(const PoolRequest& request, size_t candidates) {
   const size_t size = rounded(request.bytes);
   const SizeClass size_class = size_class_of(size);
   const PoolZone* zone = serving_[size_class];
-  if (zone == nullptr || suspended_ || setup_.direct() ||
-      (over_limit() && used_ + size > tuning_.limit)) {
+  if (zone == nullptr || gate.suspended || setup_.direct() ||
+      (counters.over_limit() && counters.used() + size > counters.limit())) {
     return nullptr;
   }
-  // Looking up a stream has shown that its context is alive.
+  // The caller has just looked the stream up, so a zone of the same context is known to be alive.
   const bool seen = !ordered_ || (request.stream && &request.stream->context() == zone->context);
   if (!seen && !zone->context->alive()) return nullptr;
   Lane* own = own_lane(request);
@@ -155,34 +148,7 @@ void* Books::take(const PoolRequest& request, size_t candidates) {
   return fit != nullptr ? activate(fit, size, request) : nullptr;
 }
 
-// Looking also rearms a trigger that use has fallen well below.
-bool Books::trigger_reached() {
-  const auto due = [](size_t now, size_t trigger, size_t& next) {
-    if (2 * now < trigger) next = trigger;
-    return trigger != 0 && now >= next;
-  };
-  const bool by_bytes = due(used_, tuning_.collect_bytes, next_collect_bytes_);
-  return due(live_, tuning_.collect_blocks, next_collect_blocks_) || by_bytes;
-}
-
-bool Books::fire_triggers() {
-  PK_ASSERT(lock_.held());
-  const bool reached = trigger_reached();
-  if (used_ >= next_collect_bytes_) next_collect_bytes_ = 2 * used_;
-  if (live_ >= next_collect_blocks_) next_collect_blocks_ = 2 * live_;
-  return reached;
-}
-
-[[gnu::flatten]] void* Books::try_allocate(const PoolRequest& request) {
-  if (request.capturing || request.bytes > kMaxBytes) return nullptr;
-  const Guard guard(lock_);
-  if ((tuning_.collect_bytes | tuning_.collect_blocks) != 0 && trigger_reached()) return nullptr;
-  if (over_limit() || gone() || fence_due_ || heap().has_many_lanes()) return nullptr;
-  return take(request, Bins::kFewCandidates);
-}
-
-Block* Books::block_around(const void* pointer, bool to_free) {
-  PK_ASSERT(lock_.held());
+Block* Ledger::block_around(const void* pointer, bool to_free) {
   const uintptr_t address = address_of(pointer);
   for (const auto& zone : zones_) {
     Block* block = zone->live.find(address);
@@ -194,8 +160,7 @@ Block* Books::block_around(const void* pointer, bool to_free) {
   return nullptr;
 }
 
-Block* Books::block_to_free(const void* pointer) {
-  PK_ASSERT(lock_.held());
+Block* Ledger::block_to_free(const void* pointer) {
   for (const auto& zone : zones_) {
     Block* block = zone->live.find(address_of(pointer));
     prefetch(block);
@@ -213,22 +178,8 @@ Block* Books::block_to_free(const void* pointer) {
        pointer);
 }
 
-[[gnu::flatten]] bool Books::fence_reuse(const void* pointer) {
-  const Guard guard(lock_);
-  Block* block = block_around(pointer);
-  if (block == nullptr) return false;
-  if (!ordered_) return true;
-  if (block->lane == nullptr || block->is_slice() || setup_.space != PK_DEVICE) {
-    block->need_extras().used_anywhere = true;  // no stream has its memory at once anyway
-  } else if (!setup_.direct()) {                // else the driver's free is the fence
-    block->fences_reuse = true;
-  }
-  return true;
-}
-
-void Books::end_life(Block* block) noexcept {
-  PK_ASSERT(lock_.held() && block->state == Range::State::live && block->holds == 0);
-  PK_ASSERT(live_ > 0 && used_ >= block->size && requested_ >= block->bytes);
+void Ledger::end_life(Block* block) noexcept {
+  PK_ASSERT(block->state == Range::State::live && block->holds == 0);
   PK_ASSERT(block->lane == nullptr || block->lane->references > 0);
   zone_of(*block).live.erase(block->address);
   if (block->lane != nullptr) --block->lane->references;
@@ -236,15 +187,13 @@ void Books::end_life(Block* block) noexcept {
     block->round = open_round;
     if (block->round != latest_round_) latest_round_ = block->round;
   }
-  --live_;
-  requested_ -= block->bytes;
-  used_ -= block->size;
+  counters.remove_block(block->bytes, block->size);
   if (trace_ != nullptr) [[unlikely]] {
     trace_->freed(block->serial, block->bytes, setup_.space, setup_.device);
   }
 }
 
-bool Books::free_at_once(Block* block, Stream* stream, Epoch epoch, const Context* idle) {
+bool Ledger::free_at_once(Block* block, Stream* stream, Epoch epoch, const Context* idle) {
   const auto covered = [&](const Stream& user) {
     return stream != nullptr ? user.same_as(*stream) : &user.context() == idle;
   };
@@ -262,7 +211,7 @@ bool Books::free_at_once(Block* block, Stream* stream, Epoch epoch, const Contex
   Lane& lane = stream != nullptr ? lane_of(*stream) : heap().clean();
   end_life(block);
   block->extras.reset();
-  if (live_ < kCrowded) {
+  if (counters.live() < kCrowded) {
     heap().make_idle(block, lane, epoch);
   } else {
     heap().make_idle_soon(block, lane, epoch);
@@ -270,40 +219,24 @@ bool Books::free_at_once(Block* block, Stream* stream, Epoch epoch, const Contex
   return true;
 }
 
-[[gnu::flatten]] bool Books::try_free(const void* pointer, Stream* stream, Epoch epoch,
-                                      const Context* idle) {
-  const Guard guard(lock_);
-  return free_at_once(block_to_free(pointer), stream, epoch, idle);
-}
-
-[[gnu::flatten]] bool Books::try_free_at_home(const void* pointer, StreamRef& home) {
-  const Guard guard(lock_);
-  Block* block = block_to_free(pointer);
-  if (block->lane == nullptr) return false;
-  Stream* stream = block->lane->stream.get();
-  if (stream->legacy() && free_at_once(block, stream, stream->stamp(), nullptr)) return true;
-  home = block->lane->stream;
-  return false;
-}
-
-void Books::drop_hold(Block* block) noexcept {
-  PK_ASSERT(lock_.held() && block->holds > 0);
+void Ledger::drop_hold(Block* block) noexcept {
+  PK_ASSERT(block->holds > 0);
   if (--block->holds == 0 && block->freed) release_unheld(block);
 }
 
-void Books::release_unheld(Block* block) noexcept {
+void Ledger::release_unheld(Block* block) noexcept {
   if (block->is_slice()) return block->extras->cut_from->release(block);
   if (block->foreign) return disown(block);
   end_life(block);
-  const bool stranded = std::exchange(block->stranded, false);
-  if (stranded) block->extras.reset();
-  // A block that may be in use anywhere gets a fence of its own. Any other that has a round keeps
-  // its lane while it waits.
-  if (stranded || (block->extras && block->extras->unfenced()) || !stays_home(*block)) {
+  const bool anywhere = std::exchange(block->used_anywhere, false);
+  if (anywhere) block->extras.reset();
+  // A block that any stream may be using gets a device-wide fence from DeferredFrees, and needs no
+  // round besides. One that keeps its round will return to its stream's lane, which must last.
+  if (anywhere || (block->extras && block->extras->unfenced()) || !stays_home(*block)) {
     block->round = 0;
   }
   if (block->round != 0) ++block->lane->references;
-  if (stranded || (block->extras && block->extras->pending())) {
+  if (anywhere || (block->extras && block->extras->pending())) {
     block->state = Range::State::waiting;
     released_.push(block);
     ++waiting_;
@@ -313,7 +246,7 @@ void Books::release_unheld(Block* block) noexcept {
   }
 }
 
-void Books::make_idle_after_uses(Block* block) noexcept {
+void Ledger::make_idle_after_uses(Block* block) noexcept {
   Lane* lane = &heap().clean();
   if (block->round != 0) {
     --block->lane->references;
@@ -323,14 +256,13 @@ void Books::make_idle_after_uses(Block* block) noexcept {
   heap().make_idle(block, *lane, 0);
 }
 
-void Books::end_wait(Block* block) {
+void Ledger::end_wait(Block* block) {
   PK_ASSERT(block->state == Range::State::waiting && !block->extras && waiting_ > 0);
   --waiting_;
   make_idle_after_uses(block);
 }
 
-bool Books::forget(uintptr_t address) {
-  const Guard guard(lock_);
+bool Ledger::forget(uintptr_t address) {
   Block* block = block_around(pointer_to(address));
   if (!setup_.direct() || setup_.shared || setup_.space != PK_DEVICE || block == nullptr ||
       block->holds != 0 || !zone_of(*block).context->alive()) {
@@ -338,34 +270,32 @@ bool Books::forget(uintptr_t address) {
   }
   end_life(block);
   block->extras.reset();
-  remove_reserved(block->size);
+  counters.remove_reserved(block->size);
   unclaim_range(address);
   heap().remove_extent(block);
   return true;
 }
 
-Block* Books::adopt(uintptr_t address, size_t bytes, Context& context) {
-  PK_ASSERT(pool_ == nullptr);
-  auto block = std::make_unique<Block>();
-  block->foreign = true;
-  block->state = Range::State::live;
-  block->freed = true;
-  block->holds = 1;
-  block->address = address;
-  block->size = block->bytes = bytes;
-  const Guard guard(lock_);
-  if (zones_.empty() || zones_.back()->context != &context) {
-    add_zone(std::make_unique<PoolZone>(*this, kRetired, &context, 0, setup_.alignment()));
+void Ledger::serve_from(PoolZone& zone) {
+  if (PoolZone* before = std::exchange(serving_[zone.home], &zone)) {
+    heap().reclassify(*before, kRetired);
   }
-  PoolZone& zone = *zones_.back();
-  block->zone = &zone;
-  zone.live.prepare();
-  if (claim_range(address, bytes, *this).owner != nullptr) {
-    fail(PK_ERROR_INVALID_VALUE, "The memory at %p is partly in use by a pool or a workspace.",
-         static_cast<void*>(block->base()));
+  heap().reclassify(zone, zone.home);
+}
+
+Ledger::Zones Ledger::take_finished_zones(bool closed) {
+  Zones finished;
+  finished.reserve(zones_.size());
+  for (auto& zone : zones_) {
+    const bool lost = zone->size_class == kRetired && zone->context && !zone->context->alive();
+    if (zone->empty() && (closed || lost)) finished.push_back(std::move(zone));
   }
-  zone.live.insert(address, block.get());
-  return block.release();
+  std::erase(zones_, nullptr);
+  if (closed && zones_.empty()) {
+    PK_ASSERT(counters.reserved() == 0 && counters.live() == 0 && waiting_ == 0);
+    heap_.reset();
+  }
+  return finished;
 }
 
 }  // namespace pk

@@ -1,4 +1,18 @@
-// What an allocation tries, in order, when no hole is ready.
+// What an allocation tries when Books::try_allocate has no hole ready, the cheapest step first:
+//
+//  1. Upkeep: destroyed pools give memory back, and so does this one if a trigger or its limit says
+//  so.
+//  2. Memory that other streams have finished with is recovered, without waiting for them.
+//  3. The backing grows. If the limit or the driver refuses, every hole is searched, not only a
+//  few.
+//  4. The pool gives back what is idle, and tries 3 again.
+//  5. It waits for its pending frees and gives those back. If it was the driver that refused, the
+//  other
+//     pools on that memory are trimmed too. This repeats while frees are pending, up to kMostTries.
+//
+// In a capture, or between pk_pause_fences and pk_resume_fences, the steps that could take a
+// device-wide fence are left out. No lock is held from one step to the next, so other threads may
+// take what a step has recovered.
 #include "pool/calls/allocate.h"
 
 #include "base/error.h"
@@ -14,22 +28,20 @@ namespace {
 constexpr int kMostTries = 8;
 
 void release_if_due(Pool& pool) {
-  Books& books = pool.books();
-  std::unique_lock guard(books.lock());
-  const bool due = books.fire_triggers() || pool.setup().direct() || books.over_limit();
-  guard.unlock();
-  if (due) pool.release({});
+  auto ledger = pool.books().lock();
+  const bool due = ledger->counters.fire_triggers() || ledger->counters.over_limit();
+  ledger.unlock();
+  if (due || pool.setup().direct()) pool.release({});
 }
 
 void* take(Pool& pool, const PoolRequest& request, size_t candidates) {
-  const Guard guard(pool.books().lock());
-  return pool.books().take(request, candidates);
+  return pool.books().lock()->take(request, candidates);
 }
 
 void* reuse(Pool& pool, const PoolRequest& request) {
   void* pointer = nullptr;
   const Stream* own = pool.space() == PK_DEVICE ? request.stream : nullptr;
-  // Other streams keep their memory until there is a shortage.
+  // If only a due fence sent us here, there may be a hole, and other streams can keep their memory.
   if (pool.reclaimer().fence_if_due(own, !request.capturing)) {
     pointer = take(pool, request, Bins::kFewCandidates);
     if (pointer != nullptr) return pointer;
@@ -41,16 +53,15 @@ void* reuse(Pool& pool, const PoolRequest& request) {
 }
 
 size_t most_needed(Pool& pool, const PoolRequest& request) {
-  Books& books = pool.books();
-  const Guard guard(books.lock());
-  return books.rounded(request.bytes) + pool.setup().page_bytes(books.tuning().limit);
+  const auto ledger = pool.books().lock();
+  return ledger->rounded(request.bytes) + pool.setup().page_bytes(ledger->counters.limit());
 }
 
 [[noreturn]] void give_up(Pool& pool, size_t bytes, const std::string& cause) {
-  const std::vector<PoolRef> rivals = rivals_of(pool);
+  const std::vector<PoolRef> others = pools_on_same_memory(pool);
   std::vector<Books*> books;
-  books.reserve(rivals.size());
-  for (const PoolRef& rival : rivals) books.push_back(&rival->books());
+  books.reserve(others.size());
+  for (const PoolRef& other : others) books.push_back(&other->books());
   fail_out_of_memory(pool.books(), bytes, cause, books);
 }
 
@@ -84,7 +95,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
                   .pending = tries == 1 ? Pending::poll : Pending::wait,
                   .may_block = may_block(),
                   .request = &request});
-    if (tries == 2 && may_block() && !cause.empty()) trim_rivals(pool);
+    if (tries == 2 && may_block() && !cause.empty()) trim_pools_on_same_memory(pool);
   }
 }
 

@@ -27,9 +27,11 @@ class DeferredFrees {
 
  private:
   Lock lock_;
-  BlockQueue arrivals_;
-  BlockQueue postponed_;
-  BlockQueue unfenced_;  // each with its place in line as its epoch
+  BlockQueue arrivals_;   // not yet sorted into `behind_`
+  BlockQueue postponed_;  // as `unfenced_`, but fenced only by a caller that waits
+  // These need a device-wide fence. Each has its place in line in `epoch`, since a fence covers
+  // only the blocks that were here before it was taken.
+  BlockQueue unfenced_;
   uint64_t unfenced_so_far_ = 0;
   std::map<const Stream*, BlockQueue> behind_;
 };

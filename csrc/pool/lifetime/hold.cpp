@@ -9,22 +9,22 @@ namespace pk {
 Hold::Hold(const void* pointer, Purpose purpose) {
   Books* books = owner_of(pointer);
   if (books == nullptr) return;
-  const Guard guard(books->lock());
-  Block* block = books->block_around(pointer);
+  const auto ledger = books->lock();
+  Block* block = ledger->block_around(pointer);
   if (block == nullptr) {
     fail(PK_ERROR_INVALID_VALUE,
          "%p is in no live block of its pool: it has already been freed, or is past a block's end.",
          pointer);
   }
-  if (purpose == Purpose::access) access_ = books->begin_access();
+  if (purpose == Purpose::access) access_ = ledger->gate.begin_access();
   ++block->holds;
   block_ = block;
 }
 
 std::vector<Hold> Hold::all_in(Books& books) {
-  std::vector<Hold> all;  // before the guard, which must go first if this throws
-  const Guard guard(books.lock());
-  for (const auto& zone : books.zones()) {
+  std::vector<Hold> all;  // declared first: if this throws, dropping them needs the lock
+  const auto ledger = books.lock();
+  for (const auto& zone : ledger->zones()) {
     if (!zone->context->alive()) continue;
     zone->for_each_range([&](Range* range) {
       if (range->state != Range::State::live) return;
@@ -35,24 +35,18 @@ std::vector<Hold> Hold::all_in(Books& books) {
   return all;
 }
 
-void Hold::require_awake() const {
-  const Guard guard(books().lock());
-  books().require_awake();
-}
-
 Hold Hold::for_free(Books& books, const void* pointer) {
   Hold hold;
-  const Guard guard(books.lock());
-  hold.block_ = books.block_to_free(pointer);
+  const auto ledger = books.lock();
+  hold.block_ = ledger->block_to_free(pointer);
   ++hold.block_->holds;
   return hold;
 }
 
 void Hold::drop(Block* block, uint32_t access) noexcept {
-  Books& books = zone_of(*block).books;
-  const Guard guard(books.lock());
-  if (access != 0) books.end_access(access);
-  books.drop_hold(block);
+  const auto ledger = zone_of(*block).books.lock();
+  if (access != 0) ledger->gate.end_access(access);
+  ledger->drop_hold(block);
 }
 
 Hold required_block(const void* pointer) {
@@ -62,17 +56,17 @@ Hold required_block(const void* pointer) {
 }
 
 bool Hold::freed() const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   return block_->freed;
 }
 
 bool Hold::is_slice() const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   return block_->is_slice();
 }
 
 Hold Hold::again() const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   ++block_->holds;
   return attach(block_);
 }
@@ -85,18 +79,18 @@ void Hold::give_to_graph(Stream& stream) const {
 }
 
 void Hold::set_locked(bool locked) const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   if (std::exchange(block_->need_extras().locked, locked) == locked) return;
   locked ? ++block_->holds : --block_->holds;
 }
 
 void Hold::set_tag(const char* tag) const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   block_->need_extras().tag = tag;
 }
 
 void Hold::note(const StreamRef& stream, const Fence& fence) const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   block_->need_extras().uses.add(stream, fence);
 }
 
@@ -106,7 +100,7 @@ void Hold::record(const StreamRef& stream) const {
   if (stream->handle() == kPerThreadStream) {
     return record(legacy_stream(stream->context()).shared_from_this());
   }
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   if (block_->freed && !stream->durable()) {
     block_->need_extras().used_anywhere = true;  // nothing says how long that stream will live
   } else {
@@ -116,7 +110,7 @@ void Hold::record(const StreamRef& stream) const {
 
 void Hold::record_anywhere() const {
   if (!books().ordered()) return;
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   block_->need_extras().used_anywhere = true;
 }
 
@@ -125,17 +119,17 @@ void Hold::record_home() const {
   const StreamRef& home = block_->lane->stream;
   if (home->durable()) return;
   if (home->handle() == kPerThreadStream) return record(home);
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   block_->need_extras().home_is_used = true;
 }
 
 void Hold::begin_export() const {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   ++block_->need_extras().exports;
 }
 
 void Hold::end_export() const noexcept {
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   --block_->extras->exports;
   block_->extras->export_ended = next_moment();
 }
@@ -145,7 +139,7 @@ void Hold::follow_consumers(Uses& pending, ContextFences& fences) const {
     if (!fences.add(*reached, pending)) return;
   }
   // Once the last consumer has gone, these fences stand for its work, and later calls take none.
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   BlockExtras& extras = *block_->extras;
   if (extras.exports != 0 || extras.export_ended == 0 || !fences.cover(extras.export_ended)) return;
   fences.add_taken(extras.uses);
@@ -157,7 +151,7 @@ Uses Hold::pending(const Stream* stream, ContextFences& fences) const {
   bool exported = false;
   bool home_is_used = false;
   {
-    const Guard guard(books().lock());
+    const auto guard = books().lock();
     if (const BlockExtras* extras = block_->extras.get()) {
       pending = stream != nullptr ? extras->uses.apart_from(*stream) : extras->uses;
       exported = extras->exports != 0 || extras->export_ended != 0;
@@ -178,11 +172,11 @@ Uses Hold::pending(const Stream* stream, ContextFences& fences) const {
 }
 
 bool Hold::try_free(const StreamRef& stream) const {
-  // Whatever calls the backend works on a copy, so that a failure frees nothing.
+  // The backend is called without the lock and on a copy of the uses, so a failure frees nothing.
   Uses uses;
   uint64_t changes = 0;
   {
-    const Guard guard(books().lock());
+    const auto guard = books().lock();
     if (block_->extras) uses = block_->extras->uses;
     changes = uses.changes();
   }
@@ -197,11 +191,12 @@ bool Hold::try_free(const StreamRef& stream) const {
     }
     if (user->capturing()) give_to_graph(*user);
     if (user->durable()) continue;
-    // Its work from before the capture is out of reach now, and its handle will be later.
+    // A capture keeps us from fencing this stream's earlier work now, and its handle may be dead
+    // later. So the block waits for a device-wide fence instead.
     anywhere = true;
     uses.settle(user, {});
   }
-  const Guard guard(books().lock());
+  const auto guard = books().lock();
   if (block_->freed) {
     fail(PK_ERROR_INVALID_VALUE, "Cannot free %p: it has already been freed.",
          static_cast<void*>(block_->base()));
@@ -227,7 +222,7 @@ void Hold::free_regardless(Stream* stream) const noexcept {
     }
     free(stream != nullptr && context()->alive() ? stream->shared_from_this() : nullptr);
   } catch (const std::exception&) {
-    const Guard guard(books().lock());
+    const auto guard = books().lock();
     if (!block_->freed) block_->free_for_anywhere();
   }
 }

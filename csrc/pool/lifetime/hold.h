@@ -1,3 +1,14 @@
+// Holds, and all that is done to a block outside the warm allocation and free.
+//
+// Two things delay the reuse of a freed block, and nothing else does. A hold is a count on the
+// host, kept by a running copy, an export or a graph. A use is queued GPU work, noted by stream in
+// the block's Uses. A free marks the block, and turns what is known of its streams into fences. The
+// last hold to end gives it to the ledger, which lets it wait for those fences.
+//
+// Each method takes the lock of the block's books, so none may be called with it, and no Hold may
+// be destroyed under it. Streams are fenced and waited for without that lock, on a copy of the
+// uses. Ending a hold never calls the backend, so it is safe in the driver's callback for a graph's
+// end.
 #pragma once
 
 #include <utility>
@@ -8,7 +19,7 @@
 
 namespace pk {
 
-// Keeps a block's memory valid, even past its free. Dropping a hold never calls the backend.
+// Keeps a block's memory valid, even past its free.
 class Hold {
  public:
   Hold() = default;
@@ -50,14 +61,14 @@ class Hold {
     }
   }
 
-  void require_awake() const;
+  void require_awake() const { books().lock()->gate.require_awake(); }
 
   bool freed() const;
   bool is_slice() const;  // of a workspace
   // Whether it stands for foreign memory, of which it may be only a part.
   bool foreign() const { return block_->foreign; }
 
-  // These pass on a hold that stays counted.
+  // Move ownership from or to a raw Block*, leaving its count of holds unchanged.
   static Hold attach(Block* block) {
     Hold hold;
     hold.block_ = block;
@@ -72,7 +83,7 @@ class Hold {
 
   // Notes work that we have queued on the block, up to `fence`.
   void note(const StreamRef& stream, const Fence& fence) const;
-  // As pk_record_stream.
+  // As pk_record_stream with a stream, with PK_STREAM_UNKNOWN and with PK_STREAM_HOME.
   void record(const StreamRef& stream) const;
   void record_anywhere() const;
   void record_home() const;
@@ -90,7 +101,8 @@ class Hold {
 
   // Frees after the work now in `stream`, if there is one, and after all the block's other uses.
   void free(const StreamRef& stream) const;
-  // The same for a block that may have been freed already, and for a caller that cannot fail.
+  // Like free, but does nothing if the block has been freed. If the driver fails, the block waits
+  // for a device-wide fence instead.
   void free_regardless(Stream* stream) const noexcept;
 
  private:

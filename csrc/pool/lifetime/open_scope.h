@@ -13,9 +13,9 @@ class OpenScope {
 
   OpenScope() = default;
   OpenScope(Books& books, IfSuspended if_suspended) : books_(&books) {
-    const Guard guard(books.lock());
-    if (if_suspended == IfSuspended::refuse) books.require_awake();
-    books.open_scope();
+    const auto ledger = books.lock();
+    if (if_suspended == IfSuspended::refuse) ledger->gate.require_awake();
+    ++ledger->gate.scopes;
   }
   OpenScope(OpenScope&& other) noexcept : books_(std::exchange(other.books_, nullptr)) {}
   OpenScope& operator=(OpenScope&& other) noexcept {
@@ -23,13 +23,11 @@ class OpenScope {
     return *this;
   }
   ~OpenScope() {
-    if (books_ == nullptr) return;
-    const Guard guard(books_->lock());
-    books_->close_scope();
+    if (books_ != nullptr) --books_->lock()->gate.scopes;
   }
 
   const Books* books() const { return books_; }
-  // Leaves the scope open, for a later Books::close_scope.
+  // Leaves the scope open, for the caller to take off SuspensionGate::scopes later.
   void detach() { books_ = nullptr; }
 
  private:

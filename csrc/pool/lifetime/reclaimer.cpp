@@ -43,15 +43,15 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
   BlockQueue released;
   bool any_waiting = false;
   {
-    const Guard guard(books_.lock());
-    if (books_.gone()) return false;
-    if (waits) books_.heap().seal_lanes();
-    books_.heap().for_each_stream_lane([&](const Lane& lane) {
+    const auto ledger = books_.lock();
+    if (ledger->gone()) return false;
+    if (waits) ledger->heap().seal_lanes();
+    ledger->heap().for_each_stream_lane([&](const Lane& lane) {
       if (lane.oldest && !excepted(lane)) streams.emplace_back(lane.stream, lane.epoch);
     });
-    books_.take_released(released);
-    any_waiting = books_.waiting() != 0;
-    needed = books_.latest_round();
+    ledger->take_released(released);
+    any_waiting = ledger->waiting() != 0;
+    needed = ledger->latest_round();
   }
   deferred_.add(released);
   if (needed > passed_round()) {
@@ -63,45 +63,39 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
   if (waits) deferred_.wait();
   deferred_.collect([&](Block* block) {
     block->extras.reset();
-    const Guard guard(books_.lock());
-    books_.end_wait(block);
+    books_.lock()->end_wait(block);
   });
-  const Guard guard(books_.lock());
-  if (books_.gone()) return false;
-  bool pending = books_.waiting() != 0;
+  const auto ledger = books_.lock();
+  if (ledger->gone()) return false;
+  bool pending = ledger->waiting() != 0;
   size_t fenced = 0;
-  books_.heap().for_each_stream_lane([&](Lane& lane) {
+  ledger->heap().for_each_stream_lane([&](Lane& lane) {
     if (excepted(lane)) return;
-    fenced += books_.heap().hand_over(lane, lane.stream->passed(), passed_round());
+    fenced += ledger->heap().hand_over(lane, lane.stream->passed(), passed_round());
     pending |= lane.oldest != nullptr;
   });
-  // A busy device passes no fence at once. If the next came only when this memory ran out, the pool
-  // would grow each time, without end.
-  if (fenced != 0) books_.plan_fence(fenced / 2);
+  // A busy device takes a while to pass a fence. If the next were taken only when this memory ran
+  // out, the pool would have to grow meanwhile, each time. So it is taken when half is left.
+  if (fenced != 0) ledger->plan_fence(fenced / 2);
   return pending;
 }
 
-Round Reclaimer::latest_round() {
-  const Guard guard(books_.lock());
-  return books_.latest_round();
-}
-
 void Reclaimer::fence(bool may_wait) {
-  const Round needed = latest_round();
+  const Round needed = books_.lock()->latest_round();
   if (needed <= fenced_round()) return;
   if (const FencePermit permit; permit) fence_round(needed, may_wait);
 }
 
 void Reclaimer::fence_for_growth(const Stream* except, bool pending) {
-  std::unique_lock guard(books_.lock());
-  if (books_.gone()) return;
-  const bool any_waiting = books_.waiting() != 0;
+  auto ledger = books_.lock();
+  if (ledger->gone()) return;
+  const bool any_waiting = ledger->waiting() != 0;
   const Round fenced = fenced_round();
-  if (std::exchange(fenced_at_last_look_, fenced) != fenced) books_.unfenced_addresses() = 0;
-  const bool for_addresses = books_.unfenced_addresses() >= kAddressesWorthAFence;
-  const bool for_memory = pending && books_.latest_round() > fenced &&
-                          unfenced_bytes(books_.heap(), except, fenced) >= kWorthAFence;
-  guard.unlock();
+  if (std::exchange(fenced_at_last_look_, fenced) != fenced) ledger->unfenced_addresses() = 0;
+  const bool for_addresses = ledger->unfenced_addresses() >= kAddressesWorthAFence;
+  const bool for_memory = pending && ledger->latest_round() > fenced &&
+                          unfenced_bytes(ledger->heap(), except, fenced) >= kWorthAFence;
+  ledger.unlock();
   // On an old driver a pool grows rather than wait, but its addresses must come back some time.
   if (for_addresses || for_memory) fence(for_addresses);
   if (any_waiting && deferred_.has_unknown_users()) {
@@ -110,7 +104,7 @@ void Reclaimer::fence_for_growth(const Stream* except, bool pending) {
 }
 
 bool Reclaimer::fence_if_due(const Stream* except, bool may_fence) {
-  if (const Guard guard(books_.lock()); !books_.take_due_fence()) return false;
+  if (!books_.lock()->take_due_fence()) return false;
   if (may_fence) fence_for_growth(except, true);
   return true;
 }
@@ -122,7 +116,8 @@ void Reclaimer::poll(const Stream* except, bool may_fence, const std::function<b
   const auto deadline = std::chrono::steady_clock::now() + kBriefWait;
   for (int polls = 1;; ++polls) {
     const bool pending = reclaim(except, Wait::no);
-    // Even if there is enough. Or the next shortage would find nothing passed, and grow the pool.
+    // The fence is taken even if there is enough now. Otherwise the next shortage would find no
+    // fence passed, and grow the pool.
     if (polls == 1 && may_fence) fence_for_growth(except, pending);
     if (enough() || !pending) return;
     if (polls >= kLeastPolls && std::chrono::steady_clock::now() > deadline) return;
@@ -135,17 +130,17 @@ void Reclaimer::wait(bool may_fence) {
 }
 
 void Reclaimer::thin_lanes() {
-  if (const Guard guard(books_.lock()); books_.gone() || !books_.heap().has_many_lanes()) return;
+  if (const auto ledger = books_.lock(); ledger->gone() || !ledger->heap().has_many_lanes()) return;
   poll(nullptr, false, [] { return false; });
-  const Guard guard(books_.lock());
-  if (!books_.gone()) books_.heap().prune_lanes();
+  const auto ledger = books_.lock();
+  if (!ledger->gone()) ledger->heap().prune_lanes();
 }
 
 bool Reclaimer::has_pending() {
-  const Guard guard(books_.lock());
-  if (books_.gone()) return false;
-  bool pending = books_.waiting() != 0;
-  books_.heap().for_each_stream_lane([&](const Lane& lane) { pending |= lane.oldest != nullptr; });
+  const auto ledger = books_.lock();
+  if (ledger->gone()) return false;
+  bool pending = ledger->waiting() != 0;
+  ledger->heap().for_each_stream_lane([&](const Lane& lane) { pending |= lane.oldest != nullptr; });
   return pending;
 }
 

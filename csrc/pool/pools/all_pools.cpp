@@ -15,8 +15,8 @@ struct Pools {
 
   Lock lock;
   Set open;
-  Set draining;                 // those that keep nothing, until they are gone
-  const Pool* swept = nullptr;  // last
+  Set draining;  // destroyed pools that still have memory, and shared ones; see sweep_pools
+  const Pool* swept = nullptr;  // where the last sweep stopped
 };
 
 constinit std::atomic<size_t> to_sweep{0};
@@ -92,7 +92,7 @@ void start_draining(const Pool& pool) {
   to_sweep = pools.draining.size();
 }
 
-// Each in its turn.
+// Up to `most` of them, going on from where the last call stopped.
 std::vector<PoolRef> draining_pools(size_t most) {
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
@@ -128,10 +128,7 @@ bool yields_memory(const Pool& pool) {
   return !pool.setup().dry() && (pool.setup().initial == 0 || pool.closed());
 }
 
-size_t reserved_by(Pool& pool) {
-  const Guard guard(pool.books().lock());
-  return pool.books().reserved();
-}
+size_t reserved_by(Pool& pool) { return pool.books().lock()->counters.reserved(); }
 
 }  // namespace
 
@@ -218,18 +215,18 @@ void fence_pools() {
   for (const PoolRef& pool : all_pools()) pool->reclaimer().fence(true);
 }
 
-std::vector<PoolRef> rivals_of(const Pool& pool) {
-  std::vector<PoolRef> rivals = all_pools();
-  std::erase_if(rivals, [&](const PoolRef& other) {
+std::vector<PoolRef> pools_on_same_memory(const Pool& pool) {
+  std::vector<PoolRef> others = all_pools();
+  std::erase_if(others, [&](const PoolRef& other) {
     return other.get() == &pool || other->device() != pool.device() || other->setup().dry() ||
            pool.setup().dry();
   });
-  return rivals;
+  return others;
 }
 
-void trim_rivals(const Pool& pool) {
-  for (const PoolRef& rival : rivals_of(pool)) {
-    if (yields_memory(*rival)) rival->trim();
+void trim_pools_on_same_memory(const Pool& pool) {
+  for (const PoolRef& other : pools_on_same_memory(pool)) {
+    if (yields_memory(*other)) other->trim();
   }
 }
 

@@ -19,16 +19,17 @@ std::vector<PoolRef> all_pools();
 
 // As Pool::tidy, and lets go of a pool that is gone by then.
 void tidy_pool(const PoolRef& pool, bool may_block) noexcept;
-// Gives back what destroyed and shared pools can. For a pool that is `growing`, it looks at only a
-// few, and spares the waits that the allocation would not have otherwise.
+// Gives back the idle memory of destroyed and shared pools, which may never allocate again and so
+// would keep it. On behalf of a pool that is `growing`, it looks at only a few, and spares the
+// waits that the allocation would not have otherwise.
 void sweep_pools(const Pool* growing = nullptr);
 // Reclaimer::fence, for every pool.
 void fence_pools();
-// The other pools that draw on the same memory.
-std::vector<PoolRef> rivals_of(const Pool& pool);
-void trim_rivals(const Pool& pool);
+// The other pools of the same device, or of the host. One with an initial size is not trimmed.
+std::vector<PoolRef> pools_on_same_memory(const Pool& pool);
+void trim_pools_on_same_memory(const Pool& pool);
 
-// Whether any pool could give idle memory back.
+// Makes the pools give idle memory back, and returns whether any did.
 bool release_idle_memory(Pending pending);
 
 // The driver needs memory for streams, events and kernels too, and pools may hold all there is. So

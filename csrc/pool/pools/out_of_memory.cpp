@@ -56,14 +56,14 @@ std::string describe_largest(const std::vector<Books::Listing>& blocks) {
 }
 
 // Other pools' blocks are to blame only if it is the machine that refused.
-std::string describe_holders(Books& books, std::span<Books* const> rivals, bool machine_refused) {
+std::string describe_holders(Books& books, std::span<Books* const> pools, bool machine_refused) {
   std::vector<Books::Listing> blocks;
   books.list(blocks);
   pk_pool_stats others{};
-  for (Books* rival : rivals) {
-    if (const Guard guard(rival->lock()); rival->suspended()) continue;
-    rival->add_stats(others);
-    if (machine_refused) rival->list(blocks);
+  for (Books* other : pools) {
+    if (other->lock()->gate.suspended) continue;
+    other->add_stats(others);
+    if (machine_refused) other->list(blocks);
   }
   std::string text;
   if (others.reserved != 0) {
@@ -76,13 +76,11 @@ std::string describe_holders(Books& books, std::span<Books* const> rivals, bool 
 }  // namespace
 
 void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause,
-                        std::span<Books* const> rivals) {
+                        std::span<Books* const> other_pools) {
   const PoolSetup& setup = books.setup();
   pk_pool_stats stats{};
   books.add_stats(stats);
-  std::unique_lock guard(books.lock());
-  const size_t limit = books.tuning().limit;
-  guard.unlock();
+  const size_t limit = books.lock()->counters.limit();
   std::string kind = setup.dry() ? "dry" : space_name(setup.space);
   kind +=
       setup.space == PK_DEVICE ? " memory on device " + std::to_string(setup.device) : " memory";
@@ -97,7 +95,7 @@ void fail_out_of_memory(Books& books, size_t bytes, const std::string& cause,
          static_cast<size_t>(stats.live_blocks), stats.live_blocks == 1 ? "block" : "blocks",
          describe_bytes(stats.reserved - stats.used).c_str(), cap.c_str(),
          describe_free_memory(setup).c_str(),
-         describe_holders(books, rivals, !cause.empty()).c_str(), cause.empty() ? "" : " ",
+         describe_holders(books, other_pools, !cause.empty()).c_str(), cause.empty() ? "" : " ",
          cause.c_str());
   });
   __builtin_unreachable();

@@ -25,18 +25,17 @@ Pool::Pool(const PoolSetup& setup, const PoolTuning& tuning)
   tune(tuning);
 }
 
-PoolTuning Pool::tuning() {
-  const Guard guard(books_.lock());
-  return books_.tuning();
-}
-
-void Pool::tune(const PoolTuning& tuning) {
+void Pool::tune(PoolTuning tuning) {
+  if (setup().no_growth) {
+    const size_t most = round_up(setup().initial, setup().page_bytes(setup().initial));
+    tuning.limit = tuning.limit != 0 ? std::min(tuning.limit, most) : most;
+  }
   bool over = false;
   {
     const Guard growing(backing_->lock());
-    const Guard guard(books_.lock());
-    books_.tune(tuning);
-    over = books_.over_limit();
+    const auto ledger = books_.lock();
+    ledger->counters.tune(tuning);
+    over = ledger->counters.over_limit();
   }
   if (over) trim();
 }
@@ -85,8 +84,7 @@ void Pool::tidy(bool may_block) noexcept {
 void Pool::trim() {
   release({.pending = Pending::wait});
   if (const Guard growing(backing_->lock()); backup_) backup_->keep_only(Hold::all_in(books_));
-  const Guard guard(books_.lock());
-  books_.restart_recent_peak();
+  books_.lock()->counters.restart_recent_peak();
 }
 
 std::unique_ptr<Backup> Pool::exchange_backup(std::unique_ptr<Backup> backup) {
@@ -98,13 +96,7 @@ bool Pool::close() {
   std::unique_ptr<Backup> freed_without_the_locks;
   const Guard growing(backing_->lock());
   freed_without_the_locks = std::move(backup_);
-  const Guard guard(books_.lock());
   return books_.close();
-}
-
-bool Pool::gone() {
-  const Guard guard(books_.lock());
-  return books_.gone();
 }
 
 }  // namespace pk

@@ -25,8 +25,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool ordered() const { return books_.ordered(); }
   bool closed() const { return books_.closed(); }
 
-  PoolTuning tuning();
-  void tune(const PoolTuning& tuning);
+  PoolTuning tuning() { return books_.lock()->counters.tuning(); }
+  void tune(PoolTuning tuning);
   void allow_peer(int device);
   void take_initial();
 
@@ -39,10 +39,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // Refuses further requests, and returns whether it was open. Once its last block has gone, the
   // next trim or tidy takes the pool apart.
   bool close();
-  bool gone();
+  bool gone() { return books_.lock()->gone(); }
 
-  // While it is suspended, the pool keeps this up to date with its frees, and drops it at its
-  // close. Returns the one that it had.
+  // Gives a suspended pool the copy of its contents, and returns the one that it had. A trim drops
+  // the bytes of freed blocks from it, and close() drops all of it.
   std::unique_ptr<Backup> exchange_backup(std::unique_ptr<Backup> backup);
 
  private:

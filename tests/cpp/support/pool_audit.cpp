@@ -68,22 +68,21 @@ size_t binned_blocks(const Lane& lane) {
 void audit(Pool& pool) {
   const Note note("the pool of space ", pool.space(), " on device ", pool.device());
   const Guard growing(pool.backing().lock());
-  Books& books = pool.books();
-  const Guard guard(books.lock_);
-  if (!books.heap_) return;
-  const size_t idle = books.heap_->idle_ranges();
+  const auto ledger = pool.books().lock();
+  if (ledger->gone()) return;
+  const size_t idle = ledger->heap().idle_ranges();
   Tally tally;
-  for (const auto& zone : books.zones_) count_zone(*zone, tally);
+  for (const auto& zone : ledger->zones()) count_zone(*zone, tally);
   CHECK_EQ(tally.blocks[State::busy], 0);
-  CHECK_EQ(tally.blocks[State::live], books.live_);
-  CHECK_EQ(tally.blocks[State::waiting], books.waiting_);
+  CHECK_EQ(tally.blocks[State::live], ledger->counters.live());
+  CHECK_EQ(tally.blocks[State::waiting], ledger->waiting());
   CHECK_EQ(tally.blocks[State::idle], idle);
-  CHECK_EQ(tally.bytes[State::live], books.used_);
-  CHECK_EQ(tally.requested, books.requested_);
-  CHECK_EQ(tally.backed(), books.reserved_);
+  CHECK_EQ(tally.bytes[State::live], ledger->counters.used());
+  CHECK_EQ(tally.requested, ledger->counters.requested_);
+  CHECK_EQ(tally.backed(), ledger->counters.reserved());
 
-  size_t binned = binned_blocks(books.heap_->clean());
-  books.heap_->for_each_stream_lane([&](const Lane& lane) {
+  size_t binned = binned_blocks(ledger->heap().clean());
+  ledger->heap().for_each_stream_lane([&](const Lane& lane) {
     binned += binned_blocks(lane);
     if (!tally.has_slices) CHECK_EQ(lane.references, tally.references[&lane]);
   });
@@ -101,9 +100,10 @@ int64_t trim_and_audit_pools() {
   for (const PoolRef& pool : all_pools()) {
     pool->trim();
     audit(*pool);
-    CHECK_EQ(pool->books().waiting_, 0);
-    CHECK(pool->books().live_ != 0 || pool->books().reserved_ == 0);
-    live += pool->books().live_;
+    const auto ledger = pool->books().lock();
+    CHECK_EQ(ledger->waiting(), 0);
+    CHECK(ledger->counters.live() != 0 || ledger->counters.reserved() == 0);
+    live += ledger->counters.live();
   }
   return static_cast<int64_t>(live);
 }

@@ -128,14 +128,14 @@ SWEEP(a_full_pinned_pool_gives_back_segments_for_a_larger_one) {
 }
 
 SWEEP(a_full_device_makes_other_pools_give_way) {
-  const OwnPool rival;
+  const OwnPool other_pool;
   const OwnPool pool;
   const uint64_t capacity = pk_sim_set_capacity(0, pk_sim_count(PK_SIM_DEVICE_BYTES) + kSmallPage);
   sweep([&] {
-    CHECK_OK(pk_free(Marked(rival, kSmall, nullptr).data, nullptr));
+    CHECK_OK(pk_free(Marked(other_pool, kSmall, nullptr).data, nullptr));
     void* block = nullptr;
     TRY(pk_alloc, pool, kSmall, nullptr, &block);
-    CHECK_EQ(rival.stats().reserved, 0);
+    CHECK_EQ(other_pool.stats().reserved, 0);
     CHECK_OK(pk_free(block, nullptr));
   });
   pk_sim_set_capacity(0, capacity);
