@@ -3,19 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "stream/streams.h"
+#include "stream/rounds.h"
 
 namespace pk {
-namespace {
-
-bool sees_capture(Context& context, const Uses& pending) {
-  return context.capture(nullptr) != Capture::none ||
-         std::ranges::any_of(pending.standing_streams(), [&](const StreamRef& stream) {
-           return &stream->context() == &context && stream->capturing();
-         });
-}
-
-}  // namespace
 
 StreamRef all_streams(Context& context) {
   return std::make_shared<Stream>(context, nullptr, UINT64_MAX - 1, false);
@@ -31,7 +21,12 @@ bool ContextFences::add(Context& context, Uses& pending) {
       std::ranges::find(taken_, &context, [](const auto& each) { return &each.first->context(); });
   if (own == taken_.end()) {
     if (stream_ != nullptr && stream_->capture() != Capture::none) return false;
-    if (sees_capture(context, pending)) {
+    const FencePermit permit(&context);
+    // A stream that is recorded on the block can be asked too, though it is not registered.
+    const auto captures = [&](const StreamRef& stream) {
+      return &stream->context() == &context && stream->capturing();
+    };
+    if (!permit || std::ranges::any_of(pending.standing_streams(), captures)) {
       fail(PK_ERROR_CAPTURING,
            "Cannot follow the work on memory that was exported, or made on a bare stream handle, "
            "while another stream captures a graph. Use the capturing stream, or wait for its end.");

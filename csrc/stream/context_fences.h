@@ -21,8 +21,8 @@ class ContextFences {
   explicit ContextFences(const Stream* stream) : stream_(stream) {}
 
   // Adds all the work now in the context to `pending`. A call that is being captured runs nothing
-  // yet, so it adds none and returns false. Throws rather than spoil another capture that can be
-  // seen: that of a blocking stream, or of a stream in `pending`.
+  // yet, so it adds none and returns false. Throws rather than spoil another capture: one that
+  // refuses a FencePermit, or that of a stream in `pending`.
   bool add(Context& context, Uses& pending);
   // Adds the fences that the call has taken so far.
   void add_taken(Uses& uses) const {

@@ -90,8 +90,8 @@ void resume_fences() {
 
 bool fences_are_paused() { return pauses != 0; }
 
-FencePermit::FencePermit() {
-  if (pauses != 0 || (backend().usable() && any_known_capture())) return;
+FencePermit::FencePermit(const Context* only) {
+  if (pauses != 0 || (backend().usable() && any_known_capture(only))) return;
   ++permits;
   granted_ = pauses == 0;
   if (!granted_) --permits;

@@ -11,6 +11,8 @@
 
 namespace pk {
 
+class Context;
+
 // The round of the work that has been queued by now. Round 0 has always been passed.
 inline constinit std::atomic<Round> open_round{1};
 
@@ -29,10 +31,11 @@ void pause_fences();
 void resume_fences();
 bool fences_are_paused();
 
-// Whether no capture is known. If so, none of those that are announced begins while this lives.
+// Leave to take a fence over this context, or over all. It is refused while fences are paused, or
+// any_known_capture. While one that was granted lives, pause_fences does not return.
 class FencePermit {
  public:
-  FencePermit();
+  explicit FencePermit(const Context* only = nullptr);
   ~FencePermit();
   FencePermit(const FencePermit&) = delete;
   FencePermit& operator=(const FencePermit&) = delete;

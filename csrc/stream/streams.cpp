@@ -195,14 +195,19 @@ std::vector<Context*> contexts_in_use() {
   return contexts;
 }
 
-bool any_known_capture() {
+bool any_known_capture(const Context* only) {
+  const auto counts = [&](const Context* context) { return only == nullptr || context == only; };
   std::vector<StreamRef> streams;
   {
     auto& directory = immortal<Directory>();
     const Guard guard(directory.lock);
-    for (const auto& [handle, entry] : directory.durable) streams.push_back(entry.stream);
+    for (const auto& [handle, entry] : directory.durable) {
+      if (counts(&entry.stream->context())) streams.push_back(entry.stream);
+    }
   }
-  const auto barred = [](Context* context) { return context->capture(nullptr) != Capture::none; };
+  const auto barred = [&](Context* context) {
+    return counts(context) && context->capture(nullptr) != Capture::none;
+  };
   return std::ranges::any_of(streams, &Stream::capturing) ||
          std::ranges::any_of(contexts_in_use(), barred);
 }

@@ -32,9 +32,9 @@ inline bool is_default_stream(pk_stream handle) { return reinterpret_cast<uintpt
 // The context of a caller's device number, where -1 is the current device.
 Context& find_context(int device);
 std::vector<Context*> contexts_in_use();
-// Whether a blocking stream, one of ours or a registered one captures a graph. No other can be
-// asked.
-bool any_known_capture();
+// Whether a blocking stream, one of ours or a registered one captures a graph, in this context or
+// in any. No other stream can be asked.
+bool any_known_capture(const Context* only = nullptr);
 
 // Waits for all its streams, as Stream::synchronize does for one.
 void synchronize_context(Context& context);

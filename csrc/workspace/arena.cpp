@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "stream/rounds.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -109,7 +110,13 @@ void Arena::tell_owner() {
 bool Arena::admit(const Request& request) {
   const Stream* own = for_host(request) ? nullptr : request.stream;
   if (lent_) follow_owner(request);
+  std::optional<FencePermit> permit;
+  if (std::unique_lock guard(*lock_); earlier_.unfenced()) {
+    guard.unlock();
+    if (!permit.emplace()) return false;
+  }
   auto [others, rewinds] = settle(true);
+  permit.reset();
   if (own != nullptr) others = others.apart_from(*own);
   if (!others.standing_streams().empty()) return false;
   own != nullptr ? others.precede(*request.stream) : others.wait();

@@ -57,7 +57,7 @@ class Arena final : public Suballocator, public std::enable_shared_from_this<Are
 
   // ---- With neither ----
   // Orders a request's stream, or the host, after the earlier users of the memory. False if a
-  // capture hides their work.
+  // capture hides their work, or forbids the device-wide fence that it needs.
   bool admit(const Request& request);
   // Frees the slices from this one on, and takes their memory back unless one is still held.
   bool rewind(size_t first) noexcept;

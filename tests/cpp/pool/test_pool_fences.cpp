@@ -1,6 +1,7 @@
 // pk_fence_reuse and pk_pause_fences. In each test, a stream that the pool never sees is stalled
 // while it still has work on a freed block.
 #include "support/pool_support.h"
+#include "support/workspace_support.h"
 #include "sweep/sweep.h"
 
 namespace pk::test {
@@ -111,6 +112,54 @@ TEST(a_capture_that_can_be_seen_gets_no_fence) {
     capture(capturing, [&] { pool.allocate(kBytes, other); });
     CHECK_EQ(pk_sim_destroy_graph(capturing), 0);
   }
+}
+
+// Runs `body` during a capture on one of our streams, and during one that only a pause tells of.
+void in_each_known_capture(const std::function<void()>& body) {
+  const OwnStream ours;
+  capture(ours, body);
+  const ForeignStream unseen;
+  CHECK_OK(pk_pause_fences());
+  capture(unseen, body);
+  CHECK_OK(pk_resume_fences());
+}
+
+TEST(following_an_export_is_refused_during_any_known_capture) {
+  need_sim();
+  const OwnPool pool;
+  const OwnStream follower;
+  void* block = pool.allocate(kBytes, follower);
+  pk_block* exported = nullptr;
+  CHECK_OK(pk_export(block, PK_STREAM_UNKNOWN, &exported));
+  in_each_known_capture([&] {
+    CHECK_STATUS(PK_ERROR_CAPTURING, pk_follow(block, kBytes, follower));
+    CHECK_STATUS(PK_ERROR_CAPTURING, pk_stream_wait(follower, PK_STREAM_UNKNOWN, 0));
+  });
+  CHECK_OK(pk_follow(block, kBytes, follower));
+  pk_release(exported);
+  CHECK_OK(pk_free(block, follower));
+}
+
+TEST(a_capture_on_another_device_does_not_forbid_a_fence) {
+  need_sim();
+  const OwnStream follower;
+  const OwnStream elsewhere(1);
+  capture(elsewhere, [&] { CHECK_OK(pk_stream_wait(follower, PK_STREAM_UNKNOWN, 0)); });
+}
+
+TEST(a_workspace_spills_rather_than_take_a_fence_during_a_known_capture) {
+  need_sim();
+  const OwnWorkspace workspace;
+  const OwnStream stream;
+  uint8_t* block = nullptr;
+  workspace.scope([&] {
+    block = workspace.allocate(PK_DEVICE, kSmall, stream);
+    CHECK_OK(pk_record_stream(block, PK_STREAM_UNKNOWN));
+  });
+  in_each_known_capture([&] {
+    workspace.scope([&] { CHECK(workspace.allocate(PK_DEVICE, kSmall, stream) != block); });
+  });
+  workspace.scope([&] { CHECK(workspace.allocate(PK_DEVICE, kSmall, stream) == block); });
 }
 
 TEST(fencing_calls_refuse_bad_input) {
