@@ -146,7 +146,7 @@ void* GraphPools::allocate(size_t bytes, int device, pk_stream stream) {
     const std::lock_guard guard(lock_);
     ordinary_.emplace(block, stream);
   } catch (...) {
-    pk_free(block, stream);
+    give_back(block);
     throw;
   }
   return block;

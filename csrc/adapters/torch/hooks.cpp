@@ -32,7 +32,7 @@ void* pk_torch_alloc(size_t bytes, int device, pk_stream stream) {
 // `stream` is that of the allocation, and may be gone. A destructor has nobody to tell of a
 // failure.
 void pk_torch_free(void* pointer, size_t /*bytes*/, int /*device*/, pk_stream stream) try {
-  if (stream == nullptr || !graphs().free(pointer)) pk_free(pointer, PK_STREAM_HOME);
+  if (stream == nullptr || !graphs().free(pointer)) give_back(pointer);
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
 }
 
@@ -71,7 +71,7 @@ void* pk_torch_alloc_segment(size_t bytes, int device, pk_stream stream) try {
 }
 
 void pk_torch_free_segment(void* pointer, size_t /*bytes*/, int /*device*/, pk_stream /*stream*/) {
-  pk_free(pointer, PK_STREAM_HOME);
+  give_back(pointer);
 }
 
 }  // extern "C"

@@ -97,7 +97,7 @@ void* take(size_t bytes, int device, pk_stream stream) {
   void* block = nullptr;
   require(pk_alloc(pool, bytes, stream, &block));
   if (const pk_status status = pk_fence_reuse(block); status != PK_SUCCESS) [[unlikely]] {
-    pk_free(block, stream);
+    give_back(block);
     require(status);
   }
   return block;

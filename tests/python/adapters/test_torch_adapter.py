@@ -131,6 +131,22 @@ def test_a_thread_may_choose_another_pool_whose_segments_are_null_when_it_is_ful
     chosen.close()  # which must not fail a later empty_cache
 
 
+@pytest.mark.parametrize("for_good", [False, True])
+@pytest.mark.parametrize("nth", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["tensor", "segment"])
+def test_a_block_returns_though_the_driver_fails_in_its_free(kind, nth, for_good, torch, pool):
+    stream, controls = torch.stream(), torch.machine.controls
+    pointer = torch.alloc(MIB, stream)
+    torch.record_stream(pointer, torch.stream())
+    del torch.live[pointer]
+    free = torch.hooks.pk_torch_free if kind == "tensor" else torch.hooks.pk_torch_free_segment
+    controls.pk_sim_fail_call(nth, pk.lib.PK_ERROR_UNKNOWN, for_good)
+    free(c_void_p(pointer), MIB, 0, c_void_p(stream))
+    controls.pk_sim_fail_call(0, 0, False)
+    assert pool.blocks() == []
+    assert all_given_back(torch, pool)
+
+
 def test_blocks_come_from_the_default_pool_of_the_named_device_and_no_workspace(torch, pool):
     with pk.Workspace(device_bytes=MIB):
         here, there = torch.alloc(1000), torch.alloc(1000, device=1)
