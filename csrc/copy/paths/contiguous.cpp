@@ -91,26 +91,28 @@ void queue_overlapping(std::byte* dst, const std::byte* src, size_t bytes, const
 }
 
 // Asking the driver what two pointers are costs a tenth of a small copy, and its own copy asks
-// again. So where the answer would not change the route, it is not asked.
+// again. So this chooses a route from our blocks alone, and returns false unless one synchronous
+// call of the driver's, in the caller's context, carries that out.
 bool try_small_copy(void* dst, const Hold& to, const void* src, const Hold& from, size_t bytes) {
   constexpr size_t kSmall = 2 * MiB;
-  const auto on_host = [](const Hold& block) { return block && block.space() != PK_DEVICE; };
-  if (bytes >= kSmall || (on_host(to) && on_host(from)) || overlap(dst, bytes, src, bytes))
-    return false;
-  Backend* machine = running_backend();
-  if (machine == nullptr || machine->host_only()) return false;
-  Context* context = machine->active_context();
-  if (context == nullptr) return false;
-  const auto elsewhere = [&](const Hold& block) {
-    return block && (block.space() == PK_PAGEABLE || block.context() != context);
+  const auto space = [](const Hold& block) {
+    return block ? std::optional(block.space()) : std::nullopt;
   };
-  if (elsewhere(to) || elsewhere(from)) return false;
-  const bool known = to && from;
-  if (!known && (to || from) && machine->device_count() > 1)
-    return false;  // it may need a peer copy
-  if (!known && threads_for(bytes) > 1) return false;
-  if (!on_host(to) && !on_host(from)) {  // the copy may outlast the call
-    const StreamRef legacy = to || from ? legacy_stream(*context).shared_from_this() : nullptr;
+  if (bytes >= kSmall || space(to) == PK_PAGEABLE || space(from) == PK_PAGEABLE) return false;
+  Backend* machine = running_backend();
+  if (machine == nullptr || machine->host_only() || overlap(dst, bytes, src, bytes)) return false;
+  Context* context = machine->active_context();
+  if (!context || (to && to.context() != context) || (from && from.context() != context))
+    return false;
+  // The driver copies between two foreign ends wherever they are, but may not reach a pool's block
+  // from another device.
+  const bool two_devices = !to != !from && machine->device_count() > 1;
+  const Route route =
+      contiguous_route({space(to), space(from), two_devices}, [&] { return threads_for(bytes); });
+  if (route != Route::driver && route != Route::device) return false;
+  if ((to || from) && space(to) != PK_PINNED &&
+      space(from) != PK_PINNED) {  // it may outlast the call
+    const StreamRef legacy = legacy_stream(*context).shared_from_this();
     if (to) to.record(legacy);
     if (from) from.record(legacy);
   }
@@ -139,12 +141,13 @@ void copy_memory(void* to, const void* from, size_t bytes, pk_stream stream, Pin
 
 bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order, Pinned pinned) {
   size_t threads = 1;
-  Route route =
-      contiguous_route(dst.space, src.space, [&] { return threads = threads_for(bytes); });
   // Only the driver can tell whether such a range is valid, and it checks before it writes.
   const bool doubtful = dst.overruns() || src.overruns();
-  if (route == Route::staged && (doubtful || dst.managed || src.managed || !slots_are_pinned()))
-    route = Route::driver;
+  const bool plain = !dst.managed && !src.managed;
+  const Route route =
+      contiguous_route({dst.space, src.space, plain && dst.device != src.device,
+                        pinned == Pinned::queued, plain && !doubtful && slots_are_pinned()},
+                       [&] { return threads = threads_for(bytes); });
   if (route != Route::staged) order.require_ready();
 
   if (route == Route::host) {
@@ -152,8 +155,8 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
     host_copy(dst.pointer, src.pointer, bytes);
     return false;
   }
-  if (route == Route::device || (route == Route::dma && pinned == Pinned::queued)) {
-    if (route == Route::device && dst.device != src.device && !dst.managed && !src.managed) {
+  if (route == Route::device || route == Route::peer || route == Route::dma) {
+    if (route == Route::peer) {
       if (order.capturing()) order.stream()->require_no_capture("copy between devices");
       order.context().copy_peer_async(dst.pointer, find_context(dst.device), src.pointer,
                                       find_context(src.device), bytes, order.handle());
@@ -164,7 +167,7 @@ bool copy_bytes(const End& dst, const End& src, size_t bytes, const Order& order
     }
     return order.leave_queued(dst, src);
   }
-  if (route != Route::staged) {
+  if (route == Route::driver) {
     try {
       return copy_by_driver(dst, src, bytes, order) && order.leave_queued(dst, src);
     } catch (const Error& error) {
