@@ -1,6 +1,18 @@
-// Placement: cutting, merging and finding ranges of addresses. It touches no memory at them and
-// asks no stream anything. It is not thread-safe. A call that fails for want of host memory changes
-// nothing.
+// Placement: which addresses a block gets. The heap deals only in numbers. It touches no memory at
+// those addresses and asks no stream anything, so it is tested without a backend.
+//
+// A zone's addresses come in *extents*, each one reservation or allocation, and an extent is cut
+// into Ranges; see range.h for their states. Idle ranges belong to a Lane, and lie in its bins by
+// size.
+//
+// Invariants:
+//  - The ranges of an extent cover it edge to edge, and none spans two extents.
+//  - Neighbours that are both gaps, or both idle in one lane, have been merged. The result has the
+//    later epoch and the later round of the two, so merging never makes memory available sooner.
+//  - A range in the clean lane has neither an epoch nor a round.
+//
+// It has no lock; that of the pool's books guards it. A call that fails for want of host memory
+// changes nothing, and after prepare(n) the next n cuts cannot fail.
 #pragma once
 
 #include <array>
@@ -21,7 +33,7 @@ struct Lane {
   explicit Lane(StreamRef owner) : stream(std::move(owner)) {}
 
   const StreamRef stream;
-  bool sealed = false;    // its stream has moved on to another lane
+  bool sealed = false;    // later frees on its stream go to a new lane; see seal_lanes
   size_t references = 0;  // from ranges that are not idle, and from calls in progress
   Range* oldest = nullptr;
   Range* newest = nullptr;
@@ -41,8 +53,8 @@ class Heap {
     return recent_ != nullptr && recent_->stream.get() == &stream ? recent_ : look_up_lane(stream);
   }
   [[gnu::noinline]] Lane& add_lane(const StreamRef& stream);
-  // Short-lived streams each leave a lane behind, until their memory is handed over. This says when
-  // that is due, and the next is called after it.
+  // Each short-lived stream leaves a lane behind. When there are many, the owner should hand their
+  // memory over to the clean lane, and then call prune_lanes to drop the empty ones.
   bool has_many_lanes() const { return many_lanes_; }
   void prune_lanes();
   template <class Visit>
@@ -59,7 +71,8 @@ class Heap {
   // Makes sure that this many cuts need no memory.
   void prepare(size_t cuts) { records_.prepare(cuts); }
 
-  // A busy range over a whole extent: a new one, or one to forget.
+  // The first returns a busy range over all of a new extent. The second takes such a range, and
+  // forgets its extent.
   Range* add_extent(Zone& zone, uintptr_t address, size_t size);
   void remove_extent(Range* whole);
 
@@ -89,8 +102,8 @@ class Heap {
   // epoch and round.
   Range* carve(Range* range, uintptr_t address, size_t size);
 
-  // These take a range that is in no list, and return it as merged with its like. In a
-  // stream's lane it keeps its round.
+  // These take a range that is in no list, and merge it with neighbours in the same state and lane.
+  // make_idle returns the merged range, which keeps its round unless the lane is the clean one.
   Range* make_idle(Range* range, Lane& lane, Epoch epoch);
   void make_gap(Range* range);
 

@@ -48,13 +48,13 @@ struct Range {
   std::byte* base() const { return pointer_to(address); }
 };
 
-// Any pointer will do.
+// Fetches both cache lines of the record. The pointer may be null or stale.
 inline void prefetch(const Range* range) {
   __builtin_prefetch(range, 1);
   __builtin_prefetch(pointer_to(address_of(range) + kCacheLine), 1);
 }
 
-// Of ranges that are in no other list. First in, first out, and never in need of memory.
+// A first-in, first-out queue of ranges that are in no other list. It never allocates.
 template <class T = Range>
 class RangeQueue {
  public:

@@ -40,7 +40,7 @@ struct Zone {
     }
   }
 
-  const SizeClass home;
+  const SizeClass home;  // the class that it was made for
   SizeClass size_class;  // its home, or kRetired
   const size_t page_bytes;
   std::map<uintptr_t, Extent> extents;

@@ -8,7 +8,9 @@ namespace pk {
 struct PendingWork {
   Uses uses;
   bool used_anywhere = false;  // it needs a fence over every context in use
-  bool postponed = false;  // the same, but no caller asked for it, so it comes as late as it can
+  // It needs one because a capture kept us from fencing a stream. The caller has not asked for such
+  // a fence, and it could spoil that capture, so it is put off until a call that waits anyway.
+  bool postponed = false;
 
   bool unfenced() const { return used_anywhere || postponed; }
   bool pending() const { return unfenced() || !uses.empty(); }

@@ -1,8 +1,13 @@
-// Fences over every context in use, for freed memory that any stream may still be reading.
+// Device-wide fences, for freed memory that any stream may still be reading, as torch's and CuPy's.
 //
-// A free only notes the open round, which costs one load. Whoever wants that memory for another
-// stream ends the round with a fence, and has the memory once the fence is passed. Such a fence
-// spoils a graph capture on any stream, so one that nobody has asked for needs a FencePermit.
+// A *round* numbers the work queued so far in all streams of all devices. A free only notes the
+// open round, which costs one load. Whoever wants that memory for another stream ends the round
+// with a fence over every context in use, and has the memory once the fence is passed. So it always
+// holds that passed_round() <= fenced_round() < open_round.
+//
+// Such a fence spoils a graph capture on any stream, so one that the caller has not asked for needs
+// a FencePermit. One lock guards the pending fences, and is not held while taking or waiting for
+// them.
 #pragma once
 
 #include <atomic>

@@ -9,6 +9,7 @@
 
 namespace pk {
 
+// Counts a thread that is using the handle, so that close() can wait for it.
 class Stream::Visit {
  public:
   explicit Visit(Stream& stream) : stream_(stream) { ++stream_.visitors_; }

@@ -1,4 +1,17 @@
-// A stream as the library knows it. A handle can die or be reissued at any time; this can be kept.
+// A stream as the library knows it. A caller's handle can be destroyed or reissued at any time;
+// this object can be kept, and says how far the stream's work has come.
+//
+// A stream is *durable* if its handle may be used at any time: the legacy stream, ours, and
+// registered ones. Any other handle is used only while the caller vouches for it.
+//
+// An *epoch* numbers the work queued so far. A free stamps its memory with one, and another stream
+// may have that memory once passed() has reached it. On a durable stream a stamp only reads the
+// open epoch, and the event is recorded when somebody polls. On any other it must record the event
+// at once. passed() only rises, and never reaches an epoch whose work may still be running. A
+// stream whose context has ended passes every epoch at the next poll.
+//
+// `marks_` guards the events that stand for epochs. It is not held while waiting, and poll() gives
+// up if it is taken. passed() and a durable stream's stamp() take no lock.
 #pragma once
 
 #include <atomic>
@@ -21,8 +34,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   StreamHandle handle() const { return handle_; }
   uint64_t id() const { return id_; }
   bool legacy() const { return handle_ == nullptr; }
-  // Whether the stream can be asked at any time. If not, only while the caller vouches for the
-  // handle: during the call that named it, or from pk_record_stream to pk_free.
+  // If not, the caller vouches for the handle during the call that named it, and from
+  // pk_record_stream to pk_free.
   bool durable() const { return durable_; }
   bool closed() const { return closed_; }
   // A closed stream stands only for the work it had then, even if its handle lives on.
@@ -58,7 +71,8 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Goes before a call in which the driver waits for that work: see poll_before_waiting.
   void catch_up_if_interruptible();
 
-  // The handle is about to die.
+  // Call this before the handle is destroyed or unregistered. It fences the work so far, which from
+  // then on stands for the stream, and waits until no other thread is using the handle.
   void close();
 
  private:

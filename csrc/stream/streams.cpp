@@ -1,3 +1,13 @@
+// The directory from callers' handles to Stream objects.
+//
+// It owns the durable streams, and finds them by handle. A foreign handle may have been destroyed
+// and reissued since we last saw it, so those are found by the driver's id for the stream, and last
+// only while a block or a lane refers to them. There is one legacy stream for each life of a
+// context.
+//
+// Each thread caches its latest lookups, so a warm call takes no lock. An entry is stale once
+// `changes` has risen, and that of a foreign handle is also checked against the driver's id each
+// time. The directory's lock guards only its tables: the driver is never called under it.
 #include "stream/streams.h"
 
 #include <pthread.h>
@@ -111,7 +121,8 @@ bool unchanged(const Stream& stream, int device) {
   }
 }
 
-// Takes one registration, or the ownership, from a stream. Returns it if nothing is left.
+// Undoes one pk_stream_register, or with `ownership` the pk_stream_create. If that ends the
+// stream's durability, this closes it and returns it.
 StreamRef let_go(pk_stream handle, bool ownership) {
   auto& directory = immortal<Directory>();
   decltype(directory.durable)::node_type taken;

@@ -1,3 +1,13 @@
+// The *uses* of a block: the queued GPU work that may still touch it, with one entry for each
+// stream.
+//
+// An entry is a fence, after which that stream is done with the block, or is *standing*: it covers
+// whatever the stream holds whenever somebody asks, as after pk_record_stream. A free *settles*
+// each standing use, which replaces it with a fence.
+//
+// There is no lock here; the owner of the block has one. Since waiting under that lock is not
+// allowed, callers work on a copy, and changes() tells them whether the original has changed
+// meanwhile.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +18,6 @@
 
 namespace pk {
 
-// The queued work that may touch one block, by stream. Not thread-safe.
 class Uses {
  public:
   bool empty() const { return uses_.empty(); }
@@ -22,7 +31,7 @@ class Uses {
   void add_standing(const StreamRef& stream);
   // Work in the stream up to an epoch, unless a use there is known already.
   void add_earlier(const StreamRef& stream, Epoch epoch);
-  // Never calls the backend. False if it ran out of memory.
+  // Adds the other's uses. Never calls the backend. False if it ran out of memory.
   bool absorb(const Uses& other) noexcept;
   void clear() noexcept {
     ++changes_;
@@ -47,7 +56,8 @@ class Uses {
   // For a long-lived block, which may meet any number of short-lived streams.
   void forget_complete_if_many();
 
-  // Both pass over streams that are capturing.
+  // These make the host, or later work in `stream`, wait for the uses. A standing use of a stream
+  // that is capturing cannot be fenced, so only its last fence counts.
   void wait() const;
   void precede(Stream& stream) const;
 

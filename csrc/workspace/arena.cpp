@@ -58,8 +58,8 @@ Arena::User& Arena::user(Stream& stream) {
   return true;
 }
 
-// Puts a fence behind all earlier work that no capture hides, and gives that work. Work that may be
-// in any stream is left as it is, unless `anywhere`.
+// Turns `earlier_` into fences, except in streams that are capturing, and returns a copy. Work that
+// may be in any stream needs a device-wide fence, which is taken only if `anywhere`.
 Arena::Settled Arena::settle(bool anywhere) {
   for (;;) {
     std::unique_lock guard(*lock_);
@@ -82,7 +82,7 @@ Arena::Settled Arena::settle(bool anywhere) {
   }
 }
 
-// Work on memory that is lent, which its owner has queued since the last cycle.
+// Adds to `earlier_` the work that the owner of lent memory has queued on it.
 void Arena::follow_owner(const Request& request) {
   Hold owner;
   if (const auto ledger = books_.lock(); parent_) {
@@ -97,6 +97,7 @@ void Arena::follow_owner(const Request& request) {
   if (!earlier_.uses.absorb(pending)) throw std::bad_alloc();
 }
 
+// The reverse: the owner's later calls on lent memory must follow our slices' work.
 void Arena::tell_owner() {
   const auto ledger = books_.lock();
   BlockExtras& extras = *parent_->extras;
@@ -199,9 +200,11 @@ void Arena::release(Block* block) noexcept {
   end_if_unused();
 }
 
-// Frees those slices that need more than their stream's next fence.
+// Most slices need no free of their own, since one standing use covers all those of a durable
+// stream. This frees the others: those with holds or other uses, and at least one for each stream
+// that cannot be fenced later, because it is not durable or is capturing.
 void Arena::free_slices(size_t first) {
-  std::vector<const Stream*> unsafe;  // to ask later; one slice's free will stand for all of them
+  std::vector<const Stream*> unsafe;  // the streams that cannot be fenced later
   {
     const Guard guard(*lock_);
     for (const auto& [stream, admitted] : users_) {
@@ -236,7 +239,8 @@ void Arena::free_slices(size_t first) {
   for (const auto& [block, stream] : careful) block.free_regardless(stream);
 }
 
-// Frees the rest. One that has a block by now was missed, for want of memory or in a race.
+// Frees the rest. A slice whose Block is still not freed was missed by free_slices, for want of
+// memory or in a race, so it is freed as if any stream might be using it.
 void Arena::end_slices(size_t first) noexcept {
   const auto ledger = books_.lock();
   const Guard guard(*lock_);

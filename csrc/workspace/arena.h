@@ -1,8 +1,17 @@
-// One arena of a workspace: a block from which slices are cut in order.
+// One arena of a workspace: a block from which *slices* are cut in order, and taken back together
+// by a *rewind*. The block is the default pool's, or is *lent*: it stays the caller's.
 //
 // A slice costs a few words. It becomes a Block only when somebody looks it up, and from then on
-// has holds and uses of its own, like any other. The workspace's lock guards all this, and is taken
-// after the pool's.
+// has holds and uses of its own, like any other.
+//
+// Invariants:
+//  - A rewind does not wait for the device. It keeps the work on what it takes back in `earlier_`.
+//  - A stream gets no slice until it is *admitted*, which means ordered after that work. For pinned
+//    memory and PK_STREAM_ANY it is the host that must be. Each rewind ends all admissions.
+//  - No memory is taken back while a slice in it is still held.
+//
+// The workspace's lock guards the slices and `earlier_`. The lock of the pool's books guards the
+// slices' Blocks, and is taken first. Nothing waits for the device under either.
 #pragma once
 
 #include <memory>

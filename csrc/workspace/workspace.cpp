@@ -12,7 +12,7 @@
 namespace pk {
 namespace {
 
-// An impossible size stays one.
+// Sizes above kMaxBytes are not rounded, so they cannot overflow; they are refused later.
 size_t aligned(size_t bytes, pk_space space) {
   return bytes > kMaxBytes ? bytes : round_up(bytes, alignment_of(space));
 }
@@ -222,7 +222,8 @@ Workspace::ScopeId Workspace::enter() {
   return scopes_so_far_;
 }
 
-// While no allocation can be made. Returns whether the arena was rewound.
+// The caller has cleared `open_`, so no allocation can be made. Returns whether the arena was
+// rewound.
 bool Workspace::end_scope(Side& side, const Mark& mark) noexcept {
   const size_t needed = side.offset() + side.lacking;
   side.wanted = std::max(side.wanted, needed);

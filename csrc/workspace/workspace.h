@@ -1,7 +1,17 @@
-// Scopes, spills and growth over a device arena and a pinned one; see pk_workspace.
+// A workspace: scopes over two arenas, one for each *side*, device and pinned; see pk_workspace.
 //
-// `turn_` is held by the one thread that opens or ends a scope, or changes an arena. `lock_` is all
-// that an allocation takes, and no pool is called under it.
+// Scopes nest, and the end of each frees what was allocated in it. A *cycle* lasts from the start
+// of the outermost scope to its end. A request that the arena cannot serve *spills*: it gets a
+// block of the default pool, which ends with the scope too. The room that was lacking is
+// remembered, and the arena grows by it when the next cycle begins.
+//
+// An arena is replaced only between cycles, and one on the caller's memory never. Only the thread
+// that began a cycle opens scopes in it, but any thread may allocate. The pools that serve the
+// device side cannot be suspended during a cycle.
+//
+// `turn_` is held by the one thread that opens or ends a scope, changes an arena or notes a spill,
+// and pools are called under it. `lock_` is all that a warm allocation takes, and no pool is called
+// under it. The arenas share `lock_`, since one with a held slice outlives its workspace.
 #pragma once
 
 #include <pthread.h>

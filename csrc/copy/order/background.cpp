@@ -1,3 +1,12 @@
+// The *runners*: the threads that make background copies, in the order that the Schedule gives.
+//
+// A runner starts when a copy waits and all the others are busy, up to kMostRunners. If none can be
+// started at all, the caller makes its copy itself. Only one idle runner polls the fences of
+// stalled copies, and the others sleep. The process waits for all copies at exit, and in a forked
+// child those that had not ended fail.
+//
+// One lock guards the schedule and the counts. It is let go for the copy itself and for every wait.
+// A copy's holds end under it, so it comes before the lock of any pool's books.
 #include "copy/order/background.h"
 
 #include <pthread.h>

@@ -1,5 +1,14 @@
-// The background copies that have not ended, and which of them goes next. Not thread-safe. Only
-// `add` needs memory, and no step takes longer for the number of copies that wait.
+// The background copies that have not ended, and which of them goes next.
+//
+// Copies are numbered as they are added, and queued by their Origin. One is *blocked* while an
+// earlier one *conflicts* with it, which means that either writes bytes that the other touches. It
+// waits only for the newest such copy, and looks again when that ends, so conflicting copies run in
+// the order of their numbers. An unblocked copy starts once its fences have been passed. Within an
+// origin the oldest unblocked one goes first, and the origins take turns, so a stalled stream holds
+// up no other.
+//
+// It has no lock; that of the runners in background.cpp guards it. Only `add` needs memory, so a
+// copy can always finish, and no step takes longer for the number of copies that wait.
 #pragma once
 
 #include <sched.h>
