@@ -151,8 +151,9 @@ pk_status pk_stream_wait(pk_stream stream, pk_stream other, int device);
 
 /* Say that a graph capture is about to begin, on any stream, and that it has ended. In between, no
  * allocation takes a fence over the whole context, which would spoil it: one that needs the memory
- * behind such a fence fails instead. Unless a capture is known already, the first takes the fence
- * that pk_fence_reuse asks for. Pauses nest, and any thread may end one. */
+ * behind such a fence fails instead, as does a call that must follow a pk_export with one. Unless a
+ * capture is known already, the first takes the fence that pk_fence_reuse asks for. Pauses nest,
+ * and any thread may end one. */
 pk_status pk_pause_fences(void);
 pk_status pk_resume_fences(void);
 

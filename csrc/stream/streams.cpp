@@ -209,12 +209,9 @@ std::vector<Context*> contexts_in_use() {
 bool any_known_capture(const Context* only) {
   const auto counts = [&](const Context* context) { return only == nullptr || context == only; };
   std::vector<StreamRef> streams;
-  {
-    auto& directory = immortal<Directory>();
-    const Guard guard(directory.lock);
-    for (const auto& [handle, entry] : directory.durable) {
-      if (counts(&entry.stream->context())) streams.push_back(entry.stream);
-    }
+  auto& directory = immortal<Directory>();
+  for (const Guard guard(directory.lock); const auto& [handle, entry] : directory.durable) {
+    if (counts(&entry.stream->context())) streams.push_back(entry.stream);
   }
   const auto barred = [&](Context* context) {
     return counts(context) && context->capture(nullptr) != Capture::none;

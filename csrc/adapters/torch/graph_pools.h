@@ -3,8 +3,8 @@
 // The library holds whatever a capture allocates for as long as the graph lives, and so cannot
 // reuse it. Here a capture takes chunks instead, and cuts its tensors from them. A freed tensor's
 // memory goes to a later one of the same stream and private pool, which a replay runs after it.
-// One that another stream has used is *parked* until no capture of its pool is open. A chunk goes
-// back only once torch has released the private pool, and no tensor is left in it.
+// One that another stream has used is *parked* first, until the pool's captures next end. A chunk
+// goes back only once torch has released the private pool, and no tensor is left in it.
 //
 // `lock_` guards all the tables, and is let go around calls that may wait for the GPU. `beginning_`
 // keeps a trim, whose device-wide fence would spoil a capture, apart from the start of one.

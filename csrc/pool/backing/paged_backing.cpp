@@ -247,12 +247,9 @@ void PagedBacking::unmap_vacated(PagedZone& zone) {
 
 void PagedBacking::wait_for_vacated() {
   std::vector<std::pair<StreamRef, Epoch>> streams;
-  {
-    const Guard growing(lock());
-    for (const auto& zone : books_.zones()) {
-      for (const Range* range = paged(*zone).vacated.front(); range; range = range->next) {
-        if (!passed(*range)) streams.emplace_back(range->lane->stream, range->epoch);
-      }
+  for (const Guard growing(lock()); const auto& zone : books_.zones()) {
+    for (const Range* range = paged(*zone).vacated.front(); range; range = range->next) {
+      if (!passed(*range)) streams.emplace_back(range->lane->stream, range->epoch);
     }
   }
   for (const auto& [stream, epoch] : streams) stream->wait(epoch);
@@ -334,8 +331,7 @@ size_t PagedBacking::evict() noexcept {
   const Guard growing(lock());
   size_t bytes = 0;
   for (const auto& zone : books_.zones()) bytes += paged(*zone).evict();
-  const auto ledger = books_.lock();
-  ledger->counters.set_evicted(true);
+  books_.lock()->counters.set_evicted(true);
   return bytes;
 }
 

@@ -34,6 +34,15 @@ class PrivateSegments final : public SegmentSource {
   bool may_block(pk_space /*space*/) const override { return true; }
 };
 
+// Idle segments are not given back to make way for a larger one, since the driver would wait for
+// the whole device. So once they outweigh both this and the live peak, new ones have room to grow
+// into, which bounds a run of rising sizes at a few times the last.
+bool outgrows_its_segments(const Counters& counters, size_t initial) {
+  constexpr size_t kLittle = 256 * MiB;
+  const size_t usual = std::max({kLittle, counters.recent_peak(), initial});
+  return counters.reserved() - counters.used() > usual;
+}
+
 class SegmentBacking final : public Backing {
  public:
   explicit SegmentBacking(Books& books)
@@ -61,22 +70,12 @@ class SegmentBacking final : public Backing {
   }
   void* extend(PoolZone& zone, size_t size, const PoolRequest* request, bool with_slack) override;
 
-  bool outgrows_its_segments(const Counters& counters) const;
   size_t segment_bytes(const PoolZone& zone, size_t size, bool with_slack) const;
   void release_segments(size_t wanted);
 
   const pk_space space_;
   SegmentSource& source_;
 };
-
-// Idle segments are not given back to make way for a larger one, since the driver would wait for
-// the whole device. So once they outweigh both this and the live peak, new ones have room to grow
-// into, which bounds a run of rising sizes at a few times the last.
-bool SegmentBacking::outgrows_its_segments(const Counters& counters) const {
-  constexpr size_t kLittle = 256 * MiB;
-  const size_t usual = std::max({kLittle, counters.recent_peak(), books_.setup().initial});
-  return counters.reserved() - counters.used() > usual;
-}
 
 // A registration of its own would lock 4 MiB for each block of 2.1 MiB. So once a pool holds enough
 // that the spare room is a small share, such a block's registration has room for more of its size.
@@ -87,7 +86,8 @@ size_t SegmentBacking::segment_bytes(const PoolZone& zone, size_t size, bool wit
   if (books_.setup().direct()) return size;
   const Counters& counters = books_.locked_ledger().counters;
   const size_t least = round_up(size, kHugePage);
-  if (with_slack && zone.home == kLarge && outgrows_its_segments(counters)) {
+  if (with_slack && zone.home == kLarge &&
+      outgrows_its_segments(counters, books_.setup().initial)) {
     const size_t ample = round_up(size + size / 2, kHugePage);
     return ample <= counters.room() ? ample : least;
   }
@@ -102,12 +102,10 @@ size_t SegmentBacking::segment_bytes(const PoolZone& zone, size_t size, bool wit
 
 void* SegmentBacking::extend(PoolZone& zone, size_t size, const PoolRequest* request,
                              bool with_slack) {
-  size_t segment = 0;
-  {
-    const auto ledger = books_.lock();
-    segment = segment_bytes(zone, size, with_slack);
-    if (segment > ledger->counters.room()) return nullptr;
-  }
+  auto ledger = books_.lock();
+  const size_t segment = segment_bytes(zone, size, with_slack);
+  if (segment > ledger->counters.room()) return nullptr;
+  ledger.unlock();
   // A segment at the address of a block that was lost in a reset cannot be used. It stays in
   // `taken` while we ask again, so that the backend must give another address.
   const auto undo = [&](void* base) { source_.release(space_, zone.context, base, segment); };
@@ -120,7 +118,7 @@ void* SegmentBacking::extend(PoolZone& zone, size_t size, const PoolRequest* req
     earlier = claim_range(address_of(taken.back().get()), segment, books_);
   }
   const uintptr_t address = address_of(taken.back().get());
-  const auto ledger = books_.lock();
+  ledger.lock();
   Heap& heap = ledger->heap();
   Range* whole = nullptr;
   try {

@@ -10,7 +10,6 @@
 
 #include <atomic>
 #include <string>
-#include <vector>
 
 #include "pool/books/ledger.h"
 

@@ -4,8 +4,9 @@
 //
 // A block is `live` from activate() until it is both freed and no longer held. Its range then goes
 // one of two ways:
-//  - Straight into a lane as `idle`, if its pending work is all in one stream, or there is none.
-//  - To `waiting`, if several streams or unknown ones may still use it. The Reclaimer collects such
+//  - Straight into a lane as `idle`, if it has no pending work, or a warm free finds it all in
+//    one stream.
+//  - To `waiting`, if it has any other uses. The Reclaimer collects such
 //    blocks with take_released(), and returns each with end_wait() once that work is complete.
 //
 // Invariants, which tests/cpp/support/pool_audit.cpp recounts:

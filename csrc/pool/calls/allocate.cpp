@@ -1,14 +1,11 @@
 // What an allocation tries when Books::try_allocate has no hole ready, the cheapest step first:
 //
-//  1. Upkeep: destroyed pools give memory back, and so does this one if a trigger or its limit says
-//  so.
+//  1. Destroyed pools give memory back, and so does this one if a trigger or its limit says so.
 //  2. Memory that other streams have finished with is recovered, without waiting for them.
-//  3. The backing grows. If the limit or the driver refuses, every hole is searched, not only a
-//  few.
+//  3. The backing grows. If the limit or the driver refuses, all the holes are searched.
 //  4. The pool gives back what is idle, and tries 3 again.
-//  5. It waits for its pending frees and gives those back. If it was the driver that refused, the
-//  other
-//     pools on that memory are trimmed too. This repeats while frees are pending, up to kMostTries.
+//  5. It waits for its pending frees and gives those back, and if it was the driver that refused,
+//     trims the other pools on that memory. It waits again while frees are pending, up to a bound.
 //
 // In a capture, or between pk_pause_fences and pk_resume_fences, the steps that could take a
 // device-wide fence are left out. No lock is held from one step to the next, so other threads may
@@ -34,21 +31,15 @@ void release_if_due(Pool& pool) {
   if (due || pool.setup().direct()) pool.release({});
 }
 
-void* take(Pool& pool, const PoolRequest& request, size_t candidates) {
-  return pool.books().lock()->take(request, candidates);
-}
-
 void* reuse(Pool& pool, const PoolRequest& request) {
   void* pointer = nullptr;
+  const auto take = [&] {
+    return (pointer = pool.books().lock()->take(request, Bins::kFewCandidates)) != nullptr;
+  };
   const Stream* own = pool.space() == PK_DEVICE ? request.stream : nullptr;
   // If only a due fence sent us here, there may be a hole, and other streams can keep their memory.
-  if (pool.reclaimer().fence_if_due(own, !request.capturing)) {
-    pointer = take(pool, request, Bins::kFewCandidates);
-    if (pointer != nullptr) return pointer;
-  }
-  pool.reclaimer().poll(own, !request.capturing, [&] {
-    return (pointer = take(pool, request, Bins::kFewCandidates)) != nullptr;
-  });
+  if (pool.reclaimer().fence_if_due(own, !request.capturing) && take()) return pointer;
+  pool.reclaimer().poll(own, !request.capturing, take);
   return pointer;
 }
 
@@ -67,9 +58,7 @@ size_t most_needed(Pool& pool, const PoolRequest& request) {
 
 void* allocate_slowly(Pool& pool, const PoolRequest& request) {
   const size_t limit = pool.tuning().limit;
-  if (request.bytes > (limit != 0 ? limit : kMaxBytes)) {
-    give_up(pool, request.bytes, "");
-  }
+  if (request.bytes > (limit != 0 ? limit : kMaxBytes)) give_up(pool, request.bytes, "");
   const auto may_block = [&] { return !request.capturing && !fences_are_paused(); };
   if (may_block()) {
     sweep_pools(&pool);
@@ -86,7 +75,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
       if (error.code() != PK_ERROR_OUT_OF_MEMORY) throw;
       cause = error.what();
     }
-    if (void* pointer = take(pool, request, SIZE_MAX)) return pointer;
+    if (void* pointer = pool.books().lock()->take(request, SIZE_MAX)) return pointer;
     // First give back what is idle now, then wait for the rest, and then for late frees.
     if (tries == kMostTries || (tries > 2 && !pool.reclaimer().has_pending())) {
       give_up(pool, request.bytes, cause);

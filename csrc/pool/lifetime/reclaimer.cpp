@@ -37,7 +37,6 @@ size_t unfenced_bytes(Heap& heap, const Stream* except, Round fenced) {
 // Returns whether any memory is still pending.
 bool Reclaimer::reclaim(const Stream* except, Wait wait) {
   const bool waits = wait != Wait::no;
-  const auto excepted = [&](const Lane& lane) { return is_lane_of(lane, except); };
   Round needed = 0;
   std::vector<std::pair<StreamRef, Epoch>> streams;
   BlockQueue released;
@@ -47,7 +46,7 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
     if (ledger->gone()) return false;
     if (waits) ledger->heap().seal_lanes();
     ledger->heap().for_each_stream_lane([&](const Lane& lane) {
-      if (lane.oldest && !excepted(lane)) streams.emplace_back(lane.stream, lane.epoch);
+      if (lane.oldest && !is_lane_of(lane, except)) streams.emplace_back(lane.stream, lane.epoch);
     });
     ledger->take_released(released);
     any_waiting = ledger->waiting() != 0;
@@ -70,7 +69,7 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
   bool pending = ledger->waiting() != 0;
   size_t fenced = 0;
   ledger->heap().for_each_stream_lane([&](Lane& lane) {
-    if (excepted(lane)) return;
+    if (is_lane_of(lane, except)) return;
     fenced += ledger->heap().hand_over(lane, lane.stream->passed(), passed_round());
     pending |= lane.oldest != nullptr;
   });

@@ -30,14 +30,10 @@ void Pool::tune(PoolTuning tuning) {
     const size_t most = round_up(setup().initial, setup().page_bytes(setup().initial));
     tuning.limit = tuning.limit != 0 ? std::min(tuning.limit, most) : most;
   }
-  bool over = false;
-  {
-    const Guard growing(backing_->lock());
-    const auto ledger = books_.lock();
-    ledger->counters.tune(tuning);
-    over = ledger->counters.over_limit();
-  }
-  if (over) trim();
+  std::unique_lock growing(backing_->lock());
+  books_.lock()->counters.tune(tuning);
+  growing.unlock();
+  if (books_.lock()->counters.over_limit()) trim();
 }
 
 void Pool::allow_peer(int peer) {
