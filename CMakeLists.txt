@@ -72,5 +72,6 @@ if(PYKERNELS_TESTS)
   target_compile_options(pykernels_checked PRIVATE -O1)
   # Or clang-tidy would read each file twice.
   set_target_properties(pykernels_core PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  enable_testing()
   add_subdirectory(tests)
 endif()

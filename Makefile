@@ -6,6 +6,7 @@
 # make mutants removes each stream wait in turn, to see that a test notices; ARGS goes to the tool
 # make bench   every benchmark; ARGS goes to `python -m benchmarks`
 # make         only builds the package, and installs it in the local venv
+# make develop the same as an editable install, with the linters and pre-commit
 # make ptx     compiles the kernels again, after a change in csrc/kernels
 # make abi     records additions to what is public in tests/data/abi.txt
 # make clean   removes the build, and keeps the venv
@@ -21,12 +22,14 @@ python := $(VENV)/bin/python -P
 # Folders are listed too, so that removing a file also counts as a change.
 sources = $(shell find $(1) -name __pycache__ -prune -o -print)
 
+pip_install = $(python) -m pip install --disable-pip-version-check --no-build-isolation --no-deps -q \
+	--config-settings=build-dir=$(BUILD) --config-settings=cmake.define.PYKERNELS_TESTS=$(1)
+
 # The stamp bears the time of the start, so that an edit made during the build is not missed.
 define install
 @echo "Building pykernels in $(BUILD)" >&2
 @mkdir -p $(BUILD) && touch $@.new
-@$(python) -m pip install --disable-pip-version-check --no-build-isolation --no-deps -q \
-	--config-settings=build-dir=$(BUILD) --config-settings=cmake.define.PYKERNELS_TESTS=$(1) .
+@$(call pip_install,$(1)) .
 @mv $@.new $@
 endef
 
@@ -48,10 +51,17 @@ for backend in $$backends; do ( \
 if [ -n "$$failed" ]; then echo "Tests failed on:$$failed" >&2; exit 1; fi
 endef
 
-.PHONY: all test quick docs wheel soak mutants bench ptx abi clean venv
+.PHONY: all develop test quick docs wheel soak mutants bench ptx abi clean venv
 .NOTPARALLEL:
 
 all: $(BUILD)/package.stamp
+
+# The stamps stand for an ordinary install, which this replaces.
+develop: needs := test lint hooks
+develop: venv
+	@echo "Building pykernels in $(BUILD)" >&2
+	@rm -f $(BUILD)/*.stamp
+	@$(call pip_install,OFF) --editable .
 
 test: needs := cuda interop plot test torch frameworks
 test: $(BUILD)/tests.stamp

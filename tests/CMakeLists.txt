@@ -17,6 +17,11 @@ set_target_properties(pk_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BI
 # The tests' own code takes longer to optimize than to run.
 target_compile_options(pk_tests PRIVATE -O1)
 
+foreach(backend cpu sim)
+  add_test(NAME ${backend} COMMAND pk_tests)
+  set_tests_properties(${backend} PROPERTIES ENVIRONMENT PYKERNELS_BACKEND=${backend})
+endforeach()
+
 # For the fault sweep; see cpp/support/host_faults.h, cpp/support/pool_audit.cpp and cpp/sweep/test_sweep.cpp.
 target_link_options(pk_tests PRIVATE
                     "LINKER:--wrap=mmap,--wrap=munmap,--wrap=mprotect,--wrap=pthread_create")

@@ -8,7 +8,8 @@ from make_abi import LIST
 from manual import PAGES, ROOT, prose
 from sphinx_pages import c_reference
 
-LINKING_PAGES = [*PAGES, ROOT / "examples/README.md", ROOT / "tests/data/traces/README.md"]
+OTHER_PAGES = "CONTRIBUTING.md", "examples/README.md", "tests/data/traces/README.md"
+LINKING_PAGES = [*PAGES, *(ROOT / name for name in OTHER_PAGES)]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 PUBLIC = from_text(LIST.read_text())
 VARIABLE = re.compile(r"PYKERNELS_[A-Z_]*[A-Z]\b")
