@@ -157,8 +157,7 @@ TEST(destroying_it_keeps_the_contents_of_live_blocks_or_fails) {
   const Filled block(pool, kLarge);
   suspend(pool);
   if (on_sim()) {
-    trim_pools();
-    const uint64_t capacity = pk_sim_set_capacity(0, pk_sim_count(PK_SIM_DEVICE_BYTES) + kMiB);
+    const uint64_t capacity = pk_sim_set_capacity(0, kMiB);
     const pk_status status = pk_pool_destroy(pool);
     pk_sim_set_capacity(0, capacity);
     CHECK(status == PK_ERROR_OUT_OF_MEMORY && is_suspended(pool));

@@ -51,6 +51,10 @@ SWEEP(questions_about_the_machine) {
     attempt([] { return CALL(pk_abi_version) == PK_ABI_VERSION ? PK_SUCCESS : PK_ERROR_UNKNOWN; });
     attempt([] { return CALL(pk_last_error) != nullptr ? PK_SUCCESS : PK_ERROR_UNKNOWN; });
     attempt([] {
+      CALL(pk_last_error_kind);
+      return CALL(pk_last_error_device) >= -1 ? PK_SUCCESS : PK_ERROR_UNKNOWN;
+    });
+    attempt([] {
       return CALL(pk_set_interrupt_check, nullptr) == nullptr ? PK_SUCCESS : PK_ERROR_UNKNOWN;
     });
     TRY(pk_warm_up, 0);
