@@ -28,7 +28,7 @@ extern "C" {
 /* Rises with each release that adds functions, enum values or struct fields. Nothing is ever
  * removed or changed, and a new field starts at or past its struct's old sizeof. So a program runs
  * on any library whose version is at least its header's. */
-#define PK_ABI_VERSION 4
+#define PK_ABI_VERSION 3
 uint32_t pk_abi_version(void);
 
 /* A cudaError_t number: one of those below, or the driver's own. */
