@@ -173,13 +173,13 @@ def test_a_consumer_on_a_stream_of_ours_is_followed_there(machine):
 def test_a_batch_takes_one_fence_for_all_its_exported_ends(machine):
     def calls(exported):
         rows = [pk.zeros(8, "u1") for _ in range(50)]
-        _exports = [row.__dlpack__() for row in rows if exported]
+        _exports = [row.__dlpack__() for row in rows[:exported]]
         before = machine.count(0)
         pk.copy_many(rows, [np.ones(8, "u1")] * 50)
         return machine.count(0) - before
 
-    calls(False)
-    assert calls(True) < calls(False) + 10
+    calls(0)
+    assert calls(0) < calls(50) < calls(1) + 10
 
 
 def test_an_exported_buffer_is_captured_like_any_other(machine):

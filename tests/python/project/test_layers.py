@@ -40,8 +40,8 @@ def headers_of(source):
 
 
 def layer(path):
-    """Its folder in the table. Only the backends and the adapters have subfolders that are not."""
-    return Path(path.parts[0]) if path.parts[0] in ("backend", "adapters") else path.parent
+    """Its folder in the table, which lists the subfolders of only `copy` and `pool`."""
+    return Path(path.parts[0]) if path.parts[0] not in ("copy", "pool") else path.parent
 
 
 def may_include(source, spelling):
