@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -83,11 +84,11 @@ def open_checkpoint(
 
 
 def inflated(file: File, stack: ExitStack) -> File:
-    """Return the file, or a copy in memory if its arrays are compressed."""
+    """Return the file, or a temporary copy if its arrays are compressed."""
     if file.pickled is None or not file.pickled.is_compressed:
         return file
     with system_errors(file.path), file.opened() as fd:
-        stack.callback(os.close, copy := os.memfd_create("pykernels"))
+        copy = stack.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
         offsets = torch_file.inflate(fd, file.path, file.pickled, copy)
     arrays = _tensors_of(file.path, file.pickled._replace(offsets=offsets))
     return file._replace(fd=copy, arrays=Contents.of({name: arrays[name] for name in file.arrays}))

@@ -56,15 +56,23 @@ def listed(names: Collection[str]) -> str:
     return f"[{', '.join(shown)}{more}] ({len(names):,} in all)"
 
 
-@contextmanager
-def system_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if isinstance(error, Error):
-            raise
-        kind = _BY_BUILTIN.get(type(error), FileError)
-        raise kind(error.errno, error.strerror, path) from None
+class system_errors:
+    """Turns an OSError into ours, under this path.
+
+    It is no generator. From Python 3.12 one that meets an error leaves a reference cycle through
+    its callers' frames, which would keep a save's arrays until the next garbage collection.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
+        if isinstance(error, OSError) and not isinstance(error, Error):
+            kind = _BY_BUILTIN.get(type(error), FileError)
+            raise kind(error.errno, error.strerror, self._path) from None
 
 
 @contextmanager

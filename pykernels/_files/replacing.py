@@ -108,7 +108,8 @@ def _attributes(file: str | int) -> dict[str, bytes]:
 
 def _create(name: str, folder: int, mode: int) -> tuple[int, bool]:
     """Where the file system allows, it has no name as yet, so even a kill leaves nothing behind."""
-    if os.path.isdir("/proc/self/fd"):
+    # A Python that was built for an old glibc, as some of conda's are, lacks the flag.
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with suppress(OSError):
             return os.open(".", os.O_RDWR | os.O_TMPFILE, mode, dir_fd=folder), False
     return os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), True

@@ -6,6 +6,7 @@ A pool would keep the memory, and so may torch's allocator, which also takes a c
 import mmap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -39,10 +40,18 @@ def snapshot(
     if private:
         with suppress(OSError):
             memory.madvise(_MADV_WIPEONFORK)
-    copies = [_blank(like, memory, start) for like, start in zip(sources, starts, strict=True)]
+    copies: list[torch.Tensor] = []
+    blanks = (_blank(like, memory, start) for like, start in zip(sources, starts, strict=True))
+    meanwhile(partial(_populate, memory), partial(copies.extend, blanks))
     download(copies, sources, during)
     by_source = dict(zip(firsts, copies, strict=True))
     return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
+
+
+def _populate(memory: mmap.mmap) -> None:
+    """As one range it gets huge pages across the tensors' ends too, while the host has them."""
+    with ffi.from_buffer(memory) as start:
+        check(lib.pk_populate(start, len(memory), 0, ffi.NULL))
 
 
 def _view_of(tensor: torch.Tensor) -> object:
@@ -64,13 +73,9 @@ def host_memory(nbytes: int) -> mmap.mmap:
     problem = f"only {available[0]:,} are available"
     if nbytes <= available[0]:
         try:
-            memory = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE)
+            return mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE)
         except OSError as error:
             problem = f"the system says: {error.strerror}"
-        else:
-            with suppress(OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE)
-            return memory
     raise OutOfMemoryError(
         f"A copy of the state needs {nbytes:,} bytes of host memory, but {problem}. Nothing has "
         "been written. A save that is not in the background needs no such copy."

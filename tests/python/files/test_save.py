@@ -219,3 +219,10 @@ def test_only_a_regular_file_is_replaced(tmp_path):
         with pytest.raises(kind) as caught:
             pk.save(tmp_path / name, {})
         assert isinstance(caught.value, pk.Error)
+
+
+def test_a_python_without_unnamed_files_saves_too(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE")
+    pk.save(tmp_path / "a.npy", np.arange(3))
+    assert np.load(tmp_path / "a.npy").tolist() == [0, 1, 2]
+    assert os.listdir(tmp_path) == ["a.npy"]
