@@ -37,7 +37,7 @@ FAILURES_NEEDED = 3
 NOT_FOR_ORDER = {
     ("csrc/copy/order/background.cpp", call): "its loop would spin instead"
     for call in ("immortal<Runners>().wait(copy)", "wait(*copy)")
-}
+} | {("csrc/copy/paths/upload.cpp", "last.done()"): "the upload would only overlap nothing"}
 
 
 @dataclass(frozen=True)

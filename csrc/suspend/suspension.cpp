@@ -224,6 +224,7 @@ void destroy_keeping_contents(const PoolGroupRef& group) {
 
 void begin_use(PoolGroup& group) {
   std::vector<OpenScope> scopes;
+  scopes.reserve(group.members.size());
   for (const PoolRef& pool : group.members) {
     scopes.emplace_back(pool->books(), OpenScope::IfSuspended::refuse);
   }

@@ -1,9 +1,11 @@
 // Uploads that return with their last transfers still on the link. The sim backend runs queued work
 // only when something waits for it, so whatever fails to follow a tail sees the old bytes.
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <optional>
 
+#include "copy/staging/staging.h"
 #include "support/array_support.h"
 #include "support/pool_support.h"
 
@@ -136,6 +138,41 @@ TEST(an_upload_behind_a_tail_reads_pinned_memory_only_after_the_work_that_writes
   });
 }
 
+// A real tail takes the sim backend too long to count as just ended, so this one is an empty event.
+// Whether a try is prompt enough depends on the machine, so there are many.
+TEST(slots_that_were_filled_behind_a_tail_are_sent_only_if_no_other_work_follows_it) {
+  with_workers([] {
+    struct Upload final : Payload {
+      void on_host(std::byte* slot, size_t offset, size_t bytes, Store) noexcept override {
+        std::memcpy(slot, &data[offset], bytes);
+      }
+      void on_device(const Slot& slot, size_t offset, size_t bytes) override {
+        backend().context(0).copy_async(dst.data() + offset, slot.host, bytes, slot.stream);
+      }
+      const Bytes data = random_bytes(kSmall);
+      const Buffer dst{Memory::device, kSmall};
+    } upload;
+    Context& context = backend().context(0);
+    const OwnStream stream, stalled;
+    const auto attempt = [&](pk_stream followed) {
+      const Fence tail(context, stream);
+      return start_upload_behind(tail, Fence(context, followed), context, upload, kSmall, 1);
+    };
+    {
+      const Stall stall(stalled);
+      for (int round = 0; round < 200; ++round) CHECK(!attempt(stalled));
+    }
+    pk_sim_drain();
+    CHECK_BYTES(peek(upload.dst.data(), kSmall), upload.dst.initial());
+    if (kSanitized) return;
+    std::optional<Fence> sent;
+    for (int round = 0; round < 20'000 && !sent; ++round) sent = attempt(stream);
+    CHECK(sent.has_value());
+    sent->wait();
+    CHECK_BYTES(peek(upload.dst.data(), kSmall), upload.data);
+  });
+}
+
 TEST(an_upload_behind_a_stall_frees_its_slots_and_reads_its_source_afterwards) {
   with_workers([] {
     constexpr size_t kEverySlot = 48 * kMiB;
@@ -170,7 +207,9 @@ TEST(the_flat_abi_and_a_complete_copy_leave_no_tail) {
     for (const size_t bytes : {kSmall, kLarge}) {
       for (pk_stream in : {pk_stream{}, pk_stream{stream}}) {
         randomize(data);
+        queue_fill(dst.data(), bytes, in);
         CHECK_OK(pk_memcpy_with(dst.data(), data.data(), bytes, in, PK_COPY_COMPLETE));
+        CHECK(!has_queued_work());
         CHECK_BYTES(peek(dst.data(), bytes), ByteSpan(data).first(bytes));
       }
     }
@@ -182,7 +221,7 @@ TEST(a_copy_if_ready_refuses_a_busy_stream_and_changes_nothing) {
   with_workers([] {
     const OwnStream stream;
     const Bytes data = random_bytes(kLarge);
-    for (const size_t bytes : {kSmall, kLarge}) {
+    for (const size_t bytes : {kLarge, kSmall}) {
       const Buffer dst(Memory::device, kLarge), earlier(Memory::device, kLarge);
       const auto copy = [&] {
         return pk_memcpy_with(dst.data(), data.data(), bytes, stream, PK_COPY_IF_READY);
@@ -231,12 +270,16 @@ TEST(an_upload_that_fails_leaves_nothing_on_the_link) {
     const OwnStream stream;
     const Buffer dst(Memory::device, kLarge);
     const Bytes data = random_bytes(kLarge);
-    fail_each_call(
-        false, [&] { return pk_memcpy(dst.data(), data.data(), kLarge, stream); },
-        [&](pk_status status) {
-          CHECK(status == PK_SUCCESS || !has_queued_work());
-          pk_sim_drain();
-        });
+    int failures = 0;
+    for (uint64_t nth = 1; nth < 200; ++nth) {
+      pk_sim_fail_call(nth, kDriverError, 0);
+      const pk_status status = pk_memcpy(dst.data(), data.data(), kLarge, stream);
+      pk_sim_fail_call(0, 0, 0);
+      failures += status != PK_SUCCESS;
+      CHECK(status == PK_SUCCESS || !has_queued_work());
+      pk_sim_drain();
+    }
+    CHECK(failures > 0);
   });
 }
 
