@@ -14,13 +14,17 @@ from .._native import Buffer
 Result = TypeVar("Result")
 
 
+def _values(buffer: Buffer) -> NDArray[Any]:
+    return download(as_source(buffer, None), None)
+
+
 def as_scalar(buffer: Buffer, convert: Callable[[NDArray[Any]], Result]) -> Result:
     if buffer.ndim != 0:
         raise InvalidTypeError(
             f"Only a 0-d buffer is a scalar, not one of shape {buffer.shape}. Index it, or use "
             "item()."
         )
-    value = download(as_source(buffer, None), None)
+    value = _values(buffer)
     with our_errors():
         return convert(value)
 
@@ -30,7 +34,7 @@ def compare(relation: Callable[[Any, Any], Any], buffer: Buffer, other: object) 
     if not isinstance(other, np.ndarray | bytes | type):
         array = find_array(other, None)
         other = other if array is None else download(array, None)
-    values = download(as_source(buffer, None), None)
+    values = _values(buffer)
     with our_errors():
         return relation(values, other)
 
@@ -50,7 +54,7 @@ class ArrayFunction:
 
 def _call_numpy(_: Buffer, function: Any, types: Any, args: Any, options: Any) -> Any:
     def values(operand: object) -> object:
-        return download(as_source(operand, None), None) if isinstance(operand, Buffer) else operand
+        return _values(operand) if isinstance(operand, Buffer) else operand
 
     if function in (np.array_equal, np.array_equiv):
         args, options = map(values, args), {name: values(each) for name, each in options.items()}
