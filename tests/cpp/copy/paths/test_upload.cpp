@@ -130,11 +130,34 @@ TEST(an_upload_behind_a_tail_reads_pinned_memory_only_after_the_work_that_writes
       for (int round = 0; round < 20; ++round) {
         CHECK_OK(pk_memcpy(dst.data(), first.data(), kLarge, stream));
         const Bytes written = queue_fill(&source[pinned_from], kSmall, stream);
-        CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+        if (round % 2 == 0) {
+          CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+        } else {
+          await([&] {
+            return pk_memcpy_with(dst.data(), source.data(), kLarge, stream, PK_COPY_IF_READY) ==
+                   PK_SUCCESS;
+          });
+        }
         CHECK_BYTES(read_bytes(dst.data() + pinned_from, kSmall, stream), written);
       }
       CHECK_EQ(pk_sim_unpin(&source[pinned_from]), 0);
     }
+  });
+}
+
+// No question to the driver shows this writer, as none shows a host function.
+TEST(an_upload_reads_its_source_after_a_joined_streams_work) {
+  with_workers([] {
+    const OwnStream stream, joined;
+    const Buffer dst(Memory::device, kLarge);
+    Bytes source = random_bytes(kLarge);
+    CHECK_EQ(pk_sim_pin(&source[kMiB], kSmall), 0);
+    CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+    const Bytes written = queue_fill(&source[kMiB], kSmall, joined);
+    CHECK_OK(pk_stream_wait(stream, joined, -1));
+    CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+    CHECK_BYTES(read_bytes(dst.data() + kMiB, kSmall, stream), written);
+    CHECK_EQ(pk_sim_unpin(&source[kMiB]), 0);
   });
 }
 
