@@ -1,7 +1,7 @@
 """The steps of a save: check everything, and then write beside the old file."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,19 @@ from .stored import Stored
 
 
 def prepare(
-    path: str, data: Any, library: Library, metadata: Any, max_shard_size: Size, progress: bool
+    path: str,
+    data: Any,
+    library: Library,
+    metadata: Any,
+    max_shard_size: Size,
+    progress: bool,
+    *,
+    ties_once: bool = False,
 ) -> Callable[[], None]:
-    """Check the arguments, and return a function that writes the arrays as they then are."""
+    """Check the arguments, and return a function that writes the arrays as they then are.
+
+    With `ties_once`, a single safetensors file gets tied arrays only under their first name.
+    """
     kind = format_to_save(path, max_shard_size is not None)
     if kind == TORCH:
         raise InvalidValueError(
@@ -42,6 +52,8 @@ def prepare(
         files = [_File(places, library, header, {UNNAMED: len(header)})]
     else:
         places = {name: _describe(library, name, array) for name, array in data.items()}
+        if ties_once and kind != SHARDS:
+            places, metadata = _without_ties(places, metadata)
         groups = [list(places)]
         if kind == SHARDS:
             groups = shards.group({n: _size(p) for n, p in places.items()}, _most(max_shard_size))
@@ -60,6 +72,20 @@ def prepare(
                     shards.retire(target)
 
     return write
+
+
+def _without_ties(places: dict[str, Place], metadata: Any) -> tuple[dict[str, Place], Any]:
+    """Return the arrays to write, and the metadata with a record of the names that are left out."""
+    safetensors.check_metadata(metadata)
+    firsts: dict[Hashable, str] = {}
+    kept, ties = {}, {}
+    for name, place in places.items():
+        is_plain = place.pointer is not None and _size(place)
+        if is_plain and (first := firsts.setdefault(place.identity, name)) != name:
+            ties[safetensors.TIED + name] = first
+        else:
+            kept[name] = place
+    return kept, {**(metadata or {}), **ties}
 
 
 def _most(max_shard_size: Size) -> int:

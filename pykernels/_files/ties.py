@@ -48,7 +48,7 @@ def require_ties_agree(files: list[File], identities: Mapping[str, Hashable]) ->
 
 def _are_equal(first: _Entry, second: _Entry) -> bool:
     one, other = first.stored, second.stored
-    if not (one.nbytes or other.nbytes):
+    if not (one.nbytes or other.nbytes) or (first.file is second.file and one == other):
         return True
     if (one.element, one.shape) != (other.element, other.shape):
         return False

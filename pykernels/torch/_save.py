@@ -47,18 +47,21 @@ def save(
     """As pykernels.save, for a mapping of names to tensors, a module's state, or one tensor.
 
     A .safetensors file gets `"format": "pt"` in its metadata, unless `metadata` names a format.
+    Given a module, it holds tied tensors once, as safetensors' load_model requires, and our loads
+    still find every name. Given a mapping, or in shards, it holds each name in full.
 
     To a name that ends in .pt, .pth, .bin or .ckpt it writes what torch.save would, from any state,
     and keeps views and ties. Tensors on a GPU pass through 128 MiB of host memory.
     """
-    name, state = as_path(path), _state_of(state)
+    is_module = isinstance(state, torch.nn.Module)
+    name, state = as_path(path), state.state_dict() if is_module else state
     with torch.no_grad():
         if format_to_save(name, max_shard_size is not None) == TORCH:
             check_metadata(metadata)
             pickled, storages = _pickle.take_apart(state)
             write = _torch_writer(name, pickled, _pickle.as_bytes(storages), metadata, progress)
         else:
-            write = _tensor_writer(name, state, metadata, max_shard_size, progress)
+            write = _tensor_writer(name, state, metadata, max_shard_size, progress, is_module)
         await_saves(name)
         write()
 
@@ -82,7 +85,8 @@ def save_async(
     there are at most two copies, or one if the host has no room for two. A load or a save of the
     path waits for it too, and so does Python's exit.
     """
-    name, state = as_path(path), _state_of(state)
+    is_module = isinstance(state, torch.nn.Module)
+    name, state = as_path(path), state.state_dict() if is_module else state
     kind = format_to_save(name, max_shard_size is not None)
     name = os.path.join(os.getcwd(), sharded(name).index if kind == SHARDS else name)
     check_metadata(metadata)
@@ -98,6 +102,7 @@ def save_async(
             metadata=metadata,
             max_shard_size=max_shard_size,
             progress=progress,
+            ties_once=is_module,
         )
         writer(state)  # for its checks
         if not isinstance(state, Mapping):
@@ -123,12 +128,8 @@ def _pickled_copy(state: Any) -> tuple[bytes, list[torch.Tensor]]:
     return pickled, [copies[id(storage)] for storage in storages]
 
 
-def _state_of(state: Any) -> Any:
-    return state.state_dict() if isinstance(state, torch.nn.Module) else state
-
-
 def _tensor_writer(
-    path: str, state: Any, metadata: Any, max_shard_size: Size, progress: bool
+    path: str, state: Any, metadata: Any, max_shard_size: Size, progress: bool, ties_once: bool
 ) -> Callable[[], None]:
     if isinstance(state, Mapping):
         for name, value in state.items():
@@ -140,7 +141,13 @@ def _tensor_writer(
         if metadata is None or isinstance(metadata, Mapping):
             metadata = {"format": "pt", **(metadata or {})}  # transformers looks for it
     return prepare_save(
-        path, state, Tensors(torch.device("cpu")), metadata, max_shard_size, progress
+        path,
+        state,
+        Tensors(torch.device("cpu")),
+        metadata,
+        max_shard_size,
+        progress,
+        ties_once=ties_once,
     )
 
 

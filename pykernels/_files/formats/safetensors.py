@@ -18,6 +18,9 @@ from ..stored import Element, Ints, Stored
 
 MAX_HEADER_BYTES = 100_000_000
 _METADATA = "__metadata__"
+TIED = "pykernels.tied:"
+"""Begins a key of the metadata that ends in a name which was left out. Its value is the name under
+which the same array is stored."""
 _PACKED = "float4_e2m1fn_x2"  # its arrays count pairs along the last axis
 
 # The bits of an element, and the dtype's name if it has one.
@@ -64,7 +67,18 @@ def read_header(fd: int, path: str, size: int) -> tuple[Contents, dict[str, str]
         raise bad_file(path, f"it is cut off: it has {size:,} bytes, and its header needs {end:,}")
     if end < size:
         raise bad_file(path, f"it has {size - end:,} bytes after its last tensor")
-    return arrays, metadata
+    return _with_tied_names(arrays, metadata)
+
+
+def _with_tied_names(arrays: Contents, metadata: dict[str, str]) -> tuple[Contents, dict[str, str]]:
+    ties = {key.removeprefix(TIED): name for key, name in metadata.items() if key.startswith(TIED)}
+    if not ties:
+        return arrays, metadata
+    # Another tool may have added or dropped tensors, and kept the metadata.
+    tied = {name: arrays[kept] for name, kept in ties.items() if kept in arrays}
+    in_order = sorted({**tied, **arrays}.items(), key=lambda item: item[1].offset)
+    rest = {key: text for key, text in metadata.items() if not key.startswith(TIED)}
+    return Contents.of(dict(in_order)), rest
 
 
 class _Malformed(Exception):

@@ -64,14 +64,16 @@ def test_what_save_pretrained_writes_loads_in_place(make_model, tmp_path):
 
 
 def test_what_we_save_loads_in_transformers_and_in_accelerate(make_model, tmp_path):
-    from accelerate.utils import load_state_dict
+    from accelerate.utils import load_checkpoint_in_model, load_state_dict
 
     trained = make_model()
     trained.config.save_pretrained(tmp_path)
     pkt.save(trained, tmp_path / "model.safetensors", metadata={"step": "3"})
     assert_same_weights(type(trained).from_pretrained(tmp_path, use_kernels=False), trained)
     state = load_state_dict(str(tmp_path / "model.safetensors"))
-    assert torch.equal(state["lm_head.weight"], trained.lm_head.weight)
+    assert torch.equal(state["model.embed_tokens.weight"], trained.lm_head.weight)
+    load_checkpoint_in_model(fresh := make_model(), str(tmp_path / "model.safetensors"))
+    assert_same_weights(fresh, trained)
 
 
 def test_the_trainer_trains_and_resumes_as_without_prefetch(
