@@ -14,7 +14,7 @@ def figure_class() -> Any:
         return importlib.import_module("matplotlib.figure").Figure
     except (ImportError, ValueError) as error:  # a bad MPLBACKEND is a ValueError
         raise UsageError(
-            f"A plot needs matplotlib (pip install 'pykernels[plot]'): {one_line(error)}."
+            f"A plot needs matplotlib (pip install matplotlib): {one_line(error)}."
         ) from error
 
 

@@ -146,11 +146,11 @@ def test_a_bad_argument_is_one_line_and_nothing_is_measured(
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_plot_without_matplotlib_names_the_extra(capsys, tmp_path, monkeypatch):
+def test_a_plot_without_matplotlib_says_how_to_install_it(capsys, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert main(["bench", "--plot", str(tmp_path / "out.png")]) == 2
     out, err = capsys.readouterr()
-    assert "pykernels[plot]" in err
+    assert "pip install matplotlib" in err
     assert out == ""
 
 

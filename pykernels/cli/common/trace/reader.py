@@ -14,6 +14,11 @@ from pykernels.cli.common.trace.sheet import Sheet, open_unzipped
 
 __all__ = ["SPACES", "Memory", "Trace", "read_trace"]
 
+_ONLY_OURS = (
+    "PYKERNELS_TRACE records only what a program allocates through pykernels. For torch or CuPy, "
+    "first call pykernels.integrations.install, or replay a memory snapshot of torch's."
+)
+
 
 def read_trace(
     path: str | os.PathLike[str], *, space: str | None = None, device: int | None = None
@@ -27,6 +32,8 @@ def read_trace(
 
 
 def _read_trace(path: Path, space: str | None, device: int | None) -> Trace:
+    if not os.path.lexists(path):
+        raise UsageError(f"There is no file '{path}'. {_ONLY_OURS}")
     memories, notes = _read(path)
     present = sorted(memory for memory, events in memories.items() if events.sizes)
     memory = _choose(path, present, space, device)
@@ -70,7 +77,7 @@ def _read(path: Path) -> tuple[dict[Memory, Events], list[str]]:
 
 def _choose(path: Path, present: list[Memory], space: str | None, device: int | None) -> Memory:
     if not present:
-        raise UsageError(f"{path} has no allocations.")
+        raise UsageError(f"{path} has no allocations. {_ONLY_OURS}")
     for memory in sorted(present, key=lambda memory: SPACES.index(memory.space)):
         if space in (None, memory.space) and device in (None, memory.device):
             return memory

@@ -221,6 +221,27 @@ def test_a_recorded_program_replays_to_its_own_live_peak(run_python, replay, tmp
     assert replay(recording, "--space", "pinned")["peak_live"] == 12345
 
 
+@pytest.mark.parametrize("source", ["pass", "import pykernels as pk; pk.default_pool()"])
+def test_a_program_that_allocated_nothing_of_ours_is_told_how_to_record(
+    source, run_python, capsys, tmp_path
+):
+    run_python(source, PYKERNELS_TRACE=str(recording := tmp_path / "run.csv"))
+    assert main(["replay", str(recording)]) == 2
+    assert "pykernels.integrations.install" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_both_ways_of_recording_torch_give_its_tensors(run_python, replay, tmp_path):
+    pytest.importorskip("torch")
+    recording, snapshot = tmp_path / "run.csv", tmp_path / "run.pickle"
+    job = "[torch.empty(n << 20, dtype=torch.uint8, device='cuda') for n in (3, 5)]"
+    install = "import pykernels as pk; pk.integrations.install('torch')"
+    run_python(f"import torch; {install}; {job}", PYKERNELS_TRACE=str(recording))
+    start, end = "memory._record_memory_history()", f"memory._dump_snapshot('{snapshot}')"
+    run_python(f"import torch; from torch.cuda import memory; {start}; {job}; {end}")
+    assert [replay(trace)["peak_live"] for trace in (recording, snapshot)] == [8 * MIB] * 2
+
+
 @pytest.mark.backend("cuda", "sim")
 def test_a_real_pool_holds_what_the_dry_one_predicts(replay):
     dry, real = replay(RECORDING, "--passes", 2), replay(RECORDING, "--passes", 2, "--on-device")
