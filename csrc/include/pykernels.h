@@ -529,7 +529,7 @@ pk_status pk_footprint_get(uint64_t key, pk_space space, uint64_t* out);
  * error. On a capturing stream a copy within one device is captured, and the rest refused.
  * As with cudaMemcpy, an upload of pageable memory may still be under way on return: other streams
  * must follow this one, and a failure of that last part is the error of the next wait for it.
- * As with cudaMemcpyAsync, a pageable source must hold its data when the call is made. */
+ * One that the driver makes, under 2 MiB or on one core, may also read its source at once. */
 pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream);
 
 /* The same, but a copy between device and pinned memory is only queued (or captured): leave the

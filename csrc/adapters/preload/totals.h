@@ -12,7 +12,7 @@ namespace pk::preload {
 struct Tally {
   void add(uint64_t more_calls, uint64_t more_bytes, uint64_t more_nanoseconds) {
     calls.fetch_add(more_calls, std::memory_order_relaxed);
-    bytes.fetch_add(more_bytes, std::memory_order_relaxed);
+    if (more_bytes != 0) bytes.fetch_add(more_bytes, std::memory_order_relaxed);
     nanoseconds.fetch_add(more_nanoseconds, std::memory_order_relaxed);
   }
 

@@ -24,9 +24,6 @@ class Order {
   Order() = default;
   Order(pk_stream handle, const End& dst, const End& src, Waits waits = {});
 
-  // Only for PK_COPY_IF_READY, whose source may be read at once, as cudaMemcpyAsync reads it. Work
-  // that the stream has joined can write a source during a tail, and nothing would show it.
-  bool may_overlap_tail() const { return refuses_if_busy_; }
   bool may_leave_upload() const { return !complete_ && !finishes_uploads_; }
 
   // None for a copy on the host while no GPU work can be pending.

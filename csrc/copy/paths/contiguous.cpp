@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -26,15 +27,21 @@ class PlainPayload final : public Payload {
         dst_(dst.pointer),
         src_(src.pointer),
         upload_(dst.on_device()),
+        piece_(upload_ ? piece_for_plain_upload(src.bytes) : kPieceBytes),
         prefault_(upload_ ? src.span() : dst.span(), upload_ ? Access::read : Access::write) {}
 
   bool is_plain() const override { return true; }
+  size_t piece_bytes() const override { return piece_; }
   bool lacks_pages() const { return prefault_.has_work(); }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
     prefault_.before_touching(offset, bytes);
     upload_ ? store_bytes(slot, src_ + offset, bytes, store)
             : store_bytes(dst_ + offset, slot, bytes, Store::streaming);
+  }
+  bool can_compare() const override { return true; }
+  bool matches(const std::byte* slot, size_t offset, size_t bytes) noexcept override {
+    return std::memcmp(slot, src_ + offset, bytes) == 0;
   }
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     upload_ ? context_.copy_async(dst_ + offset, slot.host, bytes, slot.stream)
@@ -46,6 +53,7 @@ class PlainPayload final : public Payload {
   std::byte* dst_;
   const std::byte* src_;
   bool upload_;
+  size_t piece_;
   Prefault prefault_;
 };
 

@@ -47,6 +47,17 @@ class PackedPayload final : public Payload {
     }
   }
 
+  bool can_compare() const override { return std::ranges::all_of(pairs_, &Batch::Pair::plain); }
+
+  bool matches(const std::byte* slot, size_t offset, size_t bytes) noexcept override {
+    bool same = true;
+    run_.for_each_part(
+        offset, bytes, [&](size_t index, size_t in_array, size_t in_run, size_t part) {
+          same &= std::memcmp(slot + in_run, pairs_[index]->src.pointer + in_array, part) == 0;
+        });
+    return same;
+  }
+
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     run_.queue(slot, offset, bytes);
   }

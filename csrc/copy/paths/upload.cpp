@@ -1,12 +1,10 @@
 #include "copy/paths/upload.h"
 
-#include <algorithm>
 #include <array>
 #include <optional>
 #include <thread>
 
 #include "base/lock.h"
-#include "copy/order/foreign_work.h"
 #include "copy/staging/staging.h"
 
 namespace pk {
@@ -43,17 +41,6 @@ class Tails {
   std::array<Tail, kMaxDevices> latest_;
 };
 
-// Whether no work on a device can write the sources, so that they may be read before the stream's
-// earlier work is over. An end that counts as pageable may yet be pinned, in part or whole.
-bool sources_are_the_hosts_alone(Ends ends) {
-  return std::ranges::all_of(ends, [](const End* end) {
-    if (end->on_device()) return true;
-    return end->space == PK_PAGEABLE && backend().locate(end->pointer).space == PK_PAGEABLE &&
-           backend().locate(end->pointer + end->bytes - 1).space == PK_PAGEABLE &&
-           pending_foreign_work(end->span(), nullptr).empty();
-  });
-}
-
 }  // namespace
 
 bool upload_in_order(const Order& order, Ends ends, Payload& payload, size_t bytes,
@@ -66,9 +53,8 @@ bool upload_in_order(const Order& order, Ends ends, Payload& payload, size_t byt
   }
   auto& tails = immortal<Tails>();
   std::optional<Fence> tail;
-  if (const Fence last = tails.left_in(*order.stream()); order.may_overlap_tail() && threads > 1 &&
-                                                         !last.done() &&
-                                                         sources_are_the_hosts_alone(ends)) {
+  if (const Fence last = tails.left_in(*order.stream());
+      threads > 1 && payload.can_compare() && !last.done()) {
     const Fence earlier(context, order.handle());
     tail = start_upload_behind(last, earlier, context, payload, bytes, threads);
   }

@@ -1,6 +1,6 @@
 // A staged upload in the caller's stream. It returns once its source is in the slots, and leaves
-// its last transfers, the tail, for the stream to follow. With PK_COPY_IF_READY, the thread's next
-// upload in that stream fills slots meanwhile. Any other first waits for the stream.
+// its last transfers, the tail, for the stream to follow. The thread's next upload in that stream
+// fills a slot meanwhile, so in a run of uploads the link hardly rests.
 #pragma once
 
 #include "copy/order/order.h"

@@ -15,8 +15,15 @@
 
 namespace pk {
 
-// Every offset given to a payload is a multiple of this.
+// Every offset given to a payload is a multiple of this, unless it asks for smaller pieces.
 inline constexpr size_t kPieceBytes = 64 * KiB;
+inline constexpr size_t kSmallestPiece = 32 * KiB;
+
+// The link waits for the first pieces of an upload. Waiting for each of 2 MiB: 0.52 with pieces of
+// 64 KiB, 0.58 with 32, and 0.55 with 16.
+inline size_t piece_for_plain_upload(size_t bytes) {
+  return bytes <= 16 * MiB ? kSmallestPiece : kPieceBytes;
+}
 
 // The link pauses between transfers, so smaller ones than this are only for starting it early.
 inline constexpr size_t kEfficientChunk = 2 * MiB;

@@ -16,10 +16,16 @@ class Payload {
   virtual void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept = 0;
   // Queues the same bytes' move between `slot` and the device.
   virtual void on_device(const Slot& slot, size_t offset, size_t bytes) = 0;
+  // Whether a `slot` that on_host filled holds what it would put there now. Only for an upload that
+  // can_compare().
+  virtual bool matches(const std::byte* /*slot*/, size_t /*offset*/, size_t /*bytes*/) noexcept {
+    return false;
+  }
+  virtual bool can_compare() const { return false; }
   // Whether on_host is only a memcpy.
   virtual bool is_plain() const { return false; }
   virtual Kernels kernels() const { return Kernels::none; }
-  // The most that one call of on_host gets: a multiple of kPieceBytes.
+  // The most that one call of on_host gets: kSmallestPiece, or a multiple of kPieceBytes.
   virtual size_t piece_bytes() const { return kPieceBytes; }
   // Whether to start no further chunk. The first is always started.
   virtual bool stops() const { return false; }

@@ -3,7 +3,7 @@
 // The copy's caller publishes a chunk, as one queue entry for each of its pieces. Any thread claims
 // the next entry by advancing a counter, and the chunk is the caller's again once its count of
 // unfinished pieces is zero. There are no locks. A worker may arrive after the copy has ended, so
-// the payload and the slots are touched only under a claim.
+// the payload and the slots are touched only under a claim, or while it counts as comparing.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +11,8 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <memory>
+#include <new>
 
 #include "base/assert.h"
 #include "base/wait.h"
@@ -51,27 +53,29 @@ class Pieces final : public Job {
 
   void set_store(Store store) { store_.store(store, std::memory_order_relaxed); }
 
+  // Between these two the source may still change. A worker that fills a piece meanwhile keeps what
+  // it read, and afterwards compares that with the source.
+  void begin_doubt() { in_doubt_ = true; }
+  void end_doubt() {
+    if (in_doubt_.exchange(false)) news_.ring();
+  }
+  // After finish(): whether a slot was filled with bytes that have changed since.
+  bool found_stale() const { return stale_; }
+
   void close() {
     if (!closed_.exchange(true)) news_.ring();
   }
 
   bool run_one() noexcept {
-    for (size_t index = claimed_; index < published_;) {
-      // Read before the claim, since the entry may be reused right after it.
-      const uint16_t entry = queue_[index % queue_.size()].load(std::memory_order_relaxed);
-      if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
-      Chunk& chunk = chunks_[entry / kPiecesPerSlot];
-      const size_t at = entry % kPiecesPerSlot * piece_;
-      const size_t bytes = std::min(piece_, chunk.bytes - at);
-      payload_.on_host(chunk.memory + at, chunk.offset + at, bytes,
-                       store_.load(std::memory_order_relaxed));
-      --chunk.unfinished;
-      return true;
-    }
-    return false;
+    const Piece piece = claim();
+    if (piece.chunk == nullptr) return false;
+    payload_.on_host(piece.memory, piece.offset, piece.bytes, store());
+    --piece.chunk->unfinished;
+    return true;
   }
 
   void help() noexcept override {
+    if (in_doubt_) fill_in_doubt();
     for (uint32_t seen = news_.rung(); !dismissed(); seen = news_.rung()) {
       const bool closed = closed_;
       if (run_one()) continue;
@@ -81,14 +85,59 @@ class Pieces final : public Job {
   }
 
   void finish() noexcept {
+    end_doubt();
     close();
     while (run_one()) {
     }
     for (const Chunk& chunk : chunks_) wait_until([&] { return chunk.unfinished == 0; });
+    wait_until([&] { return comparing_ == 0; });
   }
 
  private:
-  static constexpr size_t kPiecesPerSlot = kSlotBytes / kPieceBytes;
+  static constexpr size_t kPiecesPerSlot = kSlotBytes / kSmallestPiece;
+
+  struct Piece {
+    Chunk* chunk = nullptr;  // none if the queue was empty
+    std::byte* memory = nullptr;
+    size_t offset = 0;
+    size_t bytes = 0;
+  };
+
+  Store store() const { return store_.load(std::memory_order_relaxed); }
+
+  Piece claim() noexcept {
+    for (size_t index = claimed_; index < published_;) {
+      // Read before the claim, since the entry may be reused right after it.
+      const uint16_t entry = queue_[index % queue_.size()].load(std::memory_order_relaxed);
+      if (!claimed_.compare_exchange_weak(index, index + 1)) continue;
+      Chunk& chunk = chunks_[entry / kPiecesPerSlot];
+      const size_t at = entry % kPiecesPerSlot * piece_;
+      return {&chunk, chunk.memory + at, chunk.offset + at, std::min(piece_, chunk.bytes - at)};
+    }
+    return {};
+  }
+
+  // What it keeps stays in this core's cache, as the source does. Comparing with the slots instead
+  // took longer than filling them.
+  void fill_in_doubt() noexcept {
+    constexpr size_t kMostKept = 256 * KiB;
+    thread_local const std::unique_ptr<std::byte[]> kept(new (std::nothrow) std::byte[kMostKept]);
+    std::array<Piece, kMostKept / kSmallestPiece> pieces;
+    size_t count = 0;
+    for (; kept && in_doubt_ && (count + 1) * piece_ <= kMostKept; ++count) {
+      const Piece& piece = pieces[count] = claim();
+      if (piece.chunk == nullptr) break;
+      if (count == 0) ++comparing_;
+      payload_.on_host(&kept[count * piece_], piece.offset, piece.bytes, Store::cached);
+      store_bytes(piece.memory, &kept[count * piece_], piece.bytes, store());
+      --piece.chunk->unfinished;
+    }
+    for (uint32_t seen = news_.rung(); in_doubt_; seen = news_.rung()) news_.wait(seen, kPatience);
+    for (size_t i = 0; i < count; ++i) {
+      if (!payload_.matches(&kept[i * piece_], pieces[i].offset, pieces[i].bytes)) stale_ = true;
+    }
+    if (count != 0) --comparing_;
+  }
 
   void wake_workers() noexcept override { news_.ring(); }
 
@@ -101,6 +150,9 @@ class Pieces final : public Job {
   alignas(kCacheLine) Doorbell news_;
   std::atomic<bool> closed_{false};
   std::atomic<Store> store_{Store::streaming};
+  std::atomic<bool> in_doubt_{false};
+  std::atomic<bool> stale_{false};
+  alignas(kCacheLine) std::atomic<size_t> comparing_{0};  // workers that have yet to compare
 };
 
 }  // namespace pk

@@ -15,8 +15,6 @@
 namespace pk {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // The caller's side. An upload's chunk visits the host and then the link; a download's, the
 // reverse.
 class Pipeline {
@@ -42,25 +40,26 @@ class Pipeline {
     offer_.emplace(pieces_, threads - 1, slots_.host_node());
   }
 
-  // As start(), but it sends nothing until `earlier` is passed. False unless that is just after
-  // `tail`.
+  // As start(), but only the first chunk is filled, and it is not sent, until `earlier` is passed.
+  // False unless that is just after `tail`.
   bool start_behind(const Fence& tail, const Fence& earlier, size_t threads) {
-    // With nothing between the two, they end within 1 us. A host function there takes over 30.
-    constexpr std::chrono::microseconds kJustAfter{15};
+    // With nothing between the two, they end within 1 us.
+    constexpr std::chrono::microseconds kJustAfter{50};
     behind_tail_ = true;
+    pieces_->begin_doubt();
     // The link would wait for a slowly filled first chunk, with no second one to make up for it.
     pieces_->set_store(store_for_upload(total_ > kEfficientChunk, threads, can_demote()));
     start(threads);
-    for (auto unfinished_at = Clock::time_point();; start_chunk()) {
-      // The clock is read first, so that losing the core can only make the gap look longer.
-      if (const auto now = Clock::now(); !tail.done()) {
-        unfinished_at = now;
-        continue;
-      }
-      const bool passed = earlier.done();
-      if (Clock::now() - unfinished_at > kJustAfter) return false;
-      if (passed) return true;
-    }
+    wait_until([&] { return tail.done(); });
+    if (!spin_until([&] { return earlier.done(); }, kJustAfter)) return false;
+    pieces_->end_doubt();
+    return true;
+  }
+
+  // Once all is queued: whether the source changed after it was read behind a tail.
+  bool sent_stale_bytes() {
+    pieces_->finish();
+    return pieces_->found_stale();
   }
 
   // Returns the bytes moved.
@@ -75,7 +74,7 @@ class Pipeline {
   // Beside other copies the link is busy anyway, and each would wait for the others' tails.
   Fence leave_tail() {
     finish_on_host();
-    if (met_another_copy_ || slots_.are_shared()) return complete(), Fence();
+    if (met_another_copy_ || slots_.are_shared() || sent_stale_bytes()) return complete(), Fence();
     Fence tail = last_transfer();
     must_drain_ = false;
     return tail;
@@ -207,9 +206,13 @@ Fence start_upload(Context& context, Payload& payload, size_t bytes, size_t thre
 
 std::optional<Fence> start_upload_behind(const Fence& tail, const Fence& earlier, Context& context,
                                          Payload& payload, size_t bytes, size_t threads) {
-  Pipeline pipeline(context, Direction::upload, payload, bytes);
-  if (!pipeline.start_behind(tail, earlier, threads)) return std::nullopt;
-  return pipeline.leave_tail();
+  {
+    Pipeline pipeline(context, Direction::upload, payload, bytes);
+    if (!pipeline.start_behind(tail, earlier, threads)) return std::nullopt;
+    Fence own_tail = pipeline.leave_tail();
+    if (!pipeline.sent_stale_bytes()) return own_tail;
+  }
+  return start_upload(context, payload, bytes, threads);
 }
 
 }  // namespace pk

@@ -28,10 +28,14 @@ size_t stage(Context& context, Direction direction, Payload& payload, size_t byt
 // tail: the end of the transfers that are still on the link. It is empty if none is left.
 Fence start_upload(Context& context, Payload& payload, size_t bytes, size_t threads);
 
-// The same while an earlier upload's `tail` is still crossing. It fills slots at once, but sends
-// none before `earlier`, a fence that follows that tail in the caller's stream. If that fence is
-// not passed right after the tail, the stream has other work too, which may be long, or may write
-// the source. Then it gives up, with nothing sent.
+// The same while an earlier upload's `tail` is still crossing, for a payload that can_compare().
+// It fills a first slot at once, but sends nothing before `earlier`, a fence that follows that tail
+// in the caller's stream. If that fence is not passed right after the tail, the stream has other
+// work, which may be long, and it gives up with nothing sent.
+//
+// Even so, a host function or a kernel that the stream follows may have written the source
+// meanwhile. So what was read early is compared with the source, and if they differ all is sent
+// again.
 std::optional<Fence> start_upload_behind(const Fence& tail, const Fence& earlier, Context& context,
                                          Payload& payload, size_t bytes, size_t threads);
 

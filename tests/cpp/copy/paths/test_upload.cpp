@@ -1,6 +1,7 @@
 // Uploads that return with their last transfers still on the link. The sim backend runs queued work
 // only when something waits for it, so whatever fails to follow a tail sees the old bytes.
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <optional>
@@ -151,48 +152,79 @@ TEST(an_upload_reads_its_source_after_a_joined_streams_work) {
     const OwnStream stream, joined;
     const Buffer dst(Memory::device, kLarge);
     Bytes source = random_bytes(kLarge);
+    const int64_t half = kLarge / 2;
+    const std::array dsts{byte_view(dst.data(), half), byte_view(dst.data() + half, half)};
+    const std::array srcs{byte_view(source.data(), half), byte_view(&source[half], half)};
     CHECK_EQ(pk_sim_pin(&source[kMiB], kSmall), 0);
-    CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
-    const Bytes written = queue_fill(&source[kMiB], kSmall, joined);
-    CHECK_OK(pk_stream_wait(stream, joined, -1));
-    CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
-    CHECK_BYTES(read_bytes(dst.data() + kMiB, kSmall, stream), written);
+    for (int round = 0; round < 10; ++round) {
+      CHECK_OK(pk_memcpy(dst.data(), source.data(), kLarge, stream));
+      const Bytes written = queue_fill(&source[kMiB], kSmall, joined);
+      CHECK_OK(pk_stream_wait(stream, joined, -1));
+      CHECK_OK(round % 2 == 0 ? pk_memcpy(dst.data(), source.data(), kLarge, stream)
+                              : pk_copy_many(dsts.data(), srcs.data(), 2, stream, nullptr));
+      CHECK_BYTES(read_bytes(dst.data() + kMiB, kSmall, stream), written);
+    }
     CHECK_EQ(pk_sim_unpin(&source[kMiB]), 0);
   });
 }
 
-// A real tail takes the sim backend too long to count as just ended, so this one is an empty event.
-// Whether a try is prompt enough depends on the machine, so there are many.
-TEST(slots_that_were_filled_behind_a_tail_are_sent_only_if_no_other_work_follows_it) {
-  with_workers([] {
-    struct Upload final : Payload {
-      void on_host(std::byte* slot, size_t offset, size_t bytes, Store) noexcept override {
-        std::memcpy(slot, &data[offset], bytes);
-      }
-      void on_device(const Slot& slot, size_t offset, size_t bytes) override {
-        backend().context(0).copy_async(dst.data() + offset, slot.host, bytes, slot.stream);
-      }
-      const Bytes data = random_bytes(kSmall);
-      const Buffer dst{Memory::device, kSmall};
-    } upload;
+// Its source changes right after a worker has first read it, as a host function could change it.
+struct ChangingUpload final : Payload {
+  void on_host(std::byte* slot, size_t offset, size_t bytes, Store) noexcept override {
+    std::memcpy(slot, &data[offset], bytes);
+    if (offset != 0 || was_read) return;
+    data[0] ^= change;
+    was_read = true;
+  }
+  bool matches(const std::byte* slot, size_t offset, size_t bytes) noexcept override {
+    return std::memcmp(slot, &data[offset], bytes) == 0;
+  }
+  void on_device(const Slot& slot, size_t offset, size_t bytes) override {
+    backend().context(0).copy_async(dst.data() + offset, slot.host, bytes, slot.stream);
+    sent += bytes;
+  }
+  std::optional<Fence> start_behind(pk_stream tails, pk_stream followed) {
     Context& context = backend().context(0);
+    const Fence tail(context, tails);
+    return start_upload_behind(tail, Fence(context, followed), context, *this, kLarge, 4);
+  }
+
+  uint8_t change = 0;
+  std::atomic<bool> was_read{false};
+  size_t sent = 0;
+  Bytes data = random_bytes(kLarge);
+  const Buffer dst{Memory::device, kLarge};
+};
+
+TEST(a_slot_that_was_filled_behind_a_tail_is_not_sent_while_other_work_follows_it) {
+  with_workers([] {
     const OwnStream stream, stalled;
-    const auto attempt = [&](pk_stream followed) {
-      const Fence tail(context, stream);
-      return start_upload_behind(tail, Fence(context, followed), context, upload, kSmall, 1);
-    };
-    {
-      const Stall stall(stalled);
-      for (int round = 0; round < 200; ++round) CHECK(!attempt(stalled));
+    ChangingUpload upload;
+    const Stall stall(stalled);
+    CHECK(!upload.start_behind(stream, stalled));
+    CHECK_EQ(upload.sent, 0U);
+  });
+}
+
+TEST(an_upload_behind_a_tail_is_sent_again_only_if_its_source_has_changed) {
+  with_workers([] {
+    const OwnStream stream;
+    for (const uint8_t change : {0, 1}) {
+      ChangingUpload upload;
+      upload.change = change;
+      std::optional<Stall> long_tail(stream);
+      run_threads(2, [&](int thread) {
+        if (thread == 0) {
+          const std::optional<Fence> tail = upload.start_behind(stream, stream);
+          CHECK(tail.has_value());
+          return tail->wait();
+        }
+        await([&] { return upload.was_read.load(); });
+        long_tail.reset();
+      });
+      CHECK_EQ(upload.sent, (1 + change) * kLarge);
+      CHECK_BYTES(peek(upload.dst.data(), kLarge), upload.data);
     }
-    pk_sim_drain();
-    CHECK_BYTES(peek(upload.dst.data(), kSmall), upload.dst.initial());
-    if (kSanitized) return;
-    std::optional<Fence> sent;
-    for (int round = 0; round < 20'000 && !sent; ++round) sent = attempt(stream);
-    CHECK(sent.has_value());
-    sent->wait();
-    CHECK_BYTES(peek(upload.dst.data(), kSmall), upload.data);
   });
 }
 
