@@ -11,7 +11,6 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
-#include <memory>
 #include <new>
 
 #include "base/assert.h"
@@ -121,10 +120,11 @@ class Pieces final : public Job {
   // took longer than filling them.
   void fill_in_doubt() noexcept {
     constexpr size_t kMostKept = 256 * KiB;
-    thread_local const std::unique_ptr<std::byte[]> kept(new (std::nothrow) std::byte[kMostKept]);
+    // A worker never ends, so this is never freed.
+    thread_local auto* const kept = new (std::nothrow) std::byte[kMostKept];
     std::array<Piece, kMostKept / kSmallestPiece> pieces;
     size_t count = 0;
-    for (; kept && in_doubt_ && (count + 1) * piece_ <= kMostKept; ++count) {
+    for (; kept != nullptr && in_doubt_ && (count + 1) * piece_ <= kMostKept; ++count) {
       const Piece& piece = pieces[count] = claim();
       if (piece.chunk == nullptr) break;
       if (count == 0) ++comparing_;

@@ -183,10 +183,8 @@ struct ChangingUpload final : Payload {
     backend().context(0).copy_async(dst.data() + offset, slot.host, bytes, slot.stream);
     sent += bytes;
   }
-  std::optional<Fence> start_behind(pk_stream tails, pk_stream followed) {
-    Context& context = backend().context(0);
-    const Fence tail(context, tails);
-    return start_upload_behind(tail, Fence(context, followed), context, *this, kLarge, 4);
+  std::optional<Fence> start_behind(const Fence& tail, const Fence& earlier) {
+    return start_upload_behind(tail, earlier, backend().context(0), *this, kLarge, 4);
   }
 
   uint8_t change = 0;
@@ -198,10 +196,10 @@ struct ChangingUpload final : Payload {
 
 TEST(a_slot_that_was_filled_behind_a_tail_is_not_sent_while_other_work_follows_it) {
   with_workers([] {
-    const OwnStream stream, stalled;
+    const OwnStream stalled;
     ChangingUpload upload;
     const Stall stall(stalled);
-    CHECK(!upload.start_behind(stream, stalled));
+    CHECK(!upload.start_behind(Fence(), Fence(backend().context(0), stalled)));
     CHECK_EQ(upload.sent, 0U);
   });
 }
@@ -213,9 +211,10 @@ TEST(an_upload_behind_a_tail_is_sent_again_only_if_its_source_has_changed) {
       ChangingUpload upload;
       upload.change = change;
       std::optional<Stall> long_tail(stream);
+      const Fence last(backend().context(0), stream);
       run_threads(2, [&](int thread) {
         if (thread == 0) {
-          const std::optional<Fence> tail = upload.start_behind(stream, stream);
+          const std::optional<Fence> tail = upload.start_behind(last, last);
           CHECK(tail.has_value());
           return tail->wait();
         }
