@@ -88,3 +88,32 @@ def test_the_c_reference_has_a_heading_for_every_function():
     names = [name.split() for name in public("pykernels")]
     headings = "\n".join(part for part in c_reference() if part.startswith("#"))
     assert unmentioned({name for kind, name in names if kind == "function"}, headings) == []
+
+
+def test_the_troubleshooting_page_has_every_reason_of_the_report():
+    source = (ROOT / "csrc/adapters/preload/totals.cpp").read_text()
+    parts = re.findall(r"(?:kReasons = |why_nothing\(Totals[^\n]*)\{(.*?)^\}", source, re.M | re.S)
+    reasons = {f"`{reason}`" for part in parts for reason in re.findall(r'"(.+?)"', part)}
+    assert len(parts) == 2
+    assert unmentioned(reasons, prose(ROOT / "docs/troubleshooting.md")) == []
+
+
+def figures(page):
+    rows = [[cell.strip() for cell in line.split("|")[2:-1]] for line in prose(page).splitlines()]
+    found = ([cell.partition(",")[0] for cell in row if cell[:1].isdigit()] for row in rows)
+    return [row for row in found if row]
+
+
+def test_the_readme_repeats_figures_as_the_performance_page_has_them():
+    measured = figures(ROOT / "docs/reference/performance.md")
+    repeated = figures(ROOT / "README.md")
+    assert repeated
+    assert [row for row in repeated if row not in [one[: len(row)] for one in measured]] == []
+
+
+def test_the_readme_and_the_installing_page_need_the_same():
+    needs = re.compile(r"It needs Linux.*?driver\s\d+ or later", re.S)
+    (ours,), (theirs,) = (
+        needs.findall(prose(ROOT / p)) for p in ("README.md", "docs/installing.md")
+    )
+    assert ours.split() == theirs.split()
