@@ -12,6 +12,7 @@ from benchmarks.installations import Installation
 from benchmarks.isolated import in_fresh_process
 from benchmarks.jobs.tables import with_and_without
 from benchmarks.pinning import tables as pinning
+from benchmarks.sweep import tables as sweep
 from benchmarks.with_torch import suspension
 from benchmarks.with_torch.training import transformer
 from pykernels.cli.bench.sections import FROM_C, WITH_PEERS, Section
@@ -64,6 +65,7 @@ def every_section(beside: Sequence[Installation] = ()) -> list[Section]:
         Section("torch", "pykernels.torch, against torch", _tensors, gpu=True, needs=TORCH),
         Section("checkpoints", "saving and loading a training run", _checkpoints, needs=TORCH),
         Section("suspend", "giving memory back", suspension.measure, gpu=True, needs=TORCH),
+        Section("sweep", "every call, against the best one without us", sweep.measure),
         Section("one-core", "copies in a process that has one core", _one_core),
         Section("memory", "extra host memory during large copies", _memory),
     ]

@@ -26,6 +26,8 @@ def library() -> ctypes.CDLL:
     lib.pk_bench_first_difference.restype = c_size_t
     lib.pk_bench_time_allocations.argtypes = [c_void_p] * 2 + [c_size_t] * 2 + [c_void_p] * 2
     lib.pk_bench_time_allocations.restype = c_int
+    lib.pk_bench_repeat_calls.argtypes = [c_void_p, c_size_t, c_size_t]
+    lib.pk_bench_repeat_calls.restype = c_int
     return lib
 
 

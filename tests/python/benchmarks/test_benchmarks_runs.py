@@ -39,6 +39,7 @@ def bench(capsys, *arguments):
 @pytest.mark.backend("cpu")
 def test_a_full_run_measures_every_case_and_fits_80_columns(capsys, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)  # its sections have tests of their own
+    monkeypatch.setenv("SWEEP_ROWS", "pk_workspace,to_numpy")  # as has the sweep
     assert main(["--json", str(tmp_path / "out.json")]) == 0
     out, err = capsys.readouterr()
     report = Report.loads((tmp_path / "out.json").read_text())
@@ -47,7 +48,7 @@ def test_a_full_run_measures_every_case_and_fits_80_columns(capsys, tmp_path, mo
         *("to_device", "to_numpy", "copy", "extra-memory"),
         *ARRAY_TABLES,
         *("alloc", "alloc/threads", "alloc/flat", "alloc/live-blocks"),
-        *("workspace", "empty", "traces/reserved", "traces/time", "traces/limit"),
+        *("sweep", "workspace", "empty", "traces/reserved", "traces/time", "traces/limit"),
     }
     assert "torch is not installed, so 'files' is left out." in report.notes
     assert all(table.rows and table.title in out for table in report.tables)

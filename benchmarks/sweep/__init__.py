@@ -1,0 +1,1 @@
+"""Every public call, beside the best one that a user has without us."""
