@@ -2,7 +2,6 @@
 
 import operator
 import reprlib
-from contextlib import suppress
 from typing import Any
 
 from .._cffi import lib
@@ -49,8 +48,10 @@ def check_length(count: int) -> None:
 
 def _integer(name: str, value: Any, expected: str) -> int:
     if not isinstance(value, bool):
-        with suppress(TypeError):
+        try:
             return operator.index(value)
+        except TypeError:
+            pass
     raise InvalidTypeError(f"`{name}` is {expected}, not {_brief(value)}.")
 
 
