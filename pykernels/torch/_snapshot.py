@@ -20,6 +20,8 @@ from . import _moves
 
 _ALIGNMENT = 64
 _MADV_WIPEONFORK = 18
+# Below one huge page, starting a thread takes longer than the page faults that it would take over.
+_SMALL_BYTES = 2 << 20
 
 
 def snapshot(
@@ -42,7 +44,10 @@ def snapshot(
             memory.madvise(_MADV_WIPEONFORK)
     copies: list[torch.Tensor] = []
     blanks = (_blank(like, memory, start) for like, start in zip(sources, starts, strict=True))
-    meanwhile(partial(_populate, memory), partial(copies.extend, blanks))
+    if len(memory) < _SMALL_BYTES:
+        copies.extend(blanks)
+    else:
+        meanwhile(partial(_populate, memory), partial(copies.extend, blanks))
     download(copies, sources, during)
     by_source = dict(zip(firsts, copies, strict=True))
     return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]

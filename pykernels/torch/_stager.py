@@ -46,10 +46,17 @@ def _if_tensor(node: object) -> Any:
 
 def _plan(tensor: Any, sources: list[torch.Tensor]) -> Callable[[list[torch.Tensor]], Any]:
     """Add the plain tensors in this one to `sources`. The result remakes it from their copies."""
+    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense and not tensor.is_meta:
+        check_memory(tensor)
+        sources.append(tensor)
+        position = len(sources) - 1
+        return lambda copies: copies[position]
+
     from torch.distributed import _functional_collectives, checkpoint
 
     if isinstance(tensor, _functional_collectives.AsyncCollectiveTensor):
-        tensor = tensor.wait()
+        return _plan(tensor.wait(), sources)
     if hasattr(tensor, "__tensor_flatten__") and not tensor.is_nested:  # as a DTensor has
         names, context = tensor.__tensor_flatten__()
         parts = {name: getattr(tensor, name) for name in names}
@@ -58,12 +65,6 @@ def _plan(tensor: Any, sources: list[torch.Tensor]) -> Callable[[list[torch.Tens
             parts | {name: make(copies) for name, make in inner.items()},
             *(context, tensor.size(), tensor.stride()),
         )
-    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense and not tensor.is_meta:
-        check_memory(tensor)
-        sources.append(tensor)
-        position = len(sources) - 1
-        return lambda copies: copies[position]
     # Any other kind, such as a ShardedTensor, is staged as async_save would by default.
     theirs = checkpoint.staging.DefaultStager(checkpoint.staging.StagingOptions(*[False] * 4))
     staged = theirs.stage({"tensor": tensor})["tensor"]
