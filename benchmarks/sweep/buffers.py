@@ -147,7 +147,6 @@ CASES = [
          ["cupy.ndarray((m, n), 'f4', cupy_pool.malloc(nbytes))"], "blank"),
     Case("with Pool, empty", "with pk.Pool() as p: pk.empty(nbytes, 'u1', pool=p)",
          ["p = cupy.cuda.MemoryPool(); p.malloc(nbytes); p.free_all_blocks()"], None, ENDS),
-    Case("Pool, close", "pk.Pool().close()", ["cupy.cuda.MemoryPool()"]),
     Case("empty, Pool.trim", "pk.empty(nbytes, 'u1', pool=pool); pool.trim()",
          ["cupy_pool.malloc(nbytes); cupy_pool.free_all_blocks()"], None, ENDS),
     Case("Pool.stats", "pool.stats()", ["cuda.memory_stats_as_nested_dict()"]),
@@ -164,11 +163,6 @@ CASES = [
          [f"[{empty} for _ in range(8)]" for empty in (_TORCH_EMPTY, _CUPY_EMPTY)]),
     Case("Workspace.empty", "with workspace: workspace.empty((m, n), 'f4')",
          [_TORCH_EMPTY, _CUPY_EMPTY]),
-    Case("with Workspace, empty",
-         "with (w := pk.Workspace(nbytes)): pk.empty((m, n), 'f4')\nw.close()",
-         [_TORCH_EMPTY, _CUPY_EMPTY]),
-    Case("Workspace.clone, expand", "w = workspace.clone(); w.expand(16 * nbytes); w.close()",
-         [f"{empty}; {empty}" for empty in (_TORCH_EMPTY, _CUPY_EMPTY)]),
     Case("Workspace.stats", "workspace.stats()", ["cuda.memory_stats_as_nested_dict()"]),
 ]
 # fmt: on

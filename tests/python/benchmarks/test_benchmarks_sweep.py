@@ -32,20 +32,20 @@ NO_ROW = {
         MemoryBuffer.(un)?lock unlock leak_check pk_(un)?lock pk_hold pk_export pk_release
         pk_fence_reuse pk_set_tag pk_list_blocks
     """,
-    "They have no workspaces either. Those calls that allocate have rows.": """
-        footprints\\..* Workspace.(attached|detached|current) pk_footprint_.*
+    "They have no workspaces either. Allocating in one has rows, as has making one from C.": """
+        footprints\\..* Workspace(.(attached|detached|current|clone|expand|close))? pk_footprint_.*
         pk_workspace_(attach|detach|current|get_stats)
     """,
     "It is all the work of a call that has a row.": """
-        pk_open_shared load_buffer Pin PoolMemoryResource(.deallocate)?
+        pk_open_shared load_buffer Pin PoolMemoryResource(.deallocate)? Pool.close
     """,
 }
 # The class of each receiver in the rows' statements, by its source.
 RECEIVERS = {
     r"\w+_(pk|pin)(\[.*\]|\.T)?|pk\.empty\(.*": "MemoryBuffer",
-    r"p|pool|sleeper|pk\.(Pool|default_pool)\(\)": "Pool",
+    r"pool|sleeper|pk\.(Pool|default_pool)\(\)": "Pool",
     r"stream|pk\.Stream\(\)": "Stream",
-    r"workspace|w|w := .*": "Workspace",
+    "workspace": "Workspace",
     r"pk\.\w+_async\(.*": "Transfer",
     r"pk\.pin\(.*": "Pin",
     "handle": "SharedHandle",
@@ -72,7 +72,7 @@ def public_calls():
 
 def calls_in(source):
     def method(receiver, name):
-        text = ast.unparse(receiver).removeprefix("(")
+        text = ast.unparse(receiver)
         return [f"{kind}.{name}" for form, kind in RECEIVERS.items() if re.fullmatch(form, text)]
 
     for node in ast.walk(ast.parse(source)):
