@@ -75,6 +75,9 @@ class Pool:
     @property
     def _closed(self) -> bool: ...
     def _close(self) -> None: ...
+    def _counters(self) -> tuple[int, ...]:
+        """Return the fields of pk_pool_stats, from `used` on."""
+    def memory_info(self) -> tuple[int, int]: ...
 
 class Workspace:
     def __new__(cls, handle: object, address: int, device: int, /, *lent: Buffer) -> Self: ...
@@ -206,7 +209,9 @@ def special_pairs(
     """
 
 def interruptibly(function: Callable[..., int], /, *arguments: object) -> int: ...
-def destroy_captured_streams() -> None: ...
+def synchronize(device: DeviceLike, /) -> None:
+    """Wait for the device, and destroy the streams that were closed during a capture."""
+
 def release_transfers() -> None:
     """Let go of the arrays of all copies that have ended."""
 
@@ -235,6 +240,7 @@ def read_dlpack(
 def list_blocks(pool: Pool | None, /) -> list[tuple[int, int, int, int, int, int, int, bytes]]:
     """Return the fields of each pk_block_info, from `pointer` on."""
 
+def default_pool_address(space: Space, device: DeviceLike, /) -> int: ...
 def fence_reuse(pointer: int, /) -> None:
     """Call pk_fence_reuse, keeping the GIL."""
 

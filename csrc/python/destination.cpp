@@ -185,6 +185,17 @@ bool Destination::parse(const Placement& given) {
               given.pool);
 }
 
+PyObject* default_pool_address(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  pk_space space = PK_DEVICE;
+  int device = -1;
+  pk_pool* pool = nullptr;
+  const bool found = check_argument_count(count, 2) && parse_space(values[0], space) &&
+                     parse_device(values[1], device) &&
+                     (space != PK_DEVICE || device >= 0 || check(pk_get_device(&device))) &&
+                     find_default_pool(space, device, pool);
+  return found ? PyLong_FromVoidPtr(pool) : nullptr;
+}
+
 Ref make_buffer(const Layout& layout, const Destination& to) {
   Ref buffer = new_buffer(layout, to.space, to.device < 0 ? kDeviceNotLookedUp : to.device);
   if (!buffer || !allocate(*as_buffer(buffer.get()), to)) return nullptr;

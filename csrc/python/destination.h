@@ -39,4 +39,7 @@ struct Destination {
 
 Ref make_buffer(const Layout& layout, const Destination& to);
 
+// _native.default_pool_address(space, device).
+PyObject* default_pool_address(PyObject* module, PyObject* const* values, Py_ssize_t count);
+
 }  // namespace pk::python

@@ -1,6 +1,10 @@
 #include "python/pool.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "python/destination.h"
 
 namespace pk::python {
 namespace {
@@ -48,6 +52,29 @@ PyObject* get_handle(Pool* self, void*) {
 }
 PyObject* get_closed(Pool* self, void*) { return PyBool_FromLong(self->owner == nullptr); }
 
+bool read_stats(const Pool& pool, pk_pool_stats& stats) {
+  stats.struct_size = sizeof stats;
+  return check_open(pool) && check(pk_pool_get_stats(pool.handle, &stats));
+}
+
+PyObject* pool_counters(Pool* self, PyObject*) {
+  pk_pool_stats stats{};
+  if (!read_stats(*self, stats)) return nullptr;
+  constexpr size_t kFirst = offsetof(pk_pool_stats, used);
+  std::array<int64_t, (sizeof stats - kFirst) / sizeof stats.used> counters{};
+  std::memcpy(counters.data(), reinterpret_cast<const char*>(&stats) + kFirst, sizeof counters);
+  return make_tuple(counters.data(), counters.size());
+}
+
+PyObject* pool_memory_info(Pool* self, PyObject*) {
+  pk_pool_stats stats{};
+  if (!read_stats(*self, stats)) return nullptr;
+  const auto reserved = static_cast<int64_t>(stats.reserved);
+  const std::array info{std::max<int64_t>(reserved - static_cast<int64_t>(stats.used), 0),
+                        reserved};
+  return make_tuple(info.data(), info.size());
+}
+
 void append_block(const pk_block_info* block, void* list) {
   if (PyErr_Occurred()) return;
   const Ref row(Py_BuildValue("NKKiiiiy", PyLong_FromVoidPtr(block->pointer),
@@ -72,7 +99,12 @@ PyObject* fence_reuse(PyObject*, PyObject* address) {
   Py_RETURN_NONE;
 }
 
-PyMethodDef methods[] = {{"_close", as_method(pool_close), METH_NOARGS, nullptr}, {}};
+PyMethodDef methods[] = {
+    {"_close", as_method(pool_close), METH_NOARGS, nullptr},
+    {"_counters", as_method(pool_counters), METH_NOARGS, nullptr},
+    {"memory_info", as_method(pool_memory_info), METH_NOARGS,
+     "memory_info($self, /)\n--\n\nReturn the (free, total) bytes of what the pool has reserved."},
+    {}};
 
 PyGetSetDef properties[] = {
     {"_handle", reinterpret_cast<getter>(get_handle), nullptr, nullptr, nullptr},
@@ -88,9 +120,11 @@ PyType_Slot slots[] = {{Py_tp_new, as_slot(pool_new)},
 PyType_Spec spec = {"pykernels._native.Pool", sizeof(Pool), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
-PyMethodDef functions[] = {{"list_blocks", list_blocks, METH_O, nullptr},
-                           {"fence_reuse", fence_reuse, METH_O, nullptr},
-                           {}};
+PyMethodDef functions[] = {
+    {"list_blocks", list_blocks, METH_O, nullptr},
+    {"default_pool_address", as_method(default_pool_address), METH_FASTCALL, nullptr},
+    {"fence_reuse", fence_reuse, METH_O, nullptr},
+    {}};
 
 }  // namespace
 

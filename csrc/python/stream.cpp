@@ -31,7 +31,12 @@ std::vector<pk_stream>& capturing_streams() {
 // Any other failure means that the stream is gone already: after a fork or a device reset.
 bool destroy(pk_stream handle) { return pk_stream_destroy(handle) != PK_ERROR_CAPTURING; }
 
-PyObject* destroy_captured_streams(PyObject*, PyObject*) {
+PyObject* synchronize(PyObject*, PyObject* device_object) {
+  int device = -1;
+  if (!parse_device(device_object, device) ||
+      !check_without_gil([&] { return pk_synchronize(device); })) {
+    return nullptr;
+  }
   std::erase_if(capturing_streams(), destroy);
   Py_RETURN_NONE;
 }
@@ -131,9 +136,7 @@ PyType_Spec spec = {"pykernels._native.Stream", sizeof(Stream), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
 PyMethodDef functions[] = {
-    {"handle_of", handle_of, METH_O, nullptr},
-    {"destroy_captured_streams", destroy_captured_streams, METH_NOARGS, nullptr},
-    {}};
+    {"handle_of", handle_of, METH_O, nullptr}, {"synchronize", synchronize, METH_O, nullptr}, {}};
 
 }  // namespace
 

@@ -15,7 +15,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, Self, TypeAlias, final
 
@@ -34,6 +34,7 @@ from .sizes import Size, parse_size
 Kind: TypeAlias = Literal["caching", "direct"]
 
 _KIND_NAMES: dict[int, Kind] = {lib.PK_POOL_CACHING: "caching", lib.PK_POOL_DIRECT: "direct"}
+_COUNTERS = [name for name, _ in ffi.typeof("pk_pool_stats").fields[1:]]  # after struct_size
 # How many of a list of devices are read, so that an endless iterable ends. The library's own limit
 # is far lower, and it reports the error.
 _MOST_READ = 4096
@@ -217,18 +218,14 @@ class Pool(_native.Pool):
 
     def stats(self) -> PoolStats:
         """Return the counters as they are now."""
-        stats = new_struct("pk_pool_stats")
-        check(lib.pk_pool_get_stats(self._handle, stats))
-        return PoolStats(**{field.name: getattr(stats, field.name) for field in fields(PoolStats)})
+        return PoolStats(**self._named_counters())
+
+    def _named_counters(self) -> dict[str, int]:
+        return dict(zip(_COUNTERS, self._counters(), strict=True))
 
     def reset_peaks(self) -> None:
         """Lower `peak_used` and `peak_reserved` to what is used and reserved now."""
         check(lib.pk_pool_reset_peaks(self._handle))
-
-    def memory_info(self) -> tuple[int, int]:
-        """Return the (free, total) bytes of what the pool has reserved."""
-        stats = self.stats()
-        return max(stats.reserved - stats.used, 0), stats.reserved
 
     def blocks(self) -> list[BlockInfo]:
         """Return the live blocks, by address."""
@@ -403,11 +400,10 @@ def trim_all(device: int) -> None:
 
 def default_pool(space: Space = "device", device: DeviceLike = None) -> Pool:
     """Return the pool that serves `space`, on `device` or the current one, when none is named."""
-    out = ffi.new("pk_pool**")
-    code = _code(SPACE_NAMES, space, "space")
-    check(lib.pk_default_pool(code, _native.device_number(device), out))
-    address = _address(out[0])
-    return _defaults.get(address) or _defaults.setdefault(address, Pool._adopt(out[0]))
+    address = _native.default_pool_address(space, device)
+    return _defaults.get(address) or _defaults.setdefault(
+        address, Pool._adopt(ffi.cast("pk_pool*", address))
+    )
 
 
 def set_default_pool(pool: Pool) -> None:

@@ -43,9 +43,8 @@ def synchronize(device: DeviceLike = None) -> None:
     work goes on. Bytes that are already being copied are finished first, as is the end of a
     workspace's scope.
     """
-    check(_native.interruptibly(lib.pk_synchronize, _native.device_number(device)))
+    _native.synchronize(device)
     _native.release_transfers()
-    _native.destroy_captured_streams()
 
 
 def warm_up(device: DeviceLike = None) -> None:

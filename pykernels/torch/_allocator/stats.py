@@ -3,7 +3,6 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 from ..._memory.pools import Pool, default_pool
@@ -14,9 +13,11 @@ _NO_SUCH_EVENTS = (
     *("num_alloc_retries", "num_ooms", "num_sync_all_streams", "num_device_free"),
     "num_oom_rejections",
 )
+_SIZES = "all", "large_pool", "small_pool"
+_ZEROS = dict.fromkeys(("current", "peak", "allocated", "freed"), 0)
 
 _other_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-_at_reset: weakref.WeakKeyDictionary[Pool, Counter[str]] = weakref.WeakKeyDictionary()
+_at_reset: weakref.WeakKeyDictionary[Pool, dict[str, int]] = weakref.WeakKeyDictionary()
 
 
 def count_too(pool: Pool) -> None:
@@ -43,13 +44,14 @@ def replace_bindings(torch: Any) -> None:
 
 
 def _pools(device: int) -> set[Pool]:
-    others = (pool for pool in _other_pools.copy() if not pool._closed and pool.device == device)
+    listed = _other_pools.copy() if _other_pools else ()
+    others = (pool for pool in listed if not pool._closed and pool.device == device)
     return {default_pool("device", device), *others}
 
 
-def _totals(pool: Pool) -> Counter[str]:
+def _totals(pool: Pool) -> dict[str, int]:
     """The pool's counters, and beside each total what has been taken off it again."""
-    stats = Counter(asdict(pool.stats()))
+    stats = pool._named_counters()
     stats["freed_used"] = stats["total_used"] - stats["used"]
     stats["freed_reserved"] = stats["total_reserved"] - stats["reserved"]
     stats["frees"] = stats["allocations"] - stats["live_blocks"]
@@ -67,18 +69,22 @@ def _reset_totals(device: int) -> None:
 
 
 def statistics(device: int) -> dict[str, Any]:
-    now: Counter[str] = Counter()
-    earlier: Counter[str] = Counter()
+    # The totals count from the latest reset.
+    now, since_reset = Counter[str](), Counter[str]()
     for pool in _pools(device):
-        now.update(_totals(pool))
-        earlier.update(_at_reset.get(pool, {}))
+        now.update(totals := _totals(pool))
+        since_reset.update(totals)
+        if earlier := _at_reset.get(pool):
+            since_reset.subtract(earlier)
 
-    def four(current: str = "", peak: str = "", added: str = "", freed: str = "") -> dict[str, int]:
-        totals = {"allocated": now[added] - earlier[added], "freed": now[freed] - earlier[freed]}
-        return {"current": now[current], "peak": now[peak], **totals}
-
-    def by_size(*names: str) -> dict[str, dict[str, int]]:
-        return {"all": four(*names), "large_pool": four(*names), "small_pool": four()}
+    def by_size(current: str, peak: str, added: str, freed: str) -> dict[str, dict[str, int]]:
+        counts = {
+            "current": now[current],
+            "peak": now[peak],
+            "allocated": since_reset[added],
+            "freed": since_reset[freed],
+        }
+        return {"all": counts, "large_pool": counts.copy(), "small_pool": _ZEROS.copy()}
 
     used = "peak_used", "total_used", "freed_used"
     blocks = "live_blocks", "live_blocks", "allocations", "frees"
@@ -89,10 +95,10 @@ def statistics(device: int) -> dict[str, Any]:
         "reserved_bytes": by_size("reserved", "peak_reserved", "total_reserved", "freed_reserved"),
         "allocation": by_size(*blocks),
         "active": by_size(*blocks),
-        **{name: by_size() for name in _NO_SUCH_COUNTS},
-        "oversize_allocations": four(),
-        "oversize_segments": four(),
+        **{name: {size: _ZEROS.copy() for size in _SIZES} for name in _NO_SUCH_COUNTS},
+        "oversize_allocations": _ZEROS.copy(),
+        "oversize_segments": _ZEROS.copy(),
         **dict.fromkeys(_NO_SUCH_EVENTS, 0),
-        "num_device_alloc": now["driver_allocations"] - earlier["driver_allocations"],
+        "num_device_alloc": since_reset["driver_allocations"],
         "max_split_size": -1,
     }
