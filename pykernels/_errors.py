@@ -1,7 +1,5 @@
 """Exceptions. Each derives from Error and from the built-in that fits."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
 
@@ -81,13 +79,17 @@ def as_our_error(error: Exception) -> Exception:
     return error
 
 
-@contextmanager
-def our_errors() -> Iterator[None]:
-    """Raise what NumPy or another library says about an argument as an Error."""
-    try:
-        yield
-    except Exception as error:
-        ours = as_our_error(error)
-        if ours is error:
-            raise
-        raise ours from None
+class our_errors:
+    """Raise what NumPy or another library says about an argument as an Error.
+
+    It is on the path of many small calls, where a generator's context would cost a microsecond.
+    """
+
+    __slots__ = ()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and (ours := as_our_error(error)) is not error:
+            raise ours from None

@@ -1,12 +1,15 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._base.annotations import Order, Shape, Space
 from ._base.devices import DeviceLike
+from ._base.dtypes import Casting
+from ._base.layout import Index, Ints
 from ._base.stream_handles import StreamLike
+from ._base.trees import Rebuild
 from ._buffer.memory_buffer import MemoryBuffer
 
 VERSION: str
@@ -28,7 +31,19 @@ class Buffer:
     def size(self) -> int: ...
     @property
     def nbytes(self) -> int: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def T(self) -> Self: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
     tag: str | None
+    def __len__(self) -> int: ...
+    def __getitem__(self, key: Index | tuple[Index, ...], /) -> Self: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def transpose(self, /, *axes: Shape | None) -> Self: ...
+    def reshape(self, shape: Shape, /, *more: SupportsIndex) -> Self: ...
+    def view(self, /, dtype: DTypeLike) -> Self: ...
     def free(self) -> None: ...
     def lock(self) -> None: ...
     def unlock(self) -> None: ...
@@ -48,8 +63,18 @@ class Buffer:
     @property
     def _freed(self) -> bool: ...
     def _follow(self, stream: int | None, /) -> None:
-        """Order a stream, or with None the host, after the block's pending work, as pk_follow."""
-    def _claim_for_life(self) -> None: ...
+        """Order a stream after the pending work, ours or a foreign producer's.
+
+        With None the host waits instead, and for ours alone.
+        """
+    def _claim(self) -> object:
+        """Return an object that keeps the memory valid past free() and the end of a workspace.
+
+        While it lives, the memory counts as exported to a consumer that may work in any stream.
+        """
+    def _dlpack(
+        self, stream: StreamLike, max_version: tuple[int, int] | None, copied: bool, /
+    ) -> object: ...
     def _view(
         self, offset: int, shape: Shape, strides: tuple[int, ...] | None, dtype: DTypeLike, /
     ) -> Self:
@@ -154,6 +179,27 @@ def wrap(
 ) -> MemoryBuffer:
     """With `of_tensor`, each use first calls `owner.check()`, and `owner.array` is the tensor."""
 
+def wrap_numpy(array: NDArray[Any], /) -> MemoryBuffer: ...
+def borrow(
+    obj: object, stream: StreamLike, reads: bool, owner_of: Callable[[Any, object, int], object], /
+) -> MemoryBuffer | None:
+    """Wrap a plain tensor or a CuPy array, after its pending work; give None for anything else.
+
+    Unless it only `reads`, the caller gets no tensor that requires grad. `owner_of` takes the
+    array, its capsule or None for a tensor, and its device or -1.
+    """
+
+def follow_torch(device: int, stream: StreamLike, /) -> None:
+    """Order `stream` after torch's current one. Only for a torch whose tensor `borrow` took."""
+
+def select(shape: Ints, strides: Ints, key: Index | tuple[Index, ...], /) -> tuple[int, Ints, Ints]:
+    """Return the byte offset, shape and strides that basic indexing selects."""
+
+def try_copy(dst: object, src: object, stream: StreamLike, casting: Casting, /) -> Any:
+    """Do all of pykernels.copy, or give NotImplemented if an end or the cast needs Python code."""
+
+def try_copy_async(dst: object, src: object, stream: StreamLike, casting: Casting, /) -> Any: ...
+
 # The copies cast unsafely, take only dtypes that the library converts, and write whole records.
 # They keep foreign memory alive while they need it, but following a foreign device array's work is
 # the caller's job.
@@ -166,11 +212,10 @@ def copy_many_async(
 def copy_tensors(
     dsts: Sequence[object], srcs: Sequence[object], stream: StreamLike, prechecked: bool, /
 ) -> Any:
-    """As copy_many, but any end may be a plain tensor, whose pending work is followed.
+    """Do all of pykernels.copy_many, or decline as try_copy does.
 
-    It gives NotImplemented, and copies nothing, if an end is not plain or two dtypes differ.
     `prechecked` is for pykernels.torch, which has just made each tensor or passed it through
-    survey_tensors. Then they are not checked again, dtypes may differ, and autograd is not told.
+    survey_tensors. Then they are not checked again, any cast is allowed, and autograd is not told.
     """
 
 def copy_tensors_async(
@@ -191,11 +236,17 @@ def copy_rows(
 def copy_rows_async(
     dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /
 ) -> Transfer: ...
-def all_plain(items: tuple[object, ...], /) -> bool:
-    """Say whether each is an ndarray without a mask, or a buffer not in foreign device memory."""
+def take_apart(
+    usual: type | None, tree: object, levels: int, /
+) -> tuple[list[Any], Rebuild] | None:
+    """Do as trees.take_apart, if plain lists, tuples and dicts hold only scalars and usual leaves.
 
-def is_plain_pair(dst: object, src: object, /) -> bool:
-    """Say whether both are plain, and have the same dtype object, which has no holes."""
+    Those have exactly the type `usual`. With None they are *plain*: ndarrays without a mask, and
+    buffers not in foreign device memory.
+    """
+
+def only_scalars(obj: object, /) -> bool:
+    """Say whether it is one of Python's or NumPy's scalars, or plain lists and tuples of them."""
 
 def special_pairs(
     dsts: Sequence[object],
@@ -220,17 +271,6 @@ def finish_transfers(exiting: bool, /) -> None:
 
 def forget_transfers() -> None:
     """Leave the pending copies to the parent process."""
-
-def to_dlpack(
-    buffer: Buffer,
-    device: tuple[int, int],
-    element: tuple[int, int, int],
-    versioned: bool,
-    copied: bool,
-    consumer: int,
-    /,
-) -> object:
-    """`consumer` is a stream, or a PK_STREAM_ constant, as in pk_export."""
 
 def read_dlpack(
     capsule: object, /

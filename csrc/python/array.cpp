@@ -7,21 +7,11 @@
 namespace pk::python {
 namespace {
 
-// Borrowed, or null. Unlike an attribute's lookup, it runs no Python code and raises nothing.
-PyObject* find(PyObject* dict, PyObject* name) {
-  return name ? PyDict_GetItem(dict, name) : nullptr;
-}
-
 // Importing numpy.ma takes milliseconds, and there is no masked array until someone has.
 bool is_masked_class(PyTypeObject* type) {
-  static PyObject* const module_name = PyUnicode_InternFromString("numpy.ma.core");
-  static PyObject* const class_name = PyUnicode_InternFromString("MaskedArray");
+  static const auto kNames = intern_all("numpy.ma.core", "MaskedArray");
   static PyObject* masked = nullptr;
-  if (!masked) {
-    PyObject* module = find(PyImport_GetModuleDict(), module_name);
-    if (!module || !PyModule_Check(module)) return false;
-    masked = Py_XNewRef(find(PyModule_GetDict(module), class_name));
-  }
+  if (!masked) masked = Py_XNewRef(find_imported(kNames[0], kNames[1]));
   return masked && PyType_IsSubtype(type, reinterpret_cast<PyTypeObject*>(masked));
 }
 

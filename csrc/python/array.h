@@ -25,10 +25,7 @@ struct Array {
   // Like read, but also false for a masked array or a foreign device array, which need Python code.
   bool read_plain(PyObject* object);
 
-  // Another library's device array, whose pending work only Python code can follow.
-  bool is_foreign_device() const {
-    return buffer && buffer->space == PK_DEVICE && buffer->root()->memory.owner;
-  }
+  bool is_foreign_device() const { return buffer && buffer->is_foreign_device(); }
 };
 
 // Takes a numpy.dtype. Only a record can have holes.

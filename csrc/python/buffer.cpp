@@ -83,6 +83,29 @@ bool Buffer::check_usable() {
                              root()->outlived ? ", at the end of its workspace's `with`" : "");
 }
 
+PyObject* Buffer::producer() {
+  PyObject* owner = root()->memory.owner;
+  return is_foreign_device() && PyObject_HasAttrString(owner, "follow") ? owner : nullptr;
+}
+
+bool Buffer::is_c_contiguous() const {
+  int64_t step = element.bytes;
+  for (int i = ndim - 1; i >= 0 && size != 0; --i) {
+    if (shape[i] > 1 && strides[i] != step) return false;
+    step *= shape[i];
+  }
+  return true;
+}
+
+bool Buffer::look_up_device() {
+  if (device != kDeviceNotLookedUp) return true;
+  pk_pointer_info info{};
+  info.struct_size = sizeof info;
+  if (!check_usable() || !check(pk_get_pointer_info(root()->memory.block, &info))) return false;
+  device = info.device;
+  return true;
+}
+
 void Buffer::free() {
   freed = true;
   release_if_unused(this);
@@ -106,6 +129,14 @@ Ref new_buffer(const Layout& layout, pk_space space, int device) {
   buffer->element = layout.element;
   buffer->space = space;
   buffer->device = device;
+  return object;
+}
+
+Ref new_foreign_buffer(const Layout& layout, void* data, int device, PyObject* owner) {
+  Ref object = new_buffer(layout, device < 0 ? PK_PAGEABLE : PK_DEVICE, device);
+  if (!object) return nullptr;
+  as_buffer(object.get())->memory.owner = Py_NewRef(owner);
+  as_buffer(object.get())->data = static_cast<char*>(data);
   return object;
 }
 
@@ -137,6 +168,13 @@ bool follow(const Buffer& buffer, pk_stream stream) {
     bytes += static_cast<size_t>(std::abs(reach));
   }
   return check_without_gil([&] { return pk_follow(low, bytes, stream); });
+}
+
+bool follow_with_owner(Buffer& buffer, pk_stream stream) {
+  PyObject* producer = buffer.producer();
+  return (!producer ||
+          Ref(PyObject_CallMethod(producer, "follow", "N", PyLong_FromVoidPtr(stream)))) &&
+         follow(buffer, stream);
 }
 
 bool wait_for_async_copies(Buffer& buffer) {

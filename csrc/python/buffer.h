@@ -91,6 +91,13 @@ struct Buffer {
     void* block = root()->memory.block;
     return block && size != 0 ? data : block;
   }
+  // Another library's device array, whose pending work only its owner can follow.
+  bool is_foreign_device() { return space == PK_DEVICE && root()->memory.owner; }
+  // That owner, if it is a DeviceArray of _interop/arrays.py and so knows of any; else null.
+  PyObject* producer();
+  bool is_c_contiguous() const;
+  // Sets `device`. That is not done at allocation, since few buffers are ever asked for it.
+  bool look_up_device();
   bool check_usable();
   void free();
 };
@@ -102,6 +109,8 @@ inline Buffer* as_buffer(PyObject* object) { return reinterpret_cast<Buffer*>(ob
 
 // A buffer with no memory yet.
 Ref new_buffer(const Layout& layout, pk_space space, int device);
+// A buffer over memory that `owner` keeps alive, on a device or, with -1, on the host.
+Ref new_foreign_buffer(const Layout& layout, void* data, int device, PyObject* owner);
 
 // Marks a call that uses a buffer's memory and may drop the GIL. A free() on another thread makes
 // later use raise at once, but the memory goes only when the last such call ends.
@@ -121,6 +130,8 @@ class BufferUse {
 
 // Orders `stream` after the pending work of a buffer that is in use. PK_STREAM_ANY is the host.
 bool follow(const Buffer& buffer, pk_stream stream);
+// The same, and after the work that another library has pending on its own device array.
+bool follow_with_owner(Buffer& buffer, pk_stream stream);
 
 // Waits for those of our asynchronous copies that the user of a bare address has no stream to
 // follow: background copies, and in host memory all of them.

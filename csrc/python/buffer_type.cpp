@@ -3,7 +3,9 @@
 #include <cstring>
 #include <utility>
 
+#include "python/exports.h"
 #include "python/module.h"
+#include "python/views.h"
 
 namespace pk::python {
 namespace {
@@ -96,30 +98,14 @@ int set_tag(PyObject* object, PyObject* tag, void*) {
 PyObject* follow_on(Buffer* self, PyObject* handle) {
   pk_stream stream = handle == Py_None ? PK_STREAM_ANY : PyLong_AsVoidPtr(handle);
   BufferUse use;
-  return none_if(!PyErr_Occurred() && use.begin(self) && follow(*self, stream));
+  return none_if(!PyErr_Occurred() && use.begin(self) &&
+                 (handle == Py_None ? follow(*self, stream) : follow_with_owner(*self, stream)));
 }
 
-PyObject* claim(Buffer* self, PyObject*) {
-  return none_if(claim_for_life(self, PK_STREAM_UNKNOWN));
-}
-
-PyObject* make_view(Buffer* self, PyObject* args) {
-  Py_ssize_t offset = 0;
-  PyObject* shape = nullptr;
-  PyObject* strides = nullptr;
-  PyObject* dtype = nullptr;
-  Layout layout;
-  if (!PyArg_ParseTuple(args, "nOOO", &offset, &shape, &strides, &dtype) ||
-      !layout.set_dtype(dtype) || !layout.set_shape(shape) || !layout.set_strides(strides)) {
-    return nullptr;
-  }
-  Ref object = new_buffer(layout, self->space, self->device);
-  if (!object || !self->check_usable()) return nullptr;
-  Buffer* view = as_buffer(object.get());
-  view->viewed = as_buffer(Py_NewRef(as_object(self->root())));
-  view->data = view->size == 0 ? self->data : self->data + offset;
-  view->readonly = self->readonly;
-  return object.release();
+Py_ssize_t length(Buffer* self) {
+  if (self->ndim > 0) return self->shape[0];
+  fail(imports.type_error, "A 0-d buffer has no length.");
+  return -1;
 }
 
 PyObject* get_address(Buffer* self) {
@@ -130,17 +116,9 @@ PyObject* get_pointer(Buffer* self) {
   return wait_for_async_copies(*self) ? get_address(self) : nullptr;
 }
 
-// The device is looked up here and not at allocation, since few buffers are ever asked for it.
 PyObject* get_device(Buffer* self) {
   if (self->space != PK_DEVICE) Py_RETURN_NONE;
-  if (!self->check_usable()) return nullptr;
-  if (self->device == kDeviceNotLookedUp) {
-    pk_pointer_info info{};
-    info.struct_size = sizeof info;
-    if (!check(pk_get_pointer_info(self->root()->memory.block, &info))) return nullptr;
-    self->device = info.device;
-  }
-  return PyLong_FromLong(self->device);
+  return self->check_usable() && self->look_up_device() ? PyLong_FromLong(self->device) : nullptr;
 }
 
 PyObject* get_owner(Buffer* self) {
@@ -154,6 +132,7 @@ PyObject* get_dtype(Buffer* self) { return Py_NewRef(self->dtype); }
 PyObject* get_ndim(Buffer* self) { return PyLong_FromLong(self->ndim); }
 PyObject* get_size(Buffer* self) { return PyLong_FromLongLong(self->size); }
 PyObject* get_nbytes(Buffer* self) { return PyLong_FromLongLong(self->bytes()); }
+PyObject* get_itemsize(Buffer* self) { return PyLong_FromLongLong(self->element.bytes); }
 PyObject* get_space(Buffer* self) { return PyLong_FromLong(self->space); }
 PyObject* get_readonly(Buffer* self) { return PyBool_FromLong(self->readonly); }
 PyObject* get_freed(Buffer* self) { return PyBool_FromLong(self->is_freed()); }
@@ -174,6 +153,9 @@ PyGetSetDef properties[] = {
     property<get_ndim>("ndim", "The number of dimensions."),
     property<get_size>("size", "The number of elements."),
     property<get_nbytes>("nbytes", "The bytes that the elements take."),
+    property<get_itemsize>("itemsize", "The bytes of one element."),
+    property<reversed_axes>("T", "A view with the axes reversed."),
+    property<cuda_array_interface>("__cuda_array_interface__"),
     {"tag", get_tag, set_tag, "The block's name in Pool.blocks and leak_check, or None.", nullptr},
     property<get_address>("_address"),
     property<get_space>("_space"),
@@ -202,15 +184,29 @@ PyMethodDef methods[] = {
     {"unlock", as_method(unlock), METH_NOARGS,
      "unlock($self, /)\n--\n\nUndo lock(), however often it was called. This works after free() "
      "too."},
+    {"transpose", as_method(transpose), METH_FASTCALL,
+     "transpose($self, /, *axes)\n--\n\n"
+     "Return a view with the axes in this order, or reversed if none are given."},
+    {"reshape", as_method(reshape), METH_FASTCALL,
+     "reshape($self, shape, /, *more)\n--\n\n"
+     "Return a view of another shape, in which one extent may be -1. It never copies."},
+    {"view", as_method(view_as), METH_VARARGS | METH_KEYWORDS,
+     "view($self, /, dtype)\n--\n\n"
+     "Return a view of the same bytes as another dtype, as ndarray.view does."},
+    {"__dlpack_device__", as_method(dlpack_device), METH_NOARGS,
+     "__dlpack_device__($self, /)\n--\n\n"},
+    {"_dlpack", as_method(export_dlpack), METH_FASTCALL, nullptr},
+    {"_claim", as_method(claim_anywhere), METH_NOARGS, nullptr},
     {"_follow", as_method(follow_on), METH_O, nullptr},
-    {"_claim_for_life", as_method(claim), METH_NOARGS, nullptr},
-    {"_view", as_method(make_view), METH_VARARGS, nullptr},
+    {"_view", as_method(unchecked_view), METH_VARARGS, nullptr},
     {}};
 
 PyType_Slot slots[] = {{Py_tp_dealloc, as_slot(dealloc)},
                        {Py_tp_traverse, as_slot(traverse)},
                        {Py_tp_methods, methods},
                        {Py_tp_getset, properties},
+                       {Py_mp_subscript, as_slot(subscript)},
+                       {Py_mp_length, as_slot(length)},
                        {Py_bf_getbuffer, as_slot(get_buffer)},
                        {Py_bf_releasebuffer, as_slot(release_buffer)},
                        {}};
@@ -245,12 +241,10 @@ PyObject* wrap(PyObject*, PyObject* args) {
   }
   void* data = PyLong_AsVoidPtr(pointer);
   if (PyErr_Occurred()) return nullptr;
-  Ref object = new_buffer(layout, device < 0 ? PK_PAGEABLE : PK_DEVICE, device);
+  Ref object = new_foreign_buffer(layout, data, device, owner);
   if (!object) return nullptr;
   Buffer* buffer = as_buffer(object.get());
-  buffer->memory.owner = Py_NewRef(owner);
   buffer->memory.of_tensor = of_tensor != 0;
-  buffer->data = static_cast<char*>(data);
   buffer->readonly = readonly != 0;
   return object.release();
 }

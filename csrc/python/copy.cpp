@@ -1,15 +1,16 @@
-// The library's copies, between our buffers, NumPy arrays and torch's tensors.
+// The library's copies, between our buffers, NumPy's and CuPy's arrays, and torch's tensors.
 //
 // Each call turns its arrays into views while it holds the GIL (ends.h), and `run` then calls the
 // library without it. The library holds our own blocks until the copy has ended, but cannot hold
 // foreign memory. So if a copy may outlast the call, a Transfer keeps the foreign arrays alive.
-// Checks that need Python, such as casting rules, were made by pykernels/_copy beforehand.
-
-#include <cstring>
+//
+// try_copy and copy_tensors take the caller's own arguments, and decline what needs Python code
+// (quick_ends.h). For the others, pykernels/_copy has made the checks, such as casting rules.
 
 #include "python/ends.h"
 #include "python/module.h"
 #include "python/pairs.h"
+#include "python/quick_ends.h"
 #include "python/transfer.h"
 
 namespace pk::python {
@@ -41,9 +42,7 @@ bool write(const Ends& ends, Call call) {
 
 // Runs `call(stream, out)`. The result is the transfer of an async copy, else None.
 template <class Call>
-PyObject* run(Ends& ends, PyObject* stream_object, Mode mode, Call call) {
-  StreamArgument stream;
-  if (!stream.parse(stream_object)) return nullptr;
+PyObject* run(Ends& ends, const StreamArgument& stream, Mode mode, Call call) {
   release_some_transfers();
   Ref needed = ends.take_needed();
   if (mode == Mode::ordered && !needed) {
@@ -59,19 +58,46 @@ PyObject* run(Ends& ends, PyObject* stream_object, Mode mode, Call call) {
   if (mode == Mode::async && handle) ends.note_async();
   if (!ends.note_writes()) return nullptr;
   if (mode == Mode::async) return transfer.release();
-  return none_if(stream_object != Py_None || wait_for_transfer(transfer.get(), PK_STREAM_ANY));
+  return none_if(stream.was_given() || wait_for_transfer(transfer.get(), PK_STREAM_ANY));
 }
+
+template <Mode kMode>
+PyObject* run_one(Ends& ends, const StreamArgument& stream) {
+  const pk_view* views = ends.views();
+  return run(ends, stream, kMode, [&](pk_stream handle, pk_transfer** out) {
+    return (kMode == Mode::async ? pk_copy_async : pk_copy)(views, views + 1, handle, out);
+  });
+}
+
+template <Mode kMode>
+PyObject* run_many(Ends& ends, size_t count, const StreamArgument& stream) {
+  const pk_view* views = ends.views();
+  const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
+  return run(ends, stream, kMode, [&](pk_stream handle, pk_transfer** out) {
+    return count == 0 ? PK_SUCCESS : call(views, views + count, count, handle, out);
+  });
+}
+
+PyObject* declined() { return PyErr_Occurred() ? nullptr : Py_NewRef(Py_NotImplemented); }
 
 template <Mode kMode>
 PyObject* copy(Arguments arguments) {
   Ends ends(2, kept_by(kMode));
-  if (!ends.add(arguments[0], Role::destination) || !ends.add(arguments[1], Role::source)) {
-    return nullptr;
-  }
-  const pk_view* views = ends.views();
-  return run(ends, arguments[2], kMode, [&](pk_stream stream, pk_transfer** out) {
-    return (kMode == Mode::async ? pk_copy_async : pk_copy)(views, views + 1, stream, out);
-  });
+  StreamArgument stream;
+  const bool ready = ends.add(arguments[0], Role::destination) &&
+                     ends.add(arguments[1], Role::source) && stream.parse(arguments[2]);
+  return ready ? run_one<kMode>(ends, stream) : nullptr;
+}
+
+template <Mode kMode>
+PyObject* try_copy(Arguments arguments) {
+  StreamArgument stream;
+  if (!stream.parse(arguments[2])) return nullptr;
+  Ends ends(2, kept_by(kMode));
+  QuickEnds quick(ends, 2, stream.handle(), false);
+  const bool taken = quick.add(arguments[0], Role::destination) &&
+                     quick.add(arguments[1], Role::source) && quick.finish(arguments[3]);
+  return taken ? run_one<kMode>(ends, stream) : declined();
 }
 
 template <Mode kMode>
@@ -80,85 +106,30 @@ PyObject* copy_many(Arguments arguments) {
   if (!pairs.parse(arguments)) return nullptr;
   const auto count = static_cast<size_t>(pairs.count);
   Ends ends(2 * count, kept_by(kMode));
-  if (!ends.add_each(pairs.dsts.get(), Role::destination) ||
-      !ends.add_each(pairs.srcs.get(), Role::source)) {
-    return nullptr;
-  }
-  const pk_view* views = ends.views();
-  const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
-  return run(ends, arguments[2], kMode, [&](pk_stream stream, pk_transfer** out) {
-    return count == 0 ? PK_SUCCESS : call(views, views + count, count, stream, out);
-  });
+  StreamArgument stream;
+  const bool ready = ends.add_each(pairs.dsts.get(), Role::destination) &&
+                     ends.add_each(pairs.srcs.get(), Role::source) && stream.parse(arguments[2]);
+  return ready ? run_many<kMode>(ends, count, stream) : nullptr;
 }
-
-// The ends of a batch in which any may be a tensor. False from a method means that Python code must
-// take the batch instead, unless an error is set. `prechecked` is explained in _native.pyi.
-class TensorBatch {
- public:
-  TensorBatch(size_t count, Mode mode, bool prechecked)
-      : ends(2 * count, kept_by(mode)), prechecked_(prechecked) {
-    types_.reserve(2 * count);
-  }
-
-  bool add_each(PyObject* tuple, Role role) {
-    using enum TensorReader::Checks;
-    const bool written = role == Role::destination;
-    const auto checks = prechecked_ ? none : (written ? values_and_no_grad : values);
-    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) {
-      PyObject* object = PyTuple_GetItem(tuple, i);
-      const bool is_tensor = reader.read(object, checks, tensor_);
-      if (is_tensor ? !ends.add(tensor_, reader)
-                    : !Array().read_plain(object) || !ends.add(object, role)) {
-        return false;
-      }
-      types_.push_back(is_tensor ? tensor_.type : DLDataType{});
-      if (is_tensor && written && !prechecked_ && !ends.add_written(object)) return false;
-    }
-    return true;
-  }
-
-  bool types_agree() const {
-    const size_t count = types_.size() / 2;
-    for (size_t i = 0; i < count; ++i) {
-      const int32_t to = ends.views()[i].dtype;
-      const int32_t from = ends.views()[count + i].dtype;
-      const bool same_tensors =
-          types_[i].bits != 0 && std::memcmp(&types_[i], &types_[count + i], sizeof types_[i]) == 0;
-      if (to == PK_OPAQUE || from == PK_OPAQUE ? !same_tensors : to != from && !prechecked_)
-        return false;
-    }
-    return true;
-  }
-
-  Ends ends;
-  TensorReader reader;
-
- private:
-  bool prechecked_;
-  Tensor tensor_{};
-  std::vector<DLDataType> types_;
-};
 
 template <Mode kMode>
 PyObject* copy_tensors(Arguments arguments) {
+  static const auto kRule = intern_all("same_kind");
   Pairs pairs;
   StreamArgument stream;
   if (!pairs.parse(arguments) || !stream.parse(arguments[2])) return nullptr;
   const auto count = static_cast<size_t>(pairs.count);
-  TensorBatch batch(count, kMode, arguments[3] == Py_True);
-  if (!batch.reader.works() || !batch.add_each(pairs.dsts.get(), Role::destination) ||
-      !batch.add_each(pairs.srcs.get(), Role::source) || !batch.types_agree()) {
-    return PyErr_Occurred() ? nullptr : Py_NewRef(Py_NotImplemented);
+  const bool prechecked = arguments[3] == Py_True;
+  Ends ends(2 * count, kept_by(kMode));
+  QuickEnds quick(ends, 2 * count, stream.handle(), prechecked);
+  if (!quick.add_each(pairs.dsts.get(), Role::destination) ||
+      !quick.add_each(pairs.srcs.get(), Role::source) || !quick.finish(kRule[0])) {
+    return declined();
   }
-  if (!batch.reader.follow(stream.handle())) return nullptr;
   // pykernels.torch copies in torch's current stream, where torch itself keeps the memory safe.
   // Holding its tensors would only delay their frees.
-  if (kMode == Mode::ordered && arguments[3] == Py_True) batch.ends.take_needed();
-  const pk_view* views = batch.ends.views();
-  const auto call = kMode == Mode::async ? pk_copy_many_async : pk_copy_many;
-  return run(batch.ends, arguments[2], kMode, [&](pk_stream handle, pk_transfer** out) {
-    return count == 0 ? PK_SUCCESS : call(views, views + count, count, handle, out);
-  });
+  if (kMode == Mode::ordered && prechecked) ends.take_needed();
+  return run_many<kMode>(ends, count, stream);
 }
 
 // The arguments are dst, its rows, src, its rows, and the stream. One end's rows may be None.
@@ -171,11 +142,13 @@ PyObject* copy_rows(Arguments arguments) {
   for (PyObject* rows : {arguments[1], arguments[3]}) {
     if (rows != Py_None && !ends.add(rows, Role::source)) return nullptr;
   }
+  StreamArgument given;
+  if (!given.parse(arguments[4])) return nullptr;
   const pk_view* views = ends.views();
   constexpr bool kAsync = kMode == Mode::async;
   const bool gathers = arguments[1] == Py_None;
   const pk_view* source_rows = gathers || arguments[3] == Py_None ? nullptr : views + 3;
-  return run(ends, arguments[4], kMode, [&](pk_stream stream, pk_transfer** out) {
+  return run(ends, given, kMode, [&](pk_stream stream, pk_transfer** out) {
     if (gathers)
       return (kAsync ? pk_gather_async : pk_gather)(views, views + 1, views + 2, stream, out);
     return (kAsync ? pk_scatter_async : pk_scatter)(views, views + 1, views + 2, source_rows,
@@ -186,6 +159,8 @@ PyObject* copy_rows(Arguments arguments) {
 PyMethodDef functions[] = {
     {"copy", as_method(enter<copy<Mode::ordered>, 3>), METH_FASTCALL, nullptr},
     {"copy_async", as_method(enter<copy<Mode::async>, 3>), METH_FASTCALL, nullptr},
+    {"try_copy", as_method(enter<try_copy<Mode::ordered>, 4>), METH_FASTCALL, nullptr},
+    {"try_copy_async", as_method(enter<try_copy<Mode::async>, 4>), METH_FASTCALL, nullptr},
     {"copy_many", as_method(enter<copy_many<Mode::ordered>, 3>), METH_FASTCALL, nullptr},
     {"copy_many_async", as_method(enter<copy_many<Mode::async>, 3>), METH_FASTCALL, nullptr},
     {"copy_tensors", as_method(enter<copy_tensors<Mode::ordered>, 4>), METH_FASTCALL, nullptr},

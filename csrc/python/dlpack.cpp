@@ -1,6 +1,4 @@
-// Making and reading DLPack capsules. Which stream, device and type they get is decided in Python.
-
-#include <dlpack/dlpack.h>
+#include "python/dlpack.h"
 
 #include <cstdlib>
 #include <new>
@@ -23,8 +21,8 @@ static_assert(DLPACK_MAJOR_VERSION == kVersion.major, "another major version has
 
 template <class Managed>
 struct Export {
-  Managed managed;
-  Claim claim;
+  Managed managed{};
+  Claim claim{};
   int64_t shape[PK_MAX_DIMS];
   int64_t strides[PK_MAX_DIMS];
 };
@@ -46,9 +44,7 @@ void destroy_capsule(PyObject* capsule) {
 // `tensor` comes with its device and type set.
 template <class Managed>
 PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags, pk_stream consumer) {
-  BufferUse use;
-  if (!use.begin(buffer)) return nullptr;
-  std::unique_ptr<Export<Managed>> state(new (std::nothrow) Export<Managed>{});
+  std::unique_ptr<Export<Managed>> state(new (std::nothrow) Export<Managed>);
   if (!state) return PyErr_NoMemory();
   for (int i = 0; i < buffer->ndim; ++i) {
     if (buffer->shape[i] > 1 && buffer->strides[i] % buffer->element.bytes != 0) {
@@ -79,30 +75,6 @@ PyObject* make_capsule(Buffer* buffer, DLTensor tensor, uint64_t flags, pk_strea
   return capsule;
 }
 
-PyObject* to_dlpack(PyObject*, PyObject* args) {
-  PyObject* object = nullptr;
-  DLTensor tensor{};
-  int device_type = 0;
-  int versioned = 0;
-  int copied = 0;
-  long long handle = 0;
-  if (!PyArg_ParseTuple(args, "O!(ii)(bbH)ppL", buffer_class, &object, &device_type,
-                        &tensor.device.device_id, &tensor.dtype.code, &tensor.dtype.bits,
-                        &tensor.dtype.lanes, &versioned, &copied, &handle)) {
-    return nullptr;
-  }
-  tensor.device.device_type = static_cast<DLDeviceType>(device_type);
-  Buffer* buffer = as_buffer(object);
-  auto* consumer = reinterpret_cast<pk_stream>(handle);
-  const uint64_t flags = (buffer->readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
-                         (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
-  if (versioned) return make_capsule<Versioned>(buffer, tensor, flags, consumer);
-  if (buffer->readonly) {
-    return PyErr_Format(imports.buffer_error, "DLPack before 1.0 cannot mark memory read-only.");
-  }
-  return make_capsule<Legacy>(buffer, tensor, flags, consumer);
-}
-
 PyObject* describe(const DLTensor& tensor, PyObject* readonly) {
   const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
   return Py_BuildValue(
@@ -129,11 +101,33 @@ PyObject* read_dlpack(PyObject*, PyObject* capsule) {
   return describe(managed->dl_tensor, readonly ? Py_True : Py_False);
 }
 
-PyMethodDef functions[] = {{"to_dlpack", to_dlpack, METH_VARARGS, nullptr},
-                           {"read_dlpack", read_dlpack, METH_O, nullptr},
-                           {}};
+PyMethodDef functions[] = {{"read_dlpack", read_dlpack, METH_O, nullptr}, {}};
 
 }  // namespace
+
+PyObject* Capsule::make(Buffer& buffer, pk_stream consumer) const {
+  DLTensor tensor{};
+  tensor.device = place;
+  tensor.dtype = type;
+  const uint64_t flags = (buffer.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                         (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+  if (versioned) return make_capsule<Versioned>(&buffer, tensor, flags, consumer);
+  if (buffer.readonly) {
+    return PyErr_Format(imports.buffer_error, "DLPack before 1.0 cannot mark memory read-only.");
+  }
+  return make_capsule<Legacy>(&buffer, tensor, flags, consumer);
+}
+
+bool find_dlpack_type(PyObject* dtype, DLDataType& type) {
+  const Ref element(PyObject_CallFunctionObjArgs(imports.dlpack_element, dtype, nullptr));
+  return element && PyArg_ParseTuple(element.get(), "bbH", &type.code, &type.bits, &type.lanes);
+}
+
+bool set_dtype_from(Layout& layout, DLDataType type) {
+  const Ref spec(
+      PyObject_CallFunction(imports.dlpack_dtype, "((iii))", type.code, type.bits, type.lanes));
+  return spec && layout.set_dtype(spec.get());
+}
 
 bool add_dlpack(PyObject* module) { return PyModule_AddFunctions(module, functions) == 0; }
 

@@ -39,11 +39,10 @@ bool Ends::add_buffer(const Array& array, Role role) {
   return !owner || (keep_ == Keep::foreign_device && !array.is_foreign_device()) || need(owner);
 }
 
-bool Ends::add(const Tensor& tensor, const TensorReader& reader) {
+bool Ends::add(const Tensor& tensor, PyObject* owner) {
   Array array{tensor.data, tensor.ndim, tensor.shape, tensor.strides, nullptr, nullptr, false};
   keep_dimensions(array);
   add_view(array, tensor.element);
-  PyObject* owner = reader.new_owner();
   if (!owner) return true;
   storages_.emplace_back(Py_NewRef(owner));
   return (keep_ == Keep::foreign_device && tensor.device < 0) || need(owner);

@@ -26,8 +26,8 @@ class Ends {
 
   bool add(PyObject* object, Role role);
   bool add_each(PyObject* tuple, Role role);
-  // The one that `reader` has just read.
-  bool add(const Tensor& tensor, const TensorReader& reader);
+  // `owner` keeps its memory alive, and may be null if the one before had the same.
+  bool add(const Tensor& tensor, PyObject* owner);
 
   // For a torch tensor that the call writes, and that autograd may know of.
   bool add_written(PyObject* tensor) { return append(written_, tensor); }
@@ -38,6 +38,9 @@ class Ends {
   void note_async() const {
     for (const BufferUse& use : uses_) use.memory().copied_async = true;
   }
+
+  // Lives as long as this does.
+  std::pmr::memory_resource* memory() { return &memory_; }
 
   // In the order added.
   const pk_view* views() const { return views_.data(); }
@@ -57,7 +60,7 @@ class Ends {
   }
 
   // Enough that a single copy allocates nothing.
-  std::array<std::byte, 512> first_bytes_;
+  std::array<std::byte, 768> first_bytes_;
   std::pmr::monotonic_buffer_resource memory_{first_bytes_.data(), first_bytes_.size()};
   std::pmr::vector<pk_view> views_{&memory_};
   std::pmr::vector<BufferUse> uses_{&memory_};

@@ -36,12 +36,6 @@ bool parse_extent(PyObject* item, PyObject* shape, int64_t& extent) {
   return fail(imports.value_error, "The shape %R has a negative or oversized extent.", shape);
 }
 
-bool check_dimensions(Py_ssize_t count) {
-  return count <= PK_MAX_DIMS ||
-         fail(imports.value_error, "An array has at most %d dimensions, not %zd.", PK_MAX_DIMS,
-              count);
-}
-
 bool parse_extents(PyObject* spec, Layout& layout) {
   if (PyLong_CheckExact(spec) || !PySequence_Check(spec)) {
     layout.ndim = 1;
@@ -75,19 +69,18 @@ bool Layout::set_dtype(PyObject* spec) {
   const Ref description(PyObject_CallFunctionObjArgs(imports.describe_dtype, spec, nullptr));
   PyObject* resolved = nullptr;
   Py_ssize_t bytes = 0;
+  int alignment = 0;
   int code = 0;
   int swapped = 0;
   int holes = 0;
-  if (!description ||
-      !PyArg_ParseTuple(description.get(), "Onipp", &resolved, &bytes, &code, &swapped, &holes)) {
+  int constant = 0;
+  if (!description || !PyArg_ParseTuple(description.get(), "Oniippp", &resolved, &bytes, &alignment,
+                                        &code, &swapped, &holes, &constant)) {
     return false;
   }
   dtype.reset(Py_NewRef(resolved));
-  element = {bytes, code, swapped != 0, holes != 0};
-  // A list of fields, or an object with a dtype attribute, may mean something else next time.
-  if (spec == resolved || PyType_Check(spec) || PyUnicode_Check(spec)) {
-    remember(spec, resolved, element);
-  }
+  element = {bytes, alignment, code, swapped != 0, holes != 0};
+  if (constant != 0 || spec == resolved) remember(spec, resolved, element);
   return true;
 }
 
@@ -130,6 +123,12 @@ bool Layout::set_strides(PyObject* spec) {
     if (strides[i] == -1 && PyErr_Occurred()) return false;
   }
   return true;
+}
+
+bool check_dimensions(Py_ssize_t count) {
+  return count <= PK_MAX_DIMS ||
+         fail(imports.value_error, "An array has at most %d dimensions, not %zd.", PK_MAX_DIMS,
+              count);
 }
 
 int64_t element_count(const int64_t* shape, int ndim) {

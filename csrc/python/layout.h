@@ -7,7 +7,8 @@ namespace pk::python {
 
 struct ElementType {
   int64_t bytes;
-  int32_t code;  // a pk_dtype
+  int32_t alignment;  // that a kernel needs
+  int32_t code;       // a pk_dtype
   bool byte_swapped;
   bool has_holes;  // bytes of a record that belong to none of its fields
 };
@@ -36,6 +37,7 @@ struct Layout {
   bool set_order(PyObject* spec);
 };
 
+bool check_dimensions(Py_ssize_t count);
 int64_t element_count(const int64_t* shape, int ndim);
 
 }  // namespace pk::python

@@ -12,28 +12,6 @@
 namespace pk::python {
 namespace {
 
-PyObject* is_plain_pair(Arguments arguments) {
-  Array dst;
-  Array src;
-  if (!dst.read_plain(arguments[0]) || !src.read_plain(arguments[1]) || dst.dtype != src.dtype) {
-    Py_RETURN_FALSE;
-  }
-  if (!may_be_record(dst.dtype)) Py_RETURN_TRUE;
-  const Ref dtype(Py_NewRef(dst.dtype));
-  Layout layout;
-  return layout.set_dtype(dtype.get()) ? PyBool_FromLong(!layout.element.has_holes) : nullptr;
-}
-
-PyObject* all_plain(Arguments arguments) {
-  const Py_ssize_t count = PyTuple_Size(arguments[0]);
-  if (count < 0) return nullptr;
-  Array array;
-  for (Py_ssize_t i = 0; i < count; ++i) {
-    if (!array.read_plain(PyTuple_GetItem(arguments[0], i))) Py_RETURN_FALSE;
-  }
-  Py_RETURN_TRUE;
-}
-
 // Asks a Python function about pairs of dtypes, once for each run of equal pairs.
 class DtypeJudge {
  public:
@@ -77,10 +55,7 @@ PyObject* special_pairs(Arguments arguments) {
 }
 
 PyMethodDef functions[] = {
-    {"is_plain_pair", as_method(enter<is_plain_pair, 2>), METH_FASTCALL, nullptr},
-    {"all_plain", as_method(enter<all_plain, 1>), METH_FASTCALL, nullptr},
-    {"special_pairs", as_method(enter<special_pairs, 3>), METH_FASTCALL, nullptr},
-    {}};
+    {"special_pairs", as_method(enter<special_pairs, 3>), METH_FASTCALL, nullptr}, {}};
 
 }  // namespace
 

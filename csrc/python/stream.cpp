@@ -147,7 +147,8 @@ StreamArgument::~StreamArgument() {
 }
 
 bool StreamArgument::parse(PyObject* object) {
-  if (object == Py_None) return true;
+  given_ = object != Py_None;
+  if (!given_) return true;
   if (PyObject_TypeCheck(object, stream_type)) {
     auto* stream = reinterpret_cast<Stream*>(object);
     if (stream->closed) return fail(imports.value_error, "The stream has been closed.");

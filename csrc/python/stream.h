@@ -21,6 +21,8 @@ class StreamArgument {
 
   pk_stream handle() const { return handle_; }
 
+  bool was_given() const { return given_; }
+
   // A default stream has no owner, and no device of its own.
   bool is_default() const;
 
@@ -34,6 +36,7 @@ class StreamArgument {
 
  private:
   pk_stream handle_ = nullptr;
+  bool given_ = false;
   Stream* ours_ = nullptr;
   PyObject* foreign_owner_ = nullptr;
 };

@@ -8,6 +8,7 @@
 #include <Python.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -40,17 +41,35 @@ void* as_slot(Function* function) noexcept {
 struct Imports {
   PyObject* value_error;
   PyObject* type_error;
+  PyObject* index_error;
   PyObject* buffer_error;
+  PyObject* as_our_error;
   PyObject* status_error;
   PyObject* describe_dtype;
+  PyObject* sized_for_view;
   PyObject* buffer_format;
+  PyObject* interface_type;
+  PyObject* allows_cast;
+  PyObject* dlpack_element;
+  PyObject* dlpack_dtype;
   PyObject* stream_handle;
   PyObject* device_index;
   PyObject* make_room;
   PyObject* ndarray;
+  PyObject* numpy_scalar;
 };
 extern Imports imports;
 bool load_imports();
+
+// For static variables. A string is null if there was no memory for it.
+template <class... Text>
+std::array<PyObject*, sizeof...(Text)> intern_all(Text... text) {
+  return {PyUnicode_InternFromString(text)...};
+}
+
+// A name in a module that the program has imported, borrowed; else null. Unlike an attribute's
+// lookup, it runs no Python code and raises nothing.
+PyObject* find_imported(PyObject* module_name, PyObject* name);
 
 // Sets an error, with PyErr_Format's notation. Always false.
 template <class... Arguments>
@@ -65,6 +84,8 @@ Ref last_error(pk_status status);
 // These raise, and are always false. A signal handler's exception, if there is one, is kept
 // instead.
 bool raise_error(const Ref& error);
+// Replaces the error that is set with our equivalent of it.
+bool raise_as_ours();
 // For a copy that failed earlier, whose message was saved at the time.
 bool raise_status(pk_status status, const char* message);
 
@@ -108,6 +129,9 @@ inline PyObject* none_if(bool succeeded) { return succeeded ? Py_NewRef(Py_None)
 inline bool check_argument_count(Py_ssize_t given, Py_ssize_t wanted) {
   return given == wanted || fail(PyExc_TypeError, "Expected %zd arguments.", wanted);
 }
+
+// 0 on the cpu backend, 1 on any other, and -1 for an error. The first call starts CUDA.
+int backend_has_gpu();
 
 // Reads None as -1, the current device.
 bool parse_device(PyObject* object, int& device);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <new>
-#include <string_view>
 #include <vector>
 
 #include "python/module.h"
@@ -24,13 +23,17 @@ Torch torch;
 
 // It never imports torch, and finds nothing while that is only partly imported.
 void find_torch() {
-  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-  if (!module) return;
+  static const auto kNames = intern_all("torch", "Tensor");
+  // A class that has no API is not asked again.
+  static PyObject* asked = nullptr;
+  PyObject* tensor = find_imported(kNames[0], kNames[1]);
+  if (!tensor || tensor == asked) return;
+  PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), kNames[0]);
   const auto get = [](PyObject* from, const char* name) {
     return Ref(from ? PyObject_GetAttrString(from, name) : nullptr);
   };
-  Ref tensor = get(module, "Tensor");
-  const Ref capsule = get(tensor.get(), "__dlpack_c_exchange_api__");
+  const Ref capsule = get(tensor, "__dlpack_c_exchange_api__");
+  if (!capsule) asked = Py_NewRef(tensor);
   Ref parameter = get(get(capsule ? module : nullptr, "nn").get(), "Parameter");
   const auto* api = static_cast<const DLPackExchangeAPI*>(
       parameter ? PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api") : nullptr);
@@ -38,7 +41,7 @@ void find_torch() {
   if (api && api->header.version.major == DLPACK_MAJOR_VERSION &&
       api->dltensor_from_py_object_no_sync) {
     torch.api = api;
-    torch.tensor = tensor.release();
+    torch.tensor = Py_NewRef(tensor);
     torch.parameter = parameter.release();
   }
 }
@@ -101,7 +104,7 @@ bool same_form(const Tensor& a, const Tensor& b) {
   return a.type.code == b.type.code && a.type.bits == b.type.bits && a.type.lanes == b.type.lanes &&
          a.ndim == b.ndim && std::equal(a.shape, a.shape + a.ndim, b.shape) &&
          std::equal(a.strides, a.strides + a.ndim, b.strides) &&
-         // Our Tensor has lost torch's stride for an extent of 0 or 1, so those cannot be compared.
+         // DLPack need not give torch's own stride for an extent of 0 or 1.
          std::all_of(a.shape, a.shape + a.ndim, [](int64_t extent) { return extent > 1; });
 }
 
@@ -122,6 +125,24 @@ PyObject* like_the_one_before(PyObject*, PyObject* given) {
   return answers.release();
 }
 
+bool follow_current_stream(int device, pk_stream stream) {
+  // The cpu backend would take the tensor for host memory.
+  if (const int gpu = backend_has_gpu(); gpu <= 0) {
+    return gpu == 0 && fail(imports.buffer_error,
+                            "The array is in CUDA memory, which the cpu backend cannot reach.");
+  }
+  void* current = nullptr;
+  return torch.api->current_work_stream(kDLCUDA, device, &current) == 0 &&
+         (current == stream || check(pk_stream_wait(stream, current, device)));
+}
+
+PyObject* follow_torch(PyObject*, PyObject* const* arguments, Py_ssize_t given) {
+  int device = -1;
+  StreamArgument stream;
+  return none_if(check_argument_count(given, 2) && parse_device(arguments[0], device) &&
+                 stream.parse(arguments[1]) && follow_current_stream(device, stream.handle()));
+}
+
 PyObject* set_write_hooks(PyObject*, PyObject* const* arguments, Py_ssize_t given) {
   if (!check_argument_count(given, 2)) return nullptr;
   write_hooks = {Py_NewRef(arguments[0]), Py_NewRef(arguments[1])};
@@ -129,22 +150,46 @@ PyObject* set_write_hooks(PyObject*, PyObject* const* arguments, Py_ssize_t give
 }
 
 PyMethodDef functions[] = {{"set_write_hooks", as_method(set_write_hooks), METH_FASTCALL, nullptr},
+                           {"follow_torch", as_method(follow_torch), METH_FASTCALL, nullptr},
                            {"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
                            {"like_the_one_before", like_the_one_before, METH_O, nullptr},
                            {}};
 
 }  // namespace
 
-TensorReader::TensorReader() {
-  if (!torch.api) find_torch();
-  api_ = torch.api;
+bool Tensor::read(const DLTensor& given) {
+  const bool on_gpu = given.device.device_type == kDLCUDA;
+  const int bits = given.dtype.bits * given.dtype.lanes;
+  if ((!on_gpu && given.device.device_type != kDLCPU) || given.ndim > PK_MAX_DIMS || bits == 0 ||
+      bits % 8 != 0 || (given.ndim > 0 && !given.strides)) {
+    return false;
+  }
+  data = static_cast<char*>(given.data) + given.byte_offset;
+  device = on_gpu ? given.device.device_id : -1;
+  type = given.dtype;
+  element = {bits / 8, bits / 8, dtype_of(given.dtype), false, false};
+  ndim = given.ndim;
+  span = element.bytes;
+  for (int i = 0; i < ndim; ++i) {
+    shape[i] = given.shape[i];
+    // CuPy divides a negative stride as unsigned, which this product undoes by wrapping around.
+    const uint64_t stride = static_cast<uint64_t>(given.strides[i]) * element.bytes;
+    strides[i] = static_cast<int64_t>(stride);
+    span += (shape[i] - 1) * stride;
+  }
+  if (element_count(shape, ndim) == 0) span = 0;
+  return true;
 }
 
 bool TensorReader::read(PyObject* object, Checks checks, Tensor& out) {
   PyObject* type = as_object(Py_TYPE(object));
-  if (!api_ || (type != torch.tensor && type != torch.parameter)) return false;
+  if (!torch.api) find_torch();
+  if (type != torch.tensor && type != torch.parameter) return false;
+  DLTensor given{};
   new_owner_ = object;
-  if (describe(object, out) && (checks == Checks::none || has_its_values(object, out)) &&
+  if (torch.api->dltensor_from_py_object_no_sync(object, &given) == 0 && out.read(given) &&
+      out.device < static_cast<int>(devices_.size()) &&
+      (checks == Checks::none || has_its_values(object, out)) &&
       (checks != Checks::values_and_no_grad ||
        Ref(PyObject_GetAttr(object, torch.requires_grad)).get() == Py_False)) {
     if (out.device >= 0) devices_[out.device] = true;
@@ -152,31 +197,6 @@ bool TensorReader::read(PyObject* object, Checks checks, Tensor& out) {
   }
   PyErr_Clear();
   return false;
-}
-
-bool TensorReader::describe(PyObject* object, Tensor& out) {
-  DLTensor given{};
-  if (api_->dltensor_from_py_object_no_sync(object, &given) != 0) return false;
-  const bool on_gpu = given.device.device_type == kDLCUDA;
-  const int bits = given.dtype.bits * given.dtype.lanes;
-  if ((!on_gpu && given.device.device_type != kDLCPU) || given.ndim > PK_MAX_DIMS || bits == 0 ||
-      bits % 8 != 0 || (given.ndim > 0 && !given.strides) ||
-      (on_gpu && static_cast<size_t>(given.device.device_id) >= devices_.size())) {
-    return false;
-  }
-  out.data = static_cast<char*>(given.data) + given.byte_offset;
-  out.device = on_gpu ? given.device.device_id : -1;
-  out.type = given.dtype;
-  out.element = {bits / 8, dtype_of(given.dtype), false, false};
-  out.ndim = given.ndim;
-  out.span = out.element.bytes;
-  for (int i = 0; i < given.ndim; ++i) {
-    out.shape[i] = given.shape[i];
-    out.strides[i] = given.shape[i] > 1 ? given.strides[i] * out.element.bytes : 0;
-    out.span += (out.shape[i] - 1) * out.strides[i];
-  }
-  if (element_count(out.shape, out.ndim) == 0) out.span = 0;
-  return true;
 }
 
 bool TensorReader::has_its_values(PyObject* object, const Tensor& tensor) {
@@ -203,20 +223,10 @@ bool TensorReader::has_its_values(PyObject* object, const Tensor& tensor) {
 }
 
 bool TensorReader::follow(pk_stream stream) const {
-  for (int device = 0; devices_.any() && device < static_cast<int>(devices_.size()); ++device) {
-    if (!devices_[device]) continue;
-    // The cpu backend would take the tensor for host memory.
-    const char* backend = nullptr;
-    if (!check(pk_backend(&backend))) return false;
-    if (std::string_view(backend) == "cpu") {
-      return fail(imports.buffer_error,
-                  "The array is in CUDA memory, which the cpu backend cannot reach.");
-    }
-    void* current = nullptr;
-    if (api_->current_work_stream(kDLCUDA, device, &current) != 0 ||
-        (current != stream && !check(pk_stream_wait(stream, current, device)))) {
-      return false;
-    }
+  auto left = devices_;
+  for (int device = 0; left.any(); ++device) {
+    if (left[device] && !follow_current_stream(device, stream)) return false;
+    left[device] = false;
   }
   return true;
 }

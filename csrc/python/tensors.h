@@ -18,6 +18,9 @@ struct Tensor {
   int ndim;
   int64_t shape[PK_MAX_DIMS];
   int64_t strides[PK_MAX_DIMS];  // in bytes
+
+  // False unless it is on the host or a GPU, and has strides and elements of whole bytes.
+  bool read(const DLTensor& given);
 };
 
 // The Python functions that a write to a list of tensors calls before and after, for autograd's
@@ -36,11 +39,6 @@ class TensorReader {
   // that was just made, or has just passed that check.
   enum class Checks : uint8_t { none, values, values_and_no_grad };
 
-  TensorReader();
-
-  // Whether this torch has been imported, and has the API.
-  bool works() const { return api_ != nullptr; }
-
   // False unless it is a Tensor or a Parameter whose values are the bytes of its own storage.
   bool read(PyObject* object, Checks checks, Tensor& out);
 
@@ -51,10 +49,8 @@ class TensorReader {
   bool follow(pk_stream stream) const;
 
  private:
-  bool describe(PyObject* object, Tensor& out);
   bool has_its_values(PyObject* object, const Tensor& tensor);
 
-  const DLPackExchangeAPI* api_ = nullptr;
   std::bitset<128> devices_;
   Ref storage_;
   PyObject* new_owner_ = nullptr;

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import lru_cache
 from typing import Protocol, SupportsIndex, TypeAlias
 
 from .._errors import InvalidTypeError, InvalidValueError
@@ -21,6 +22,11 @@ def device_index(device: object) -> int | None:
         raise InvalidTypeError(
             f"A device is an integer, None, 'cuda', 'cuda:N' or a torch.device, not {device!r}."
         )
+    return _index_in(device)
+
+
+@lru_cache(maxsize=64)
+def _index_in(device: object) -> int | None:
     if not (match := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", str(device))):
         cure = " For host memory, pass space='pageable'." if str(device) == "cpu" else ""
         raise InvalidValueError(f"A device is spelled 'cuda' or 'cuda:N', not {device!r}.{cure}")

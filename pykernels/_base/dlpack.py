@@ -64,6 +64,7 @@ def element_of(dtype: Dtype) -> Element:
     return element
 
 
+@lru_cache(maxsize=64)
 def dtype_of(element: Element) -> Dtype | str:
     code, bits, lanes = element
     if lanes == 1 and (code, bits) in _NAMES:

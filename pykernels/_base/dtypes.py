@@ -46,18 +46,29 @@ ONLY_BYTES: dict[str, Dtype] = {
 
 def parse_dtype(spec: DTypeLike | None) -> Dtype:
     """Return numpy.dtype(spec), knowing torch's dtypes and the names of ml_dtypes too."""
+    if isinstance(spec, np.dtype):
+        return spec
     if isinstance(spec, str) and spec.startswith(_ML_DTYPES_PREFIXES):
         try:
             importlib.import_module("ml_dtypes")
         except ImportError:
             raise InvalidTypeError(f"The dtype {spec} needs the package ml_dtypes.") from None
-    try:  # our_errors would take longer than the rest of this
+    if _is_torchs(spec):
+        name = str(spec).removeprefix("torch.")
+        return ONLY_BYTES[name] if name in ONLY_BYTES else parse_dtype(name)
+    try:
         return np.dtype(spec)
     except Exception as error:
-        if not isinstance(spec, getattr(sys.modules.get("torch"), "dtype", ())):
-            raise as_our_error(error) from None
-    name = str(spec).removeprefix("torch.")
-    return ONLY_BYTES[name] if name in ONLY_BYTES else parse_dtype(name)
+        raise as_our_error(error) from None
+
+
+def _is_torchs(spec: object) -> bool:
+    return isinstance(spec, getattr(sys.modules.get("torch"), "dtype", ()))
+
+
+def is_constant(spec: object) -> bool:
+    """Say whether it will name the same dtype next time, unlike a list of fields, for one."""
+    return isinstance(spec, (str, type)) or _is_torchs(spec)
 
 
 def is_open(dtype: Dtype) -> bool:
@@ -99,12 +110,35 @@ def can_cast(source: Dtype, target: Dtype, casting: Casting) -> bool:
     return source == target or np.can_cast(source, target, casting)
 
 
-def describe(spec: DTypeLike) -> tuple[Dtype, int, int, bool, bool]:
-    """Return the dtype, its size and pk_dtype, and whether it has bytes to swap, and holes."""
+@lru_cache(maxsize=256)
+def allows_cast(source: int, target: int, casting: Casting) -> bool:
+    """Like can_cast, for two domains."""
+    names = DTYPE_NAMES[MathDomain(source)], DTYPE_NAMES[MathDomain(target)]
+    return can_cast(parse_dtype(names[0]), parse_dtype(names[1]), casting)
+
+
+def describe(spec: DTypeLike) -> tuple[Dtype, int, int, int, bool, bool, bool]:
+    """Return the dtype, the fields of its native ElementType, and whether `spec` is constant."""
     dtype = as_dtype(spec)
     domain = domain_of(dtype)
+    # CUDA aligns a complex number to its whole size, and NumPy only to that of a part.
+    alignment = dtype.itemsize if dtype.kind == "c" else dtype.alignment
     swapped = domain != MathDomain.NULL and not dtype.isnative
-    return dtype, dtype.itemsize, domain, swapped, has_holes(dtype)
+    return dtype, dtype.itemsize, alignment, domain, swapped, has_holes(dtype), is_constant(spec)
+
+
+def sized_for_view(spec: DTypeLike, itemsize: int) -> Dtype:
+    """In a view, a bare "V" has the size of the items that are viewed."""
+    dtype = parse_dtype(spec)
+    return np.dtype(f"V{itemsize}") if dtype == np.dtype("V") else dtype
+
+
+@lru_cache
+def interface_type(dtype: Dtype) -> tuple[str, tuple[object, ...]]:
+    """Return the CUDA array interface's `typestr`, and the items of its `descr`."""
+    if dtype.isbuiltin == 2:  # a dtype from outside NumPy, such as bfloat16
+        raise AttributeError(f"__cuda_array_interface__ cannot name {dtype}; use DLPack.")
+    return dtype.str, tuple(dtype.descr)
 
 
 @lru_cache

@@ -1,8 +1,7 @@
 """MemoryBuffer. Its state, lifetime and hot paths are in the native base class."""
 
 import operator
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any, Self, SupportsIndex, cast, final
 
 import numpy as np
@@ -10,15 +9,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _native, _pickling, _sharing
 from .._base import layout
-from .._base.annotations import Shape
-from .._base.arguments import check_dimensions
-from .._base.dtypes import DTYPE_NAMES, as_dtype, domain_of, is_open, parse_dtype
+from .._base.dtypes import DTYPE_NAMES, domain_of, is_open, parse_dtype
 from .._base.enums import SPACE_NAMES, MathDomain, MemorySpace
 from .._base.stream_handles import LEGACY_STREAM, StreamLike
-from .._cffi import ffi, lib
+from .._cffi import ffi
 from .._copy import single
-from .._copy.operands import as_source, host_values
-from .._errors import InvalidTypeError, InvalidValueError, our_errors
+from .._copy.operands import as_source, values_as
+from .._errors import InvalidTypeError, InvalidValueError
 from .._interop import arrays
 from .._interop.arrays import find_array
 from . import comparing, export, printing
@@ -86,11 +83,6 @@ class MemoryBuffer(_native.Buffer):
         return domain_of(self.dtype) if self.dtype.isnative else MathDomain.NULL
 
     @property
-    def itemsize(self) -> int:
-        """The bytes of one element."""
-        return self.dtype.itemsize
-
-    @property
     def struct(self) -> Any:
         """A cffi `MemoryBuffer*` for the flat functions of pykernels.lib.
 
@@ -104,7 +96,7 @@ class MemoryBuffer(_native.Buffer):
             raise InvalidValueError(f"The C struct has no math domain for {self.dtype}.")
         if self.size > _MAX_STRUCT_SIZE:
             raise InvalidValueError(f"The C struct cannot count {self.size} elements.")
-        export.follow(self, LEGACY_STREAM)  # where the flat functions work
+        self._follow(LEGACY_STREAM)  # where the flat functions work
         if self._owner is None:
             self.record_stream(None)
         fields = self.pointer, self.memory_space, self.math_domain, self.size
@@ -126,7 +118,7 @@ class MemoryBuffer(_native.Buffer):
 
     def fill(self, value: object, *, stream: StreamLike = None) -> None:
         """Set every element to `value`, converted as ndarray.fill does."""
-        single.copy(self, host_values(value, self.dtype, stream), stream=stream)
+        single.copy(self, values_as(value, self.dtype, stream), stream=stream)
 
     def item(self) -> Any:
         """Return the only element as a Python scalar, after the buffer's pending work."""
@@ -155,53 +147,16 @@ class MemoryBuffer(_native.Buffer):
         """
         return _sharing.share(self)
 
-    def __getitem__(self, key: layout.Index | tuple[layout.Index, ...]) -> "MemoryBuffer":
-        """Return a view by NumPy's basic indexing. A single element is a 0-d view."""
-        return self._view(*layout.index(self.shape, self.strides, key), self.dtype)
-
     def __setitem__(self, key: layout.Index | tuple[layout.Index, ...], value: object) -> None:
         """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
         target = self[key]
-        source = None if isinstance(value, bytes) else find_array(value, None)
+        is_values = _native.only_scalars(value)
+        if not is_values and _native.try_copy(target, value, None, "unsafe") is not NotImplemented:
+            return
+        source = None if is_values or isinstance(value, bytes) else find_array(value, None)
         if source is None:
-            source = host_values(value, self.dtype, None)
+            source = values_as(value, self.dtype, None)
         single.copy(target, source, casting="unsafe")
-
-    def transpose(self, *axes: Shape | None) -> "MemoryBuffer":
-        """Return a view with the axes in this order, or reversed if none are given."""
-        given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes
-        if not axes or given is None:
-            return self.T
-        order = layout.permutation(given, self.ndim)
-        shape, strides = ([values[i] for i in order] for values in (self.shape, self.strides))
-        return self._view(0, shape, tuple(strides), self.dtype)
-
-    @property
-    def T(self) -> "MemoryBuffer":
-        """A view with the axes reversed."""
-        return self._view(0, self.shape[::-1], self.strides[::-1], self.dtype)
-
-    def reshape(self, shape: Shape, /, *more: SupportsIndex) -> "MemoryBuffer":
-        """Return a view of another shape, in which one extent may be -1. It never copies."""
-        with our_errors():
-            extents = shape if isinstance(shape, Iterable) and not more else (shape, *more)
-            wanted = tuple(map(operator.index, islice(extents, lib.PK_MAX_DIMS + 1)))  # type: ignore[arg-type]
-        check_dimensions(len(wanted))
-        wanted = layout.complete_shape(wanted, self.size)
-        strides = layout.reshaped_strides(self.shape, self.strides, self.dtype.itemsize, wanted)
-        return self._view(0, wanted, strides, self.dtype)
-
-    def view(self, dtype: DTypeLike) -> "MemoryBuffer":
-        """Return a view of the same bytes as another dtype, as ndarray.view does."""
-        dtype = parse_dtype(dtype)
-        dtype = as_dtype(f"V{self.dtype.itemsize}" if dtype == np.dtype("V") else dtype)
-        sizes = self.dtype.itemsize, dtype.itemsize
-        return self._view(0, *layout.resize_items(self.shape, self.strides, *sizes), dtype)
-
-    def __len__(self) -> int:
-        if self.ndim == 0:
-            raise InvalidTypeError("A 0-d buffer has no length.")
-        return self.shape[0]
 
     def __iter__(self) -> Iterator["MemoryBuffer"]:
         return map(self.__getitem__, range(len(self)))
@@ -298,14 +253,9 @@ class MemoryBuffer(_native.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if dl_device is None and not copy:
+            return self._dlpack(stream, max_version, False)
         return export.dlpack(self, stream, max_version, dl_device, copy)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return export.dlpack_device(self)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        return export.cuda_array_interface(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return _pickling.reduce(self, operator.index(protocol))

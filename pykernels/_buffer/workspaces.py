@@ -19,7 +19,6 @@ from .._memory.sizes import Size, parse_size
 from .._memory.streams import synchronize
 from .._runtime import check, new_struct
 from ..footprints import _key_number
-from . import export
 from .memory_buffer import MemoryBuffer
 
 
@@ -197,7 +196,7 @@ def _lend(options: Any, space: str, memory: object) -> _native.Buffer:
         raise InvalidValueError(f"`{space}_memory` must be writable, contiguous and not empty.")
     if buffer._owner is not None and buffer.device is not None:
         # The library knows nothing of a foreign producer's work.
-        export.follow(buffer, LEGACY_STREAM)
+        buffer._follow(LEGACY_STREAM)
         synchronize(buffer.device)
     setattr(options, f"{space}_memory", ffi.cast("void*", buffer.pointer))
     setattr(options, f"{space}_bytes", buffer.nbytes)

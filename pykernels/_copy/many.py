@@ -10,7 +10,6 @@ from .._base.records import has_holes
 from .._base.stream_handles import StreamLike
 from .._cffi import lib
 from .._errors import InvalidTypeError
-from .._interop.tensors import is_tensor
 from .single import field_pairs, prepare
 from .transfers import Transfer
 
@@ -19,13 +18,11 @@ def copy_many(dsts: Iterable[object], srcs: Iterable[object], *, stream: StreamL
     """Copy each of `srcs` into its own of `dsts` as copy does, in one batch and in no order.
 
     Small pieces cross the link packed together. A destination may share no byte with a source, or
-    with another destination. NumPy arrays, our buffers and plain tensors that need no cast cost no
-    Python call each; another library's array costs those of its export.
+    with another destination. NumPy's and CuPy's arrays, our buffers and plain tensors cost no
+    Python call each; any other array costs those of its export.
     """
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
-    if not _has_tensors(targets, sources) or (
-        _native.copy_tensors(targets, sources, stream, False) is NotImplemented
-    ):
+    if _native.copy_tensors(targets, sources, stream, False) is NotImplemented:
         _prepare_each(targets, sources, stream)
         _native.copy_many(targets, sources, stream)
 
@@ -35,16 +32,11 @@ def copy_many_async(
 ) -> Transfer:
     """Start a copy_many as copy_async starts a copy. One transfer stands for the whole batch."""
     targets, sources = _as_list(dsts, "dsts"), _as_list(srcs, "srcs")
-    if _has_tensors(targets, sources):
-        state = _native.copy_tensors_async(targets, sources, stream, False)
-        if isinstance(state, _native.Transfer):
-            return Transfer(state)
-    _prepare_each(targets, sources, stream)
-    return Transfer(_native.copy_many_async(targets, sources, stream))
-
-
-def _has_tensors(targets: list[object], sources: list[object]) -> bool:
-    return bool(targets and sources and (is_tensor(targets[0]) or is_tensor(sources[0])))
+    state = _native.copy_tensors_async(targets, sources, stream, False)
+    if state is NotImplemented:
+        _prepare_each(targets, sources, stream)
+        state = _native.copy_many_async(targets, sources, stream)
+    return Transfer(state)
 
 
 def _prepare_each(targets: list[object], sources: list[object], stream: StreamLike) -> None:
@@ -58,7 +50,10 @@ def _prepare_each(targets: list[object], sources: list[object], stream: StreamLi
 
 
 def _as_list(arrays: Iterable[object], name: str) -> list[object]:
-    if type(arrays) is not list and isinstance(arrays, Mapping):
+    if type(arrays) is list or type(arrays) is tuple:
+        check_length(len(arrays))
+        return list(arrays)
+    if isinstance(arrays, Mapping):
         raise InvalidTypeError(f"`{name}` is a mapping, which gives its keys; pass its values().")
     try:
         iter(arrays)

@@ -1,6 +1,7 @@
 """The sources of copies that are not simply arrays: values on the host, and whole batches."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _native
 from .._base import containers
-from .._base.dtypes import as_dtype, is_open, parse_dtype
+from .._base.dtypes import Dtype, as_dtype, is_open, parse_dtype
 from .._base.stream_handles import StreamLike
 from .._base.trees import Rebuild, take_apart
 from .._cffi import lib
@@ -20,6 +21,7 @@ from .._interop.arrays import End, download, find_array
 _NUMBERS = frozenset({bool, int, float, complex})
 # These are never arrays, though they may have, or seem to have, one of the protocols.
 _NO_ARRAYS = (bytes, np.generic, type, *containers.BUILT_IN)
+_take_plain = partial(_native.take_apart, None)
 
 
 def as_source(obj: object, stream: StreamLike) -> End:
@@ -45,7 +47,7 @@ def take_arrays(tree: object, stream: StreamLike) -> tuple[list[End], Rebuild]:
             )
         return None
 
-    return take_apart(tree, take, _native.all_plain)
+    return take_apart(tree, take, _take_plain)
 
 
 def _has_values(obj: object) -> bool:
@@ -59,10 +61,18 @@ def host_values(values: Any, dtype: DTypeLike | None, stream: StreamLike) -> NDA
     if dtype is not None:
         dtype = parse_dtype(dtype)
         dtype = dtype if is_open(dtype) else as_dtype(dtype)
-    if type(values) not in _NUMBERS and not isinstance(values, np.generic):
+    return values_as(values, dtype, stream)
+
+
+def values_as(values: Any, dtype: Dtype | None, stream: StreamLike) -> NDArray[Any]:
+    """The same, for a dtype that has been checked."""
+    if not _native.only_scalars(values):
         values = _readable(values, stream)
-    with our_errors():
+    try:
         return np.asarray(values, dtype)
+    except Exception:
+        with our_errors():
+            raise
 
 
 def _readable(values: object, stream: StreamLike) -> object:
@@ -80,7 +90,7 @@ def _readable(values: object, stream: StreamLike) -> object:
     def take(leaf: object) -> End | None:
         return find_array(leaf, stream) if isinstance(leaf, special) else None
 
-    arrays, rebuild = take_apart(values, take, lambda _: False)
+    arrays, rebuild = take_apart(values, take)
     return rebuild([download(array, stream) for array in arrays])
 
 

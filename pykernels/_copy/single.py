@@ -82,9 +82,7 @@ def copy(
     """
     if casting not in _CASTINGS:
         raise InvalidValueError(f"The casting rule is one of {_CASTINGS}, not {casting!r}.")
-    if _native.is_plain_pair(dst, src):
-        _native.copy(dst, src, stream)  # type: ignore[arg-type]
-    else:
+    if _native.try_copy(dst, src, stream, casting) is NotImplemented:
         write(*prepare(dst, src, stream, casting), stream)
 
 
@@ -193,7 +191,7 @@ def to_numpy(
     pinned: bool,
     stream: StreamLike,
 ) -> NDArray[Any]:
-    source = as_source(buffer, stream)
+    source = buffer if buffer._owner is None else as_source(buffer, stream)
     wanted = None if dtype is None else parse_dtype(dtype)
     if wanted is not None and is_open(wanted):
         source, wanted = complete(source, wanted, stream)

@@ -70,8 +70,8 @@ def copy_async(dst: object, src: object, *, stream: StreamLike = None) -> Transf
     With nothing pageable, so do managed memory, a destination that overlaps itself, a strided copy
     between two devices, and one whose addresses a background copy is using.
     """
-    if _native.is_plain_pair(dst, src):
-        return Transfer(_native.copy_async(dst, src, stream))  # type: ignore[arg-type]
+    if (state := _native.try_copy_async(dst, src, stream, "same_kind")) is not NotImplemented:
+        return Transfer(state)
     target, source = prepare(dst, src, stream, "same_kind")
     if has_holes(target.dtype):
         targets, sources = field_pairs(target, apart_from(target, source, stream))

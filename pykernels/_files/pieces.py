@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
 from .._base import layout
 from .stored import Ints, Stored, c_strides
 
@@ -21,7 +22,7 @@ def strides_of(stored: Stored) -> Ints:
 
 
 def select(stored: Stored, index: Any) -> Stored:
-    offset, shape, strides = layout.index(stored.shape, strides_of(stored), index)
+    offset, shape, strides = _native.select(stored.shape, strides_of(stored), index)
     nbytes = math.prod(shape) * stored.element.itemsize
     return Stored(stored.element, shape, stored.offset + offset, nbytes, strides)
 

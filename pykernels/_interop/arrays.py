@@ -35,6 +35,9 @@ End: TypeAlias = Buffer | NDArray[Any]
 Use: TypeAlias = Literal["read", "write", "share"]
 """What the caller will do with an array. To "share" is to keep a buffer over it, for later use."""
 
+_SPACES = {int(space): space for space in MemorySpace}  # calling the enum is slow
+_NO_MEMORY = frozenset({bool, int, float, complex, list, tuple, dict, range})
+
 
 class DeviceArray:
     """The owner of a buffer over another library's device memory."""
@@ -58,6 +61,8 @@ class DeviceArray:
 
 
 class _DlpackArray:
+    """A plain tensor has no capsule, since native code reads it without one."""
+
     def __init__(self, array: Any, capsule: object) -> None:
         self.array = array
         self.capsule = capsule
@@ -70,12 +75,15 @@ class _DlpackArray:
 
 
 class _DlpackDeviceArray(_DlpackArray, DeviceArray):
-    def __init__(self, array: Any, device: int, stream: int) -> None:
-        super().__init__(array, _request_ordered(array, device, stream))
+    def __init__(self, array: Any, capsule: object, device: int) -> None:
+        super().__init__(array, capsule)
         self._device = device
 
     def _follow_producer(self, stream: int) -> None:
         self.check()
+        if self.capsule is None:
+            _native.follow_torch(self._device, stream)
+            return
         # Asking for a capsule is the protocol's only way to ask for ordering.
         with our_errors():
             _request_ordered(self.array, self._device, stream)
@@ -110,9 +118,11 @@ def find_array(obj: Any, stream: StreamLike, use: Use = "read") -> End | None:
     if isinstance(obj, np.ndarray):
         masks.check(obj)
         return obj
-    handle = _native.handle_of(stream)
-    if isinstance(obj, np.generic):
+    if (usual := _native.borrow(obj, stream, use == "read", _owner_of)) is not None:
+        return usual
+    if type(obj) in _NO_MEMORY or isinstance(obj, np.generic):
         return None
+    handle = _native.handle_of(stream)
     with our_errors():
         if tensors.is_tensor(obj):
             return _from_tensor(obj, stream, use)
@@ -124,8 +134,10 @@ def find_array(obj: Any, stream: StreamLike, use: Use = "read") -> End | None:
         try:
             view = memoryview(obj)
         except TypeError:
-            return _from_numpy(np.asarray(obj)) if hasattr(obj, "__array_interface__") else None
-        return _from_numpy(np.asarray(view))
+            return (
+                _native.wrap_numpy(np.asarray(obj)) if hasattr(obj, "__array_interface__") else None
+            )
+        return _native.wrap_numpy(np.asarray(view))
 
 
 def as_target(obj: object, stream: StreamLike, use: Use = "write") -> End:
@@ -141,7 +153,7 @@ def as_target(obj: object, stream: StreamLike, use: Use = "write") -> End:
 def as_buffer(obj: object) -> Buffer:
     """Like as_target, but a NumPy array becomes a buffer too. This is pykernels.as_buffer."""
     array = obj if isinstance(obj, Buffer) else as_target(obj, LEGACY_STREAM, "share")
-    return array if isinstance(array, Buffer) else _from_numpy(array)
+    return array if isinstance(array, Buffer) else _native.wrap_numpy(array)
 
 
 def download(source: End, stream: StreamLike) -> NDArray[Any]:
@@ -153,10 +165,10 @@ def download(source: End, stream: StreamLike) -> NDArray[Any]:
 
 def memory_space(buffer: Buffer) -> MemorySpace:
     """Native code takes all foreign host memory for pageable, so ask whether it is pinned."""
-    foreign_host = buffer._space == MemorySpace.PAGEABLE and buffer._owner is not None
+    foreign_host = buffer._owner is not None and buffer._space == MemorySpace.PAGEABLE
     if foreign_host and buffer.size and pointer_info(buffer._address).space == MemorySpace.HOST:
         return MemorySpace.HOST
-    return MemorySpace(buffer._space)
+    return _SPACES[buffer._space]
 
 
 def note_write(buffer: Buffer) -> None:
@@ -165,6 +177,10 @@ def note_write(buffer: Buffer) -> None:
     if isinstance(owner, _DlpackArray) and owner.storage is not None:
         tensors.check_writes([owner.array])
         tensors.note_writes([owner.array])
+
+
+def _owner_of(array: object, capsule: object, device: int) -> _DlpackArray:
+    return _DlpackArray(array, None) if device < 0 else _DlpackDeviceArray(array, capsule, device)
 
 
 def _from_tensor(tensor: Any, stream: StreamLike, use: Use) -> End:
@@ -181,11 +197,6 @@ def _from_tensor(tensor: Any, stream: StreamLike, use: Use) -> End:
     values = download(stored, stream)
     tensors.resolve(tensor, values)
     return values
-
-
-def _from_numpy(array: NDArray[Any]) -> Buffer:
-    pointer, readonly = array.__array_interface__["data"]
-    return _native.wrap(array, pointer, array.shape, array.strides, array.dtype, None, readonly)
 
 
 def _request_capsule(array: Any, stream: int | None) -> object:
@@ -248,7 +259,7 @@ def _from_dlpack(array: Any, stream: int) -> Buffer:
             raise _needs_gpu()
         # DLPack gives managed memory the device 0, wherever its work is.
         home = device if device_type == DeviceType.CUDA else current_device()
-        owner = _DlpackDeviceArray(array, home, stream)
+        owner = _DlpackDeviceArray(array, _request_ordered(array, home, stream), home)
     else:
         raise ExchangeError(f"DLPack's device type {device_type} is neither the host nor CUDA.")
     pointer, shape, steps, element, readonly = _native.read_dlpack(owner.capsule)

@@ -5,7 +5,6 @@ torch is never imported here: there is no tensor until the program has done that
 
 import sys
 from contextlib import AbstractContextManager
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from numpy.typing import NDArray
 from .. import _native
 from .._base.dlpack import COMPLEX32
 from .._errors import ExchangeError
-
-_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 def classes() -> tuple[type, ...]:
@@ -82,13 +79,15 @@ def as_written(tensor: Any) -> Any:
 def check_writes(tensors: list[Any]) -> None:
     """Raise if `copy_` would refuse to write one of these now, or would tell autograd of it."""
     torch = sys.modules["torch"]
-    if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
-        raise _needs_grad()
-    if not torch.is_inference_mode_enabled() and any(map(torch.Tensor.is_inference, tensors)):
-        raise _refusal(
-            "is an inference tensor, which has no version for autograd to check",
-            "write it inside `torch.inference_mode()`, or write a clone",
-        )
+    is_inference = torch.Tensor.is_inference
+    for tensor in tensors:
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise _needs_grad()
+        if is_inference(tensor) and not torch.is_inference_mode_enabled():
+            raise _refusal(
+                "is an inference tensor, which has no version for autograd to check",
+                "write it inside `torch.inference_mode()`, or write a clone",
+            )
 
 
 def note_writes(tensors: list[Any]) -> None:

@@ -9,7 +9,15 @@ from numpy.typing import DTypeLike
 
 from .. import _native
 from .._base.devices import DeviceLike
-from .._base.dtypes import Dtype, as_dtype, is_floating, is_open, library_converts, parse_dtype
+from .._base.dtypes import (
+    Dtype,
+    as_dtype,
+    is_constant,
+    is_floating,
+    is_open,
+    library_converts,
+    parse_dtype,
+)
 from .._base.stream_handles import StreamLike
 from .._copy.single import complete, convertible
 from .._errors import InvalidTypeError, InvalidValueError
@@ -35,7 +43,7 @@ def parse_cast(dtype: DTypeLike | None, float_dtype: DTypeLike | None) -> Cast:
         raise InvalidValueError("`dtype` casts every array, so it cannot go with `float_dtype`.")
     spec: Any = float_dtype if floats_only else dtype
     # Anything else may be unhashable, may change, or may equal a dtype with other metadata.
-    is_key = isinstance(spec, (str, type)) or (isinstance(spec, np.dtype) and spec.isbuiltin)
+    is_key = is_constant(spec) or (isinstance(spec, np.dtype) and spec.isbuiltin)
     return (_known_cast if is_key else _cast)(spec, floats_only)
 
 
@@ -58,9 +66,9 @@ def allocate_for(
     shareable: bool = False,
 ) -> Sequence[_native.Buffer]:
     """Return a device buffer for each source, and replace those that the library cannot convert."""
-    place = device, stream, pool, shareable
     if cast is None or not sources:
-        return _native.empty_like_each(sources, None, *place)
+        return _native.empty_like_each(sources, None, device, stream, pool, shareable)
+    place = device, stream, pool, shareable
     if not (cast.floats_only or cast.is_open):
         buffers: Sequence[_native.Buffer] = _native.empty_like_each(sources, cast.dtype, *place)
     else:

@@ -8,13 +8,18 @@ from numpy.typing import DTypeLike
 from .. import _native
 from .._base.devices import DeviceLike
 from .._base.stream_handles import StreamLike
+from .._cffi import lib
 from .._copy.operands import take_arrays
 from .._errors import our_errors
-from .._memory.pools import PoolStats, default_pool
+from .._interop.arrays import End
+from .._memory.pools import Pool, default_pool
 from .._memory.streams import Stream
-from .._runtime import stream_device
+from .._runtime import check, new_struct, stream_device
 from .destinations import Cast, allocate_for, parse_cast
 from .lookahead import Upload, look_ahead, parse_depth, shows_position
+
+# So few bytes cross the link sooner than another thread wakes to send them.
+_SMALL_BYTES = 64 << 10
 
 
 def prefetch(
@@ -65,6 +70,8 @@ class _Uploader:
         self._cast = cast
         self._started = 0
         self._brake: Stream | None = None  # follows the consumer's work up to the batch before
+        # Pool.stats would take longer than the upload of a small batch.
+        self._before, self._after = (new_struct("pk_pool_stats") for _ in range(2))
 
     def run(self, loader: Iterator[object], ahead: int) -> Generator[Any, None, None]:
         try:
@@ -81,9 +88,9 @@ class _Uploader:
         pool = default_pool("device", stream.device)  # a batch outlasts any workspace's scope
         if self._brake:
             self._brake.synchronize()
-        before = pool.stats()
+        check(lib.pk_pool_get_stats(pool._handle, self._before))
         buffers = allocate_for(sources, self._cast, None, stream, pool)
-        if self._brake or (self._started > self._depth and _is_clogged(before, pool.stats())):
+        if self._brake or (self._started > self._depth and self._is_clogged(pool)):
             self._brake = self._brake or Stream(stream.device)
             self._brake.wait(self._consumer)
         tree = rebuild(buffers)
@@ -95,14 +102,29 @@ class _Uploader:
             return tree
 
         self._started += 1
+        if _is_small(sources):
+            _native.copy_many(buffers, sources, stream)
+            return Upload(None, hand_over)
         return Upload(_native.copy_many_async(buffers, sources, stream), hand_over)
 
+    def _is_clogged(self, pool: Pool) -> bool:
+        """Say whether the pool grew for a batch though it had room for two.
 
-def _is_clogged(before: PoolStats, after: PoolStats) -> bool:
-    """Say whether the pool grew for a batch though it had room for two.
+        Dropped batches then wait for the consumer's queued work, and would pile up for as long as
+        the host ran ahead of the device.
+        """
+        before, after = self._before, self._after
+        check(lib.pk_pool_get_stats(pool._handle, after))
+        if after.reserved <= before.reserved:
+            return False
+        return bool(before.reserved - before.used >= 2 * (after.total_used - before.total_used))
 
-    Dropped batches then wait for the consumer's queued work, and would pile up for as long as the
-    host ran ahead of the device.
-    """
-    needed = after.total_used - before.total_used
-    return after.reserved > before.reserved and before.reserved - before.used >= 2 * needed
+
+def _is_small(sources: list[End]) -> bool:
+    """Say whether to upload them at once. A buffer may have pending work, which would hold us."""
+    nbytes = 0
+    for source in sources:
+        nbytes += source.nbytes
+        if nbytes > _SMALL_BYTES or isinstance(source, _native.Buffer):
+            return False
+    return True

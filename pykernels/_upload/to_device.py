@@ -103,9 +103,10 @@ def to_device(
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
     source = None if isinstance(array, BUILT_IN) else find_array(array, stream)
     if source is None:
-        if is_batch(array):
+        is_sequence = isinstance(array, (list, tuple)) and len(array) > 0
+        if is_batch(array) and not (is_sequence and _native.only_scalars(array)):
             sources, rebuild = take_arrays(array, stream)
-            if sources or not (isinstance(array, list | tuple) and array):
+            if sources or not is_sequence:
                 buffers = allocate_for(sources, cast, device, stream, pool, shareable)
                 _native.copy_many(buffers, sources, stream)
                 return rebuild(buffers)

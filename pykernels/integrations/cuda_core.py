@@ -93,8 +93,8 @@ def as_core_buffer(buffer: MemoryBuffer, *, stream: StreamLike = None) -> Buffer
         raise ExchangeError("A cuda.core.Buffer cannot be read-only; use StridedMemoryView.")
     if buffer.memory_space == MemorySpace.PAGEABLE:
         raise ExchangeError("Kernels cannot reach pageable memory; use device or pinned memory.")
-    export.follow(flat, handle)
-    return Buffer.from_handle(flat.pointer, flat.nbytes, owner=export.claim(flat))
+    flat._follow(handle)
+    return Buffer.from_handle(flat.pointer, flat.nbytes, owner=flat._claim())
 
 
 def _require_gpu() -> None:

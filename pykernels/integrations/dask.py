@@ -83,7 +83,7 @@ def _to_device_frames(buffer: MemoryBuffer) -> tuple[_Header, list[MemoryBuffer]
     packed = buffer if in_place else _pickling.duplicate(buffer)
     flat = packed._view(0, packed.nbytes, None, "u1")
     flat._follow(None)
-    owner = export.claim(flat)
+    owner = flat._claim()
     frame = _native.wrap(owner, flat.pointer, flat.shape, None, flat.dtype, flat.device, False)
     return _header(buffer), [frame]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
@@ -10,13 +11,14 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from .. import _native
 from .._base.containers import hidden_in, is_container
 from .._base.trees import take_apart
 from .._errors import InvalidTypeError
 from . import _moves, _own_to
 
 _UNCHANGING = str, bytes, Number, np.generic, Enum, PurePath
-_USUAL = frozenset({torch.Tensor})
+_take_tensors = partial(_native.take_apart, torch.Tensor)
 
 
 def check_floating(dtype: object) -> None:
@@ -34,9 +36,8 @@ class Batch:
         self._device = device
         self.has_objects = False
         """Whether it holds anything but containers, tensors and values that cannot change."""
-        self._all, self._rebuild = take_apart(
-            tree, self._take, lambda items: _USUAL.issuperset(map(type, items))
-        )
+        at_once = None if torch.compiler.is_compiling() else _take_tensors  # it cannot be traced
+        self._all, self._rebuild = take_apart(tree, self._take, at_once)
         self.leaves: list[Any] = self._all
         self.places, may_be_tied = _moves.survey(self._all)
         self._firsts = _first_alike(self._all, self.places) if may_be_tied else None

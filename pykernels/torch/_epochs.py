@@ -1,7 +1,6 @@
 """Passes over a loader, with its batches uploaded ahead of their use."""
 
 import inspect
-import itertools
 import operator
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
@@ -67,49 +66,78 @@ def _ahead(loader: Any, batches: Iterator[Any], settings: Settings) -> Generator
     # never asks, so if we did, the next epoch would have another order.
     shuffles = type(getattr(loader, "sampler", None)) is data.RandomSampler
     last = len(loader) if shuffles and isinstance(loader, data.DataLoader) else None
-    numbers = itertools.count(1)
     with Stream(settings.device.index) as stream:
-
-        def start(tree: object) -> Upload:
-            upload = _start(tree, settings, stream)
-            holds_loader = next(numbers) == last or (reuses and upload.holds_loader)
-            return upload._replace(holds_loader=holds_loader)
-
-        yield from look_ahead(batches, settings.depth, start, reuses)
+        uploader = _Uploader(settings, stream, reuses, last)
+        yield from look_ahead(batches, settings.depth, uploader.start, reuses)
 
 
-def _start(tree: object, settings: Settings, stream: Stream) -> Upload:
+class _Uploader:
     """The tensors are made in the consumer's stream, whose work so far the copy follows.
 
     So torch reuses a dropped batch at once, with no record_stream, and the host cannot run ahead of
-    the device by more than the depth. The upload holds the loader if it leaves anything behind.
+    the device by more than the depth of large batches. An upload holds a loader that `reuses` its
+    memory if it leaves anything behind, and any loader if it is number `last`.
     """
-    device = settings.device
-    batch = Batch(tree, device)
-    leaves, dtypes = batch.leaves, batch.dtypes(settings.dtype)
-    group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
-    sources = [leaves[i] for i in group]
-    results = _moves.empty_like_each(sources, dtypes and [dtypes[i] for i in group], device)
-    moved = dict(zip(group, results, strict=True))
-    home = torch.cuda.current_stream(device) if device.type == "cuda" else None
-    # An object's own `to` waits until the batch is due, as we cannot tell which tensors it makes,
-    # and so could not hand them to another stream.
-    is_late = batch.has_objects
-    finished = results if is_late else finish(leaves, moved, dtypes, device, False)
-    uploaded = None if is_late else batch.around(finished)
-    borrows = is_late or any(map(operator.is_, finished, leaves))
-    transfer = _native.copy_tensors_async(results, sources, stream, True)
-    if transfer is NotImplemented:
-        transfer = None
+
+    def __init__(self, settings: Settings, stream: Stream, reuses: bool, last: int | None) -> None:
+        self._device, _, self._dtype = settings
+        self._place = self._device.index if self._device.type == "cuda" else _moves.HOST
+        self._stream = stream
+        self._reuses = reuses
+        self._last = last
+        self._started = 0
+        self._handle: object = None
+        self._current: Any = None
+
+    def start(self, tree: object) -> Upload:
+        device, home = self._device, self._current_stream()
+        batch = Batch(tree, device)
+        leaves, dtypes = batch.leaves, batch.dtypes(self._dtype)
+        group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
+        sources = [leaves[i] for i in group]
+        wanted = dtypes and [dtypes[i] for i in group]
+        # Handing so little to another thread would take longer than sending it.
+        is_sent = _moves.is_sent_at_once(sources)
+        if is_sent:
+            results = finish(sources, {}, wanted, device, True)
+        else:
+            results = _moves.empty_like_each(sources, wanted, device)
+        finished = results
+        # An object's own `to` waits until the batch is due, as we cannot tell which tensors it
+        # makes, and so could not hand them to another stream.
+        is_late = borrows = batch.has_objects
+        if not is_late and len(group) < len(leaves):
+            finished = finish(leaves, dict(zip(group, results, strict=True)), dtypes, device, False)
+            borrows = any(map(operator.is_, finished, leaves))
+        uploaded = None if is_late else batch.around(finished)
+        transfer = None if is_sent else self._copy(results, sources)
+
+        def hand_over() -> object:
+            if (current := self._current_stream()) is not home and current != home:
+                current.wait_stream(home)
+                for tensor in finished:
+                    if tensor.layout is torch.strided:
+                        tensor.record_stream(current)
+            if not is_late:
+                return uploaded
+            moved = dict(zip(group, results, strict=True))
+            return batch.around(finish(leaves, moved, dtypes, device, False))
+
+        self._started += 1
+        return Upload(
+            transfer, hand_over, self._started == self._last or (self._reuses and borrows)
+        )
+
+    def _copy(self, results: list[Any], sources: list[Any]) -> _native.Transfer | None:
+        transfer = _native.copy_tensors_async(results, sources, self._stream, True)
+        if isinstance(transfer, _native.Transfer):
+            return transfer
         for result, source in zip(results, sources, strict=True):
             result.copy_(source)
+        return None
 
-    def hand_over() -> object:
-        if home is not None and (current := torch.cuda.current_stream(device)) != home:
-            current.wait_stream(home)
-            for tensor in finished:
-                if tensor.layout is torch.strided:
-                    tensor.record_stream(current)
-        return batch.around(finish(leaves, moved, dtypes, device, False)) if is_late else uploaded
-
-    return Upload(transfer, hand_over, borrows)
+    def _current_stream(self) -> Any:
+        """Return torch's object for it, which is slow to make; None if the device is no GPU."""
+        if (handle := _moves.current_stream(self._place)) != self._handle:
+            self._handle, self._current = handle, torch.cuda.current_stream(self._device)
+        return self._current

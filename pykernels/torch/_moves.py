@@ -17,6 +17,7 @@ HOST = -1
 LARGE_BYTES = 2 << 20
 MANY = 8
 SMALL_NUMEL = LARGE_BYTES // 16  # of the widest type
+_INLINED_BYTES = 64 << 10
 
 # torch takes every cast to a 16-bit float through float32, and so rounds the wider types twice.
 _EXACT_IN_FLOAT32 = "bool", "uint8", "int8", "int16", "float16", "bfloat16", "float32"
@@ -89,7 +90,18 @@ def _casts_alike(source: torch.dtype, target: torch.dtype | None) -> bool:
 
 
 def is_worth_it(tensors: Sequence[torch.Tensor]) -> bool:
-    return len(tensors) >= MANY or sum(tensor.nbytes for tensor in tensors) >= LARGE_BYTES
+    return len(tensors) >= MANY or sum([tensor.nbytes for tensor in tensors]) >= LARGE_BYTES
+
+
+def is_sent_at_once(tensors: Sequence[torch.Tensor]) -> bool:
+    """Say whether torch's uploads of these, if they do not block, will have read them on return.
+
+    The driver puts so few bytes of pageable memory into the stream's own commands, and does not
+    wait for its earlier work.
+    """
+    return not is_worth_it(tensors) and not any(
+        tensor.nbytes > _INLINED_BYTES or tensor.is_pinned() for tensor in tensors
+    )
 
 
 def empty_like_each(
@@ -111,7 +123,8 @@ def empty_like_each(
 
 
 def current_stream(place: int) -> StreamLike:
-    return None if place == HOST else int(torch.cuda.current_stream(place).cuda_stream)
+    """torch.cuda.current_stream takes several microseconds to make an object."""
+    return None if place == HOST else int(torch._C._cuda_getCurrentRawStream(place))
 
 
 def move(
@@ -123,10 +136,13 @@ def move(
 ) -> dict[int, torch.Tensor]:
     """Return the results of those that we make faster, by position."""
     # A download that does not block gives pinned memory, and from there torch needs no help.
-    if (non_blocking and target.type == "cpu") or is_recorded():
+    if non_blocking and target.type == "cpu":
+        return {}
+    groups = choose(tensors, places, dtypes, target)
+    if not groups or is_recorded():
         return {}
     moved: dict[int, torch.Tensor] = {}
-    for place, group in choose(tensors, places, dtypes, target).items():
+    for place, group in groups.items():
         if non_blocking:
             group = [i for i in group if not tensors[i].is_pinned()]
         sources = tensors if len(group) == len(tensors) else [tensors[i] for i in group]

@@ -26,7 +26,7 @@ class Stager:
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         """Return a deep copy on the host, which later steps cannot change."""
-        leaves, _ = take_apart(state_dict, _if_tensor, lambda _: False)
+        leaves, _ = take_apart(state_dict, _if_tensor)
         sources: list[torch.Tensor] = []
         with torch.no_grad():
             makers = {id(leaf): _plan(leaf, sources) for leaf in leaves}

@@ -45,7 +45,8 @@ def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: boo
         batch = Batch(x, device)
         dtypes = batch.dtypes(dtype)
         moved: dict[int, torch.Tensor] = {}
-        if device is not None and batch.leaves:
+        # Most small batches are all torch's to move, and finding that out must cost little.
+        if device is not None and (None in batch.places or _moves.is_worth_it(batch.leaves)):
             target = _moves.resolve(device)
             moved = _moves.move(batch.leaves, batch.places, dtypes, target, non_blocking)
         result = batch.around(finish(batch.leaves, moved, dtypes, device, non_blocking))
@@ -60,14 +61,14 @@ def finish(
     non_blocking: bool,
 ) -> list[Any]:
     """Return the result for each leaf, moving those that have none yet."""
-
-    def by_itself(leaf: Any, dtype: torch.dtype | None) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.to(device=device, dtype=dtype, non_blocking=non_blocking)
-        move = module_to if isinstance(leaf, torch.nn.Module) else _own_to.call
-        return move(leaf, device, dtype, non_blocking)
-
-    return [
-        moved[i] if i in moved else by_itself(leaf, dtypes[i] if dtypes else None)
-        for i, leaf in enumerate(leaves)
-    ]
+    results = []
+    for i, leaf in enumerate(leaves):
+        dtype = dtypes[i] if dtypes else None
+        if i in moved:
+            results.append(moved[i])
+        elif isinstance(leaf, torch.Tensor):
+            results.append(leaf.to(device, dtype, non_blocking))
+        else:
+            move = module_to if isinstance(leaf, torch.nn.Module) else _own_to.call
+            results.append(move(leaf, device, dtype, non_blocking))
+    return results

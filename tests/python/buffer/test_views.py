@@ -1,5 +1,9 @@
 """Views select what NumPy's do."""
 
+import gc
+import itertools
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -89,3 +93,30 @@ def test_a_bad_index_is_an_index_error(key):
 def test_reshape_refuses_another_size(shape):
     with pytest.raises(ValueError, match="cannot have the shape"):
         pk.empty(6, "f4").reshape(shape)
+
+
+@pytest.mark.parametrize("shape", [(2**62, 2**62, 6), (2**70, -1), itertools.repeat(1), (1.5, 4)])
+def test_reshape_refuses_extents_that_no_array_has(shape):
+    with pytest.raises(pk.Error):
+        pk.empty(6, "f4").reshape(shape)
+
+
+@pytest.mark.parametrize("key", [np.s_[::0], np.s_[1.5:], 2**70, (None,) * 65], ids=str)
+def test_a_bad_slice_or_too_many_axes_is_our_error(key):
+    with pytest.raises(pk.Error):
+        pk.empty(6, "f4")[key]
+
+
+def test_huge_bounds_and_numpys_integers_select_as_in_numpy():
+    model = np.arange(12).reshape(3, 4)
+    for key in np.s_[-(2**70) : 2**70, :: 2**70], np.s_[:: -(2**70)], np.s_[np.int8(-1), :]:
+        assert_same_view(pk.as_buffer(model)[key], model[key])
+
+
+def test_the_collector_is_spared_views_of_our_memory_but_finds_a_cycle_through_an_owner():
+    assert not gc.is_tracked(pk.empty(4)[1:])
+    owner = np.zeros(4).view(type("Holder", (np.ndarray,), {}))
+    owner.view_of_itself, alive = pk.as_buffer(owner)[1:], weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert alive() is None

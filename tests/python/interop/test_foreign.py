@@ -2,8 +2,9 @@
 
 import array as stdlib_array
 import pickle
+import sys
 import weakref
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,8 +45,24 @@ class DlpackArray:
         return pk.as_buffer(InterfaceArray(self.pointer)).__dlpack__(stream=-1, **options)
 
 
-@pytest.fixture(params=[InterfaceArray, DlpackArray])
-def producer(request, machine):
+class CupyArray(DlpackArray):
+    """The same, but native code takes it for CuPy's, and reads it by itself."""
+
+    def __dlpack__(self, *, stream, **options):
+        super().__dlpack__(stream=stream)
+        holds_self = InterfaceArray(self.pointer, base=self)
+        return pk.as_buffer(holds_self).__dlpack__(stream=-1, **options)
+
+
+@pytest.fixture
+def fake_cupy(monkeypatch):
+    module = ModuleType("cupy")
+    module.ndarray = CupyArray
+    monkeypatch.setitem(sys.modules, "cupy", module)
+
+
+@pytest.fixture(params=[InterfaceArray, DlpackArray, CupyArray])
+def producer(request, machine, fake_cupy):
     """Makes zeroed foreign device arrays, each with a stream of its own."""
 
     def make():
@@ -117,8 +134,8 @@ def test_a_bad_dlpack_producer_is_refused(device_type):
 
 
 @pytest.mark.backend("cpu")
-@pytest.mark.parametrize("kind", [InterfaceArray, DlpackArray])
-def test_the_cpu_backend_refuses_gpu_memory(kind):
+@pytest.mark.parametrize("kind", [InterfaceArray, DlpackArray, CupyArray])
+def test_the_cpu_backend_refuses_gpu_memory(kind, fake_cupy):
     with pytest.raises(BufferError, match="cpu backend"):
         pk.as_buffer(kind(0x1000))
 
@@ -229,6 +246,26 @@ def test_every_other_read_follows_the_producer_too(read, producer, machine):
     array = producer()
     write_late(machine, array.pointer, 7, COUNT, array.stream)
     assert (READS[read](array) == 7).all()
+
+
+@pytest.mark.backend("sim")
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_cupy_array_is_asked_on_its_own_device_and_once_if_that_is_current(
+    device, fake_cupy, monkeypatch
+):
+    memory, asked_on = pk.full(3, 7, device=device), []
+
+    def export(_, **options):
+        asked_on.append(current_device())
+        return memory.__dlpack__(**options)
+
+    monkeypatch.setattr(CupyArray, "__dlpack__", export)
+    monkeypatch.setattr(CupyArray, "__dlpack_device__", lambda _: (2, device))
+    result = np.zeros(3, int)
+    pk.copy(result, CupyArray(None))
+    assert result.tolist() == [7] * 3
+    assert asked_on[-1] == device
+    assert device == 1 or len(asked_on) == 1
 
 
 def test_a_write_follows_the_producer(producer, machine):

@@ -119,6 +119,18 @@ def test_cupy_shares_a_buffer_both_ways_and_in_order(cupy, protocol, machine, la
         assert (array.get() == 9).all()
 
 
+@pytest.mark.parametrize("key", [..., np.s_[::-1, 1::2], np.s_[1, 2, ...], np.s_[:0]], ids=str)
+def test_cupys_views_are_read_and_written_as_numpys(cupy, key):
+    array, model = cupy.asarray(VALUES), VALUES.copy()
+    assert pk.to_device(array[key]).to_numpy().tolist() == model[key].tolist()
+    for write in pk.copy, lambda dst, src: pk.copy_many([dst], [src]):
+        model[key] += 1
+        write(array[key], cupy.asarray(model.astype("f8"))[key])
+        assert array.get().tolist() == model.tolist()
+    with pytest.raises(TypeError, match="forbids a cast"):
+        pk.copy(cupy.zeros((4, 6), "i4"), array)
+
+
 def test_jax_shares_a_buffer_both_ways_but_is_never_written(jax):
     buffer = pk.to_device(VALUES)
     array = jax.dlpack.from_dlpack(buffer)

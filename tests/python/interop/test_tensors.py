@@ -388,3 +388,29 @@ def test_a_batch_of_row_views_needs_no_capsule_and_follows_the_same_rules(
     assert np.array_equal(buffer.to_numpy(), source.numpy())
     with pytest.raises(ValueError, match="overlap"):
         pk.copy_many([target[0], target[0]], [source[:, 0], source[:, 1]])
+
+
+@each_read
+def test_a_plain_source_needs_no_capsule(torch, device, read, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", None)
+    assert read(torch.ones(100, device=device)[::2], ONES).tolist() == [1] * 50
+
+
+@each_write
+def test_nor_does_a_plain_destination(torch, device, write, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", None)
+    tensor = torch.zeros(50, 2, dtype=torch.float16, device=device)
+    write(tensor[:, 1], ONES)
+    assert tensor.tolist() == [[0, 1]] * 50
+
+
+@each_write
+def test_a_cast_between_tensors_obeys_the_rule(torch, device, write):
+    whole = torch.zeros(50, dtype=torch.int32, device=device)
+    with pytest.raises(pk.Error, match="forbids a cast from float32 to int32"):
+        write(whole, torch.ones(50, device=device))
+    assert (whole.tolist(), whole._version) == ([0] * 50, 0)
+    with pytest.raises(pk.Error, match="'safe' forbids"):
+        pk.copy(whole, torch.ones(50, dtype=torch.int64), casting="safe")
+    pk.copy(whole, torch.full((50,), 2.5), casting="unsafe")
+    assert whole.tolist() == [2] * 50

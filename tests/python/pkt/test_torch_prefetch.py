@@ -38,6 +38,27 @@ def test_the_loader_may_reuse_its_memory(engine):
     assert [batch.unique().tolist() for batch in batches] == [[step] for step in range(9)]
 
 
+@pytest.mark.parametrize("dtype", [None, torch.float16])
+def test_small_batches_are_read_before_the_loader_goes_on_though_the_device_lags(
+    dtype, monkeypatch
+):
+    if HAS_GPU:
+        torch.cuda._sleep(50_000_000)
+        kinds = torch.empty(16 << 10), torch.empty(64)[::2], torch.empty(64).pin_memory()
+    else:
+        monkeypatch.setattr("pykernels.torch._moves.crosses", lambda *_: True)
+        kinds, dtype = [torch.empty(64)], torch.float16  # without a cast, torch would not copy
+    for tensor in kinds:
+        loader = ({"x": tensor.fill_(step), "step": step} for step in range(6))
+        batches = list(pkt.prefetch(loader, dtype=dtype))
+        assert [(batch["x"].unique().item(), batch["step"]) for batch in batches] == [
+            (step, step) for step in range(6)
+        ]
+        assert {(batch["x"].device, batch["x"].dtype) for batch in batches} == {
+            (DEVICE, dtype or torch.float32)
+        }
+
+
 def test_it_may_do_so_with_no_gpu_too():
     assert [batch[0].item() for batch in pkt.prefetch(reusing(4), "cpu")] == [0, 1, 2, 3]
 
@@ -93,9 +114,10 @@ def test_so_is_that_of_the_cores_prefetch_under_torch():
 
 
 @on_gpu
-def test_the_consumer_may_change_its_stream():
+@pytest.mark.parametrize("numel", [16, 1 << 18])
+def test_the_consumer_may_change_its_stream(numel):
     streams, sums = [torch.cuda.Stream() for _ in range(3)], []
-    batches = iter(pkt.prefetch(reusing(12)))
+    batches = iter(pkt.prefetch(reusing(12, numel)))
     for step in range(12):
         with torch.cuda.stream(streams[step % 3]):
             batch = next(batches)

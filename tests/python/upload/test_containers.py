@@ -1,6 +1,7 @@
 """Mappings, sequences and dataclasses as the batches of to_device and prefetch."""
 
 import array
+import sys
 from collections import ChainMap, UserDict, UserList, UserString, deque
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -247,3 +248,36 @@ def test_a_dataclass_that_holds_itself_is_refused(upload):
     endless.name = endless
     with pytest.raises(pk.Error, match="holds itself"):
         upload(endless)
+
+
+def python_calls(function):
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return len(events)
+
+
+LONG = {
+    "pairs of numbers": lambda n: [(i, np.float32(i)) for i in range(n)],
+    "pairs of arrays": lambda n: [(VALUES, VALUES)] * n,
+    "records": lambda n: [{"x": VALUES, "id": i, "tags": ["a"]} for i in range(n)],
+    "inside another container": lambda n: Sample([[VALUES, i] for i in range(n)]),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_a_long_plain_list_costs_no_python_call_for_each_item(name):
+    batch = LONG[name](500)
+    pk.to_device(batch)
+    assert python_calls(lambda: pk.to_device(batch)) < 500
+
+
+def test_plain_and_other_containers_mix_at_any_depth(upload):
+    tree = [{"a": (VALUES, 1)}, Sample([VALUES + 1, None]), [], {(1, 2): [Sample(2), VALUES + 2]}]
+    first, second, third, fourth = upload(tree)
+    arrays = first["a"][0], second.x[0], fourth[1, 2][1]
+    assert [array[0].item() for array in arrays] == [0, 1, 2]
+    assert (first["a"][1:], second.x[1:], third, fourth[1, 2][0]) == ((1,), [None], [], Sample(2))

@@ -13,6 +13,12 @@ import pykernels as pk
 COUNT = 4096
 
 
+@pytest.fixture(autouse=True, params=["at once", "in the background"])
+def small_batches(request, monkeypatch):
+    if request.param != "at once":
+        monkeypatch.setattr("pykernels._upload.prefetch._SMALL_BYTES", 0)
+
+
 def numbered(count=None):
     return (np.full(COUNT, i, "u1") for i in itertools.islice(itertools.count(), count))
 
