@@ -12,10 +12,13 @@
 #include "base/file.h"
 #include "base/host_memory.h"
 #include "base/lock.h"
-#include "kernels/launch.h"
 #include "pykernels.h"
 
 namespace pk {
+
+namespace kernels {
+struct Launch;
+}
 
 using StreamHandle = void*;  // nullptr: the context's legacy stream
 using EventHandle = void*;

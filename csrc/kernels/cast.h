@@ -72,6 +72,22 @@ PK_HOST_DEVICE constexpr auto visit_dtype(int32_t dtype, Visitor visit) {
   // clang-format on
 }
 
+template <class T>
+struct IsScalar {
+  template <class U>
+  PK_HOST_DEVICE constexpr bool operator()(U /*scalar*/) const {
+    return std::is_same_v<T, U>;
+  }
+};
+
+// The reverse: the dtype of a scalar type.
+template <class T>
+inline constexpr int32_t kDtypeOf = [] {
+  int32_t dtype = 0;
+  while (!visit_dtype(dtype, IsScalar<T>{})) ++dtype;
+  return dtype;
+}();
+
 namespace cast_detail {
 
 template <class To, class From>
@@ -123,6 +139,14 @@ PK_HOST_DEVICE inline To widen(Float16 value) {
   const uint32_t magnitude = value.bits & (Small::kSign - 1);
   const Word sign = static_cast<Word>(value.bits >> Small::kSignPosition) << Wide::kSignPosition;
   const Word shifted = static_cast<Word>(magnitude) << (Wide::kFraction - Small::kFraction);
+#ifdef __CUDA_ARCH__
+  // The arithmetic below would make a cast slower than memory. The instruction changes only NaNs.
+  if constexpr (std::is_same_v<To, float>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide == wide ? wide : same_bits<float>(sign | shifted | Wide::kInfinity);
+  }
+#endif
   const To least = same_bits<To>(Wide::power_of_two(1 - Small::kBias - Small::kFraction));
   const Word subnormal = same_bits<Word>(static_cast<To>(static_cast<int32_t>(magnitude)) * least);
 
@@ -160,6 +184,18 @@ PK_HOST_DEVICE inline To narrow(From value) {
     const Word payload = magnitude >> kDropped & (Small::kMinNormal - 1);
     nan = Small::kInfinity | payload | static_cast<Word>(payload == 0);
   }
+#ifdef __CUDA_ARCH__
+  // As in `widen`, the device's instruction is right for all but NaNs.
+  if constexpr (std::is_same_v<To, Float16>) {
+    uint16_t rounded;
+    if constexpr (std::is_same_v<From, float>) {
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+    } else {
+      asm("cvt.rn.f16.f64 %0, %1;" : "=h"(rounded) : "d"(value));
+    }
+    return {value == value ? rounded : static_cast<uint16_t>(sign | nan)};
+  }
+#endif
   return {static_cast<uint16_t>(sign | pick(magnitude > Wide::kInfinity, nan, bits))};
 }
 

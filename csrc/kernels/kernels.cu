@@ -16,6 +16,9 @@ struct GlobalMemory {
   __device__ void store(uint64_t address, T value) const {
     *at<T>(address) = value;
   }
+  __device__ uint32_t fetch_or(uint64_t address, uint32_t bits) const {
+    return atomicOr(at<uint32_t>(address), bits);
+  }
 };
 
 template <class Work, class Arguments>

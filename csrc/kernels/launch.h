@@ -20,6 +20,9 @@ inline constexpr uint32_t kBlockThreads = 256;
   X(transpose_4, Tiles, Transpose<uint32_t>) \
   X(transpose_8, Tiles, Transpose<uint64_t>) \
   X(convert, Conversion, Convert)            \
+  X(convert_many, Conversion, ConvertMany)   \
+  X(convert_dense, DenseCast, ConvertDense)  \
+  X(check_rows, RowCheck, CheckRows)         \
   X(fill, Filling, Fill)                     \
   X(move_segments, Segments, MoveSegments)
 
@@ -41,7 +44,7 @@ struct Launch {
   const void* arguments;
 };
 
-// Indices have 32 bits, since a device divides those several times as fast.
+// Indices have 30 bits, so that one multiplication divides them.
 inline constexpr size_t kMostItems = size_t{1} << 30;
 inline constexpr int kMostAxes = 32;
 inline constexpr uint32_t kMovesPerThread = 4;
@@ -50,6 +53,9 @@ struct Axis {
   int64_t dst_stride;
   int64_t src_stride;
   uint32_t extent;
+  // For any item below kMostItems, item / extent is item * reciprocal >> shift.
+  uint32_t reciprocal;
+  uint32_t shift;
 };
 
 // Where each item comes from and goes. The move kernels take items that are aligned words.
@@ -75,22 +81,64 @@ struct Tiles {
 
 // An element as one number, or as the two of a complex one.
 struct Parts {
-  int32_t dtype;  // of one part
-  uint32_t bytes;
+  uint32_t bytes;  // of one part
   bool pair;
   bool swapped;
   bool bytewise;  // if swapped or not aligned
 };
 
+// The convert kernel takes any elements, one for each thread. convert_many takes only real, aligned
+// ones in the machine's byte order, and no rare steps.
+inline constexpr uint32_t kCastsPerThread = 8;
+inline constexpr uint32_t kGroup = 4;
+
 struct Conversion {
   Walk walk;
   Parts to;
   Parts from;
+  uint32_t steps;   // as steps.h has them
+  bool both_parts;  // for complex to bool; at most one end is complex
+  // For convert_many: each item is kGroup adjacent elements, aligned to their size or to 16 bytes.
+  bool grouped;
+};
+
+// Between types this narrow, memory is quicker than convert_many. So the usual pairs of them, by
+// the types that they cast to and from, have code of their own for dense arrays.
+#define PK_DENSE_CASTS(X) \
+  X(Float16, float)       \
+  X(BFloat16, float)      \
+  X(float, Float16)       \
+  X(float, BFloat16)      \
+  X(Float16, BFloat16)    \
+  X(BFloat16, Float16)    \
+  X(float, uint8_t)       \
+  X(Float16, uint8_t)
+
+// Both ends are aligned as for Conversion::grouped, but `count` may be any number of elements.
+struct DenseCast {
+  uint64_t dst;
+  uint64_t src;
+  uint32_t count;
+  int32_t to;  // dtypes
+  int32_t from;
+};
+
+// Turns indices of any integer type into the int64 rows that a Walk takes.
+struct RowCheck {
+  uint64_t rows;
+  uint64_t indices;
+  int64_t stride;
+  Parts from;
+  bool is_signed;
+  uint32_t count;
+  uint64_t limit;
+  uint64_t seen;   // unless 0, a cleared bit for each row, in 32-bit words
+  uint64_t fault;  // a 32-bit word, set to 1 by an index that is out of bounds or `seen` before
 };
 
 struct Filling {
   Walk walk;  // its source is ignored
-  Parts to;
+  Parts to;   // 16 aligned bytes may be one part
   uint64_t first;
   uint64_t second;
 };

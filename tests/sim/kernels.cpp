@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "copy/layout/element.h"
 #include "kernels/threads.h"
 #include "violation.h"
 
@@ -24,6 +25,11 @@ class CheckedMemory {
   template <class T>
   void store(uint64_t address, T value) {
     std::memcpy(translate(address, sizeof value), &value, sizeof value);
+  }
+  uint32_t fetch_or(uint64_t address, uint32_t bits) {
+    const auto old = load<uint32_t>(address);
+    store(address, old | bits);
+    return old;
   }
 
  private:
@@ -74,6 +80,19 @@ std::vector<Range> touches(const Tiles& tiles) {
 
 std::vector<Range> touches(const Conversion& job) { return touches(job.walk); }
 std::vector<Range> touches(const Filling& job) { return {touches(job.walk).front()}; }
+
+std::vector<Range> touches(const DenseCast& job) {
+  return {{job.dst, job.dst + job.count * dtype_bytes(job.to)},
+          {job.src, job.src + job.count * dtype_bytes(job.from)}};
+}
+
+std::vector<Range> touches(const RowCheck& job) {
+  std::vector<Range> ranges{{job.rows, job.rows + job.count * sizeof(int64_t)},
+                            widened({job.indices, job.indices + 1}, job.stride, job.count),
+                            {job.fault, job.fault + sizeof(uint32_t)}};
+  if (job.seen != 0) ranges.push_back({job.seen, job.seen + job.limit / 8 + 1});
+  return ranges;
+}
 
 std::vector<Range> touches(const Segments& segments) {
   std::vector<Range> ranges;

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/driver.h"
+#include "kernels/launch.h"
 
 namespace pk {
 

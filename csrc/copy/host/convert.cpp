@@ -127,15 +127,9 @@ void convert_swapped(std::byte* dst, int64_t dst_stride, const std::byte* src, i
   convert_through_blocks(dst, dst_stride, src, src_stride, count, kPair);
 }
 
-template <class T>
-constexpr Element element_for(bool swapped) {
-  int32_t dtype = 0;
-  while (!visit_dtype(dtype, []<class U>(U) { return std::is_same_v<T, U>; })) ++dtype;
-  return {static_cast<pk_dtype>(dtype), sizeof(T), swapped && sizeof(T) > 1};
-}
-
 template <class T, bool kSwapped>
-constexpr Element kElement = element_for<T>(kSwapped);
+constexpr Element kElement{static_cast<pk_dtype>(kDtypeOf<T>), sizeof(T),
+                           kSwapped && sizeof(T) > 1};
 
 RunFunction select_convert_swapped(Element to, Element from) {
   return visit_dtype(to.dtype, [&]<class To>(To) {

@@ -199,7 +199,7 @@ Layout leading_box(const Layout& layout, size_t first, size_t count) {
       if (d > 0 || !whole) return index * stride;
       if (outer > 0) return whole[index] * stride;
       part = whole;
-      part.rows += index;
+      if (part.rows != nullptr) part.rows += index;
       part.on_device += index * sizeof(int64_t);
       return 0;
     };

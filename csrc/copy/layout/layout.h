@@ -26,10 +26,10 @@ struct Dim {
 struct RowIndices {
   const int64_t* rows = nullptr;
   const int64_t* end = nullptr;  // of the whole copy's, so that a part of it can look ahead
-  uintptr_t on_device = 0;       // a copy of `rows`, where kernels need one
+  uintptr_t on_device = 0;       // a copy of `rows` for kernels, which need nothing else
   bool overlapping = false;      // whether elements of a destination may share bytes
 
-  explicit operator bool() const { return rows != nullptr; }
+  explicit operator bool() const { return rows != nullptr || on_device != 0; }
   int64_t operator[](int64_t index) const { return rows != nullptr ? rows[index] : index; }
 };
 

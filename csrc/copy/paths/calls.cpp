@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "base/error.h"
 #include "copy/host/walk.h"
 #include "copy/layout/view.h"
 #include "copy/order/foreign_work.h"
+#include "copy/paths/device_rows.h"
 #include "copy/paths/many.h"
 #include "copy/paths/strided.h"
 
@@ -48,24 +50,54 @@ std::vector<Fence> earlier_work(const Batch& batch, const Order& order, pk_strea
   return fences;
 }
 
-// The checked indices of `role`, an array of `limit` rows. `read` gets where they were.
-IndexTable read_indices(const pk_view& rows, int64_t limit, const char* role, pk_stream stream,
-                        Span& read) {
-  IndexTable table(static_cast<size_t>(rows.shape[0]));
+// The indices of an array of `limit` rows. They are to be read into `table`.
+GivenRows find_rows(const pk_view& rows, int64_t limit, IndexTable& table) {
+  table = IndexTable(static_cast<size_t>(rows.shape[0]));
   const pk_view view{
       sizeof(pk_view), table.values().data(), rows.shape, nullptr, 1, PK_INT64, 0, 0};
   const Layout layout = make_layout(view, rows);
-  const End src = find_end(layout.src_span(), rows, "array of rows");
-  read = src.span();
-  if (src.space == PK_PAGEABLE) {
-    await_background({}, read);
-    copy_range(layout, 0, layout.count());
+  return {layout, find_end(layout.src_span(), rows, "array of rows"), limit};
+}
+
+// Reads them, and throws for one that is outside `role`.
+void read_rows(const GivenRows& rows, IndexTable& table, const char* role, pk_stream stream) {
+  if (rows.end.space == PK_PAGEABLE) {
+    await_background({}, rows.end.span());
+    copy_range(rows.layout, 0, rows.layout.count());
   } else {
-    const End dst(layout.dst_span());
-    copy_between(layout, dst, src, Order(stream, dst, src), nullptr);
+    const End dst(rows.layout.dst_span());
+    copy_between(rows.layout, dst, rows.end, Order(stream, dst, rows.end), nullptr);
   }
-  table.check(limit, rows.dtype != PK_UINT64, role);
-  return table;
+  table.check(rows.limit, rows.layout.from.dtype != PK_UINT64, role);
+}
+
+// False, with nothing written, unless all is on one device and the indices pass the check there.
+bool copy_rows_on_device(const RowPairing& pairing, const GivenRows* to, const GivenRows* from,
+                         pk_stream stream, Transfer* left) {
+  const End& first = (to != nullptr ? to : from)->end;
+  const End& second = (from != nullptr ? from : to)->end;
+  if (!first.on_device() || pairing.layout.count() == 0 || pairing.dst_overlaps_itself ||
+      (to != nullptr && to->limit == 0) || (from != nullptr && from->limit == 0)) {
+    return false;
+  }
+  const auto end_of = [](Span span, const void* anchor, const char* role) {
+    return End(span.begin, span.bytes, find_block(span.begin, span.bytes, anchor, role));
+  };
+  const End dst = end_of(pairing.dst, pairing.layout.dst, "destination");
+  const End src = end_of(pairing.src, pairing.layout.src, "source");
+  const std::array all{&dst, &src, &first, &second};
+  const auto is_here = [&](const End* end) {
+    return end->device == first.device && !end->overruns();
+  };
+  if (!std::ranges::all_of(all, is_here) || dst.overlaps(src)) return false;
+  const Order order(stream, dst, src);
+  if (order.capturing()) return false;
+  for (const End* end : all) await_background(end == &dst ? dst.span() : Span{}, end->span());
+  order.follow(all);
+  if (!queue_checked_rows(pairing.layout, to, from, order)) return false;
+  const std::array ends{&dst, &src};
+  hand_over(order.leave_queued(ends), ends, order, left);
+  return true;
 }
 
 int64_t count_rows(const pk_view* dst_rows, const pk_view* src_rows) {
@@ -119,17 +151,25 @@ void copy_rows(const pk_view& dst, const pk_view* dst_rows, const pk_view& src,
       dst_rows == nullptr ? Indexed::src : (src_rows == nullptr ? Indexed::dst : Indexed::both);
   const RowPairing pairing = pair_rows(dst, src, count, indexed);
   if (count == 0) return;
-  std::array<Span, 2> read{};
   IndexTable to;
   IndexTable from;
-  if (dst_rows != nullptr)
-    to = read_indices(*dst_rows, dst.shape[0], "destination", stream, read[0]);
-  if (src_rows != nullptr) from = read_indices(*src_rows, src.shape[0], "source", stream, read[1]);
+  std::optional<GivenRows> given_to;
+  std::optional<GivenRows> given_from;
+  if (dst_rows != nullptr) given_to = find_rows(*dst_rows, dst.shape[0], to);
+  if (src_rows != nullptr) given_from = find_rows(*src_rows, src.shape[0], from);
+  const auto is_overwritten = [&](const std::optional<GivenRows>& rows) {
+    return rows && rows->end.overlaps(End(pairing.dst));
+  };
+  const bool overwrites_indices = is_overwritten(given_to) || is_overwritten(given_from);
+  if (!overwrites_indices &&
+      copy_rows_on_device(pairing, given_to ? &*given_to : nullptr,
+                          given_from ? &*given_from : nullptr, stream, left)) {
+    return;
+  }
+  if (given_to) read_rows(*given_to, to, "destination", stream);
+  if (given_from) read_rows(*given_from, from, "source", stream);
   if (pairing.layout.count() == 0) return;
-  if (dst_rows != nullptr) to.keep_last(dst.shape[0], from);
-  const bool overwrites_indices = std::ranges::any_of(read, [&](Span span) {
-    return overlap(span.begin, span.bytes, pairing.dst.begin, pairing.dst.bytes);
-  });
+  if (given_to) to.keep_last(dst.shape[0], from);
   once_if(overwrites_indices, [&] {
     copy_pairs(Batch(pairing, std::move(to), std::move(from)), stream, timing, left);
   });

@@ -4,14 +4,23 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
+#include <span>
 
 #include "base/bytes.h"
 #include "copy/host/walk.h"
+#include "copy/layout/cast_steps.h"
+#include "kernels/cast.h"
 
 namespace pk {
 namespace {
 
 using kernels::Kernel;
+using kernels::kGroup;
+
+constexpr size_t kMovesPerBlock = size_t{kernels::kBlockThreads} * kernels::kMovesPerThread;
+// Grouping this many elements saves about as much time as a launch for the last ones takes.
+constexpr size_t kWorthTwoLaunches = size_t{4} << 20;
 
 // Tiles pay if at least this much of each side is in use.
 constexpr int64_t kShortestTileSide = 16;
@@ -54,7 +63,11 @@ void use_widest_words(Layout& layout) {
 }
 
 kernels::Axis axis_of(const Dim& dim) {
-  return {dim.dst_stride, dim.src_stride, static_cast<uint32_t>(dim.extent)};
+  const auto extent = static_cast<uint32_t>(dim.extent);
+  const auto shift =
+      static_cast<uint32_t>(std::countr_zero(kernels::kMostItems) + std::bit_width(extent - 1));
+  const auto reciprocal = static_cast<uint32_t>(divide_up(size_t{1} << shift, extent));
+  return {dim.dst_stride, dim.src_stride, extent, reciprocal, shift};
 }
 
 // With at most kMostItems, a simplified layout has fewer dimensions than a walk has room for.
@@ -72,8 +85,12 @@ kernels::Walk walk_of(const Layout& box) {
 template <class Visit>
 void for_each_launch(const Layout& layout, Visit visit) {
   const size_t count = layout.count();
-  for (size_t first = 0; first < count; first += kernels::kMostItems) {
-    for_each_box(layout, first, std::min(kernels::kMostItems, count - first), [&](Layout& box) {
+  // To begin within a row, a launch would need its index, which only the device may know.
+  const size_t row = layout.indexed() ? count / static_cast<size_t>(layout.dims[0].extent) : 1;
+  const size_t most =
+      kernels::kMostItems - (row <= kernels::kMostItems ? kernels::kMostItems % row : 0);
+  for (size_t first = 0; first < count; first += most) {
+    for_each_box(layout, first, std::min(most, count - first), [&](Layout& box) {
       simplify(box);
       visit(box);
     });
@@ -107,11 +124,75 @@ bool launch_tiles(Context& context, Layout box, StreamHandle stream) {
   return true;
 }
 
+bool is_pair(Element element) {
+  return element.dtype == PK_COMPLEX64 || element.bytes > sizeof(uint64_t);
+}
+
+pk_dtype part_dtype(Element element) {
+  return !is_pair(element) ? element.dtype
+                           : (element.dtype == PK_COMPLEX64 ? PK_FLOAT32 : PK_FLOAT64);
+}
+
 kernels::Parts parts_of(Element element, size_t aligned_to) {
-  const bool pair = element.dtype == PK_COMPLEX64 || element.bytes > sizeof(uint64_t);
-  const auto bytes = static_cast<uint32_t>(pair ? element.bytes / 2 : element.bytes);
-  const pk_dtype dtype = !pair ? element.dtype : (bytes == sizeof(float) ? PK_FLOAT32 : PK_FLOAT64);
-  return {dtype, bytes, pair, element.swapped, element.swapped || aligned_to < bytes};
+  const auto bytes = static_cast<uint32_t>(is_pair(element) ? element.bytes / 2 : element.bytes);
+  return {bytes, is_pair(element), element.swapped, element.swapped || aligned_to < bytes};
+}
+
+// The layout with each group of elements as one item, if they are adjacent and aligned at both
+// ends. In one dimension, the last elements may be left over.
+std::optional<Layout> in_groups(Layout box) {
+  Dim& row = box.dims[box.ndim - 1];
+  if (box.ndim == box.first_free_dim() || row.dst_stride != static_cast<int64_t>(box.to.bytes) ||
+      row.src_stride != static_cast<int64_t>(box.from.bytes) ||
+      (box.ndim > 1 && row.extent % kGroup != 0)) {
+    return std::nullopt;
+  }
+  row = {row.extent / kGroup, row.dst_stride * kGroup, row.src_stride * kGroup};
+  const auto needs = [](Element element) { return std::min<size_t>(kGroup * element.bytes, 16); };
+  if (alignment(box, box.dst, &Dim::dst_stride) < needs(box.to) ||
+      alignment(box, box.src, &Dim::src_stride) < needs(box.from)) {
+    return std::nullopt;
+  }
+  return box;
+}
+
+void launch_conversion(Context& context, const Layout& box, StreamHandle stream) {
+  constexpr size_t kCastsPerBlock = size_t{kernels::kBlockThreads} * kernels::kCastsPerThread;
+  const CastSteps plan = plan_cast(part_dtype(box.to), part_dtype(box.from));
+  kernels::Conversion job{walk_of(box),
+                          parts_of(box.to, alignment(box, box.dst, &Dim::dst_stride)),
+                          parts_of(box.from, alignment(box, box.src, &Dim::src_stride)),
+                          plan.steps,
+                          is_pair(box.from) && box.to.dtype == PK_BOOL,
+                          false};
+  const uint32_t count = job.walk.count;
+  const auto launch = [&](Kernel kernel, size_t per_block, const auto& arguments) {
+    context.launch({kernel, blocks_for(count, per_block), &arguments}, stream);
+  };
+  if (plan.rare || job.to.bytewise || job.from.bytewise || job.to.pair || job.both_parts)
+    return launch(Kernel::convert, kernels::kBlockThreads, job);
+  const std::optional<Layout> groups = job.from.pair ? std::nullopt : in_groups(box);
+  if (groups && box.ndim == 1 && is_dense_cast(box.to.dtype, box.from.dtype)) {
+    return launch(
+        Kernel::convert_dense, kCastsPerBlock,
+        kernels::DenseCast{job.walk.dst, job.walk.src, count, box.to.dtype, box.from.dtype});
+  }
+  const uint32_t left = count % kGroup;
+  job.grouped = groups && (left == 0 || count >= kWorthTwoLaunches);
+  if (job.grouped) job.walk = walk_of(*groups);
+  launch(Kernel::convert_many, kCastsPerBlock, job);
+  if (job.grouped && left != 0)
+    launch_conversion(context, leading_box(box, count - left, left), stream);
+}
+
+// Makes each complex element a row of its two parts, if both ends are complex.
+void split_pairs(Layout& layout) {
+  if (!is_pair(layout.to) || !is_pair(layout.from)) return;
+  for (Element* element : {&layout.to, &layout.from})
+    *element = {part_dtype(*element), element->bytes / 2, element->swapped};
+  layout.append(
+      {2, static_cast<int64_t>(layout.to.bytes), static_cast<int64_t>(layout.from.bytes)});
+  simplify(layout);
 }
 
 // False unless the destination is dense, and the value repeats every 4 bytes or fewer.
@@ -162,18 +243,22 @@ void queue_kernels(Context& context, Layout layout, StreamHandle stream) {
     return for_each_launch(layout, [&](const Layout& box) {
       if (launch_tiles(context, box, stream)) return;
       const kernels::Walk walk = walk_of(box);
-      const uint32_t blocks =
-          blocks_for(walk.count, size_t{kernels::kBlockThreads} * kernels::kMovesPerThread);
+      const uint32_t blocks = blocks_for(walk.count, kMovesPerBlock);
       context.launch({for_word(Kernel::move_1, box.to.bytes), blocks, &walk}, stream);
     });
   }
-  for_each_launch(layout, [&](const Layout& box) {
-    const kernels::Conversion job{walk_of(box),
-                                  parts_of(box.to, alignment(box, box.dst, &Dim::dst_stride)),
-                                  parts_of(box.from, alignment(box, box.src, &Dim::src_stride))};
-    context.launch({Kernel::convert, blocks_for(job.walk.count, kernels::kBlockThreads), &job},
-                   stream);
-  });
+  split_pairs(layout);
+  for_each_launch(layout, [&](const Layout& box) { launch_conversion(context, box, stream); });
+}
+
+void queue_row_check(Context& context, kernels::RowCheck job, const Layout& indices,
+                     StreamHandle stream) {
+  job.indices = address_of(indices.src);
+  job.stride = indices.dims[0].src_stride;
+  job.from = parts_of(indices.from, alignment(indices, indices.src, &Dim::src_stride));
+  job.is_signed = visit_dtype(indices.from.dtype, []<class T>(T) { return std::is_signed_v<T>; });
+  job.count = static_cast<uint32_t>(indices.count());
+  context.launch({Kernel::check_rows, blocks_for(job.count, kernels::kBlockThreads), &job}, stream);
 }
 
 void queue_rows(Context& context, Layout layout, StreamHandle stream) {
@@ -187,15 +272,24 @@ bool queue_fill(Context& context, const Layout& layout, StreamHandle stream) {
   copy_range(gather_side(layout, value, layout.to), 0, 1);
   if (queue_memset(context, layout, value, stream)) return true;
   if (!context.has_kernels()) return false;
+  const size_t bytes = layout.to.bytes;
+  for (size_t at = bytes; at < sizeof value; at += bytes) std::memcpy(value + at, value, bytes);
+  // Adjacent elements are written together, since `value` now repeats them.
+  Layout words = layout;
+  words.from = words.to;
+  words.src = words.dst;
+  for (Dim& dim : std::span(words.dims, words.ndim)) dim.src_stride = dim.dst_stride;
+  const size_t aligned_to = alignment(layout, layout.dst, &Dim::dst_stride);
+  if (aligned_to >= bytes) use_widest_words(words);
   kernels::Filling job{};
-  job.to = parts_of({PK_OPAQUE, layout.to.bytes, false},
-                    alignment(layout, layout.dst, &Dim::dst_stride));
+  job.to = aligned_to >= bytes
+               ? kernels::Parts{static_cast<uint32_t>(words.to.bytes), false, false, false}
+               : parts_of({PK_OPAQUE, bytes, false}, aligned_to);
   std::memcpy(&job.first, value, sizeof job.first);
   std::memcpy(&job.second, value + sizeof job.first, sizeof job.second);
-  for_each_launch(layout, [&](const Layout& box) {
+  for_each_launch(words, [&](const Layout& box) {
     job.walk = walk_of(box);
-    context.launch({Kernel::fill, blocks_for(job.walk.count, kernels::kBlockThreads), &job},
-                   stream);
+    context.launch({Kernel::fill, blocks_for(job.walk.count, kMovesPerBlock), &job}, stream);
   });
   return true;
 }

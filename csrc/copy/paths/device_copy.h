@@ -5,11 +5,17 @@
 
 #include "backend/backend.h"
 #include "copy/layout/layout.h"
+#include "kernels/launch.h"
 
 namespace pk {
 
 // Needs kernels, and a destination that does not overlap itself.
 void queue_kernels(Context& context, Layout layout, StreamHandle stream);
+
+// Needs kernels. `job` has all but what describes the indices, which are the source of a layout of
+// one dimension and at most kMostItems.
+void queue_row_check(Context& context, kernels::RowCheck job, const Layout& indices,
+                     StreamHandle stream);
 
 // By the driver's copies alone, in iteration order, for ends of one type. It takes a call for each
 // plane of rows, or even each row.

@@ -1,6 +1,7 @@
 // The kernels, through copies within one device.
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "kernels/launch.h"
@@ -75,6 +76,44 @@ void check_every_conversion(int64_t dst_skew, int64_t src_skew) {
 TEST(every_pair_of_types_and_byte_orders_converts_as_on_the_host) { check_every_conversion(0, 0); }
 
 TEST(unaligned_elements_convert_as_aligned_ones_do) { check_every_conversion(1, 3); }
+
+TEST(casts_are_right_at_every_alignment_and_with_elements_left_over) {
+  constexpr Element kBFloat16{PK_BFLOAT16, 2, false};
+  for (const Element to : {kUInt8, kFloat16, kBFloat16, kFloat32, kFloat64}) {
+    for (const Element from : {kUInt8, kInt16, kFloat16, kBFloat16, kFloat32, kInt64}) {
+      for (const int64_t count : {1, 3, 4, 7, 2048, 2051})
+        check_on_device({to, {count}}, {from, {count}});
+      for (const int64_t skew : {1, 2}) {
+        check_on_device({to, {64}, {}, skew * static_cast<int64_t>(to.bytes)}, {from, {64}});
+        check_on_device({to, {64}}, {from, {64}, {}, skew * static_cast<int64_t>(from.bytes)});
+      }
+      for (const int64_t pitch : {12, 13, 14}) {
+        check_on_device({to, {200, 8}, {pitch, 1}}, {from, {200, 8}});
+        check_on_device({to, {200, 9}, {12, 1}}, {from, {200, 9}, {pitch, 1}});
+      }
+    }
+  }
+}
+
+TEST(a_long_cast_has_its_last_elements_too) {
+  constexpr int64_t kCount = (4 << 20) + 3;
+  check_on_device({kInt16, {kCount}}, {kUInt8, {kCount}});
+}
+
+TEST(every_short_float_converts_as_on_the_host) {
+  constexpr Element kBFloat16{PK_BFLOAT16, 2, false};
+  constexpr int64_t kCount = 1 << 16;
+  Bytes patterns(2 * kCount);
+  for (int64_t i = 0; i < kCount; ++i) std::memcpy(&patterns[2 * i], &i, 2);
+  for (const Element from : {kFloat16, kBFloat16}) {
+    const Array src(Memory::device, {from, {kCount}});
+    src.write(patterns);
+    for (const Element to : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
+      for (const int64_t step : {1, -1})
+        check_copy(Array(Memory::device, {to, {kCount}, {step}}), src);
+    }
+  }
+}
 
 TEST(complex_numbers_need_only_the_alignment_of_their_parts) {
   constexpr Element kComplex64{PK_COMPLEX64, 8, false};
@@ -166,6 +205,7 @@ TEST(strided_fills_write_their_elements_and_nothing_else) {
         for (const int64_t skew : {0, 1}) {
           check_copy(Memory::device, {element, {9, 31}, {-70, 2}, skew}, from, {element, {}});
           check_copy(Memory::device, {element, {300}, {}, skew}, from, {element, {}});
+          check_copy(Memory::device, {element, {9, 48}, {64, 1}, 4 * skew}, from, {element, {}});
         }
       }
     }

@@ -93,6 +93,20 @@ TEST(indices_may_have_any_integer_type_and_lie_in_any_memory) {
   }
 }
 
+TEST(indices_on_the_device_are_checked_there_and_never_cross_the_link) {
+  need_sim();
+  const Array src(Memory::device, {kInt32, {100, 8}});
+  for (const Element element : {Element{PK_INT8, 1, false}, swapped(kInt16), kInt32, kInt64}) {
+    const Array dst(Memory::device, {kFloat32, {4, 8}});
+    const Array rows = indices(Memory::device, {99, -100, -1, 7}, element);
+    const uint64_t copies = pk_sim_count(PK_SIM_COPIES);
+    CHECK_OK(gather(dst, src, rows));
+    CHECK(pk_sim_count(PK_SIM_COPIES) == copies);
+    dst.expect_rows(src, {99, 0, 99, 7});
+    dst.check();
+  }
+}
+
 TEST(indices_are_read_after_the_kernel_that_writes_them) {
   need_sim();
   for (const Memory memory : {Memory::pinned, Memory::device}) {

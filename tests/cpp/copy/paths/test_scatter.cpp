@@ -9,9 +9,10 @@ namespace {
 
 // The indices are gone on return.
 pk_status scatter(const Array& dst, const Array& src, const Extents& rows, const Extents& sources,
-                  pk_stream stream = PK_STREAM_ANY, pk_transfer** async = nullptr) {
-  const Array to = indices(Memory::heap, rows);
-  const Array from = indices(Memory::heap, sources.empty() ? rows : sources);
+                  pk_stream stream = PK_STREAM_ANY, pk_transfer** async = nullptr,
+                  Memory place = Memory::heap) {
+  const Array to = indices(place, rows);
+  const Array from = indices(place, sources.empty() ? rows : sources);
   const std::array views = {dst.view(), src.view(), to.view(), from.view()};
   return (async != nullptr ? pk_scatter_async : pk_scatter)(
       &views[0], &views[1], &views[2], sources.empty() ? nullptr : &views[3], stream, async);
@@ -49,6 +50,24 @@ TEST(rows_of_any_layout_are_scattered_in_every_direction) {
                     {swapped(kInt16), {20, 3, 4}, {1, 80, -20}});
     });
   });
+}
+
+TEST(with_indices_on_the_device_the_last_row_still_wins_and_bad_ones_write_nothing) {
+  const Array src(Memory::device, {kInt32, {4, 8}});
+  for (const Extents& sources : {Extents{}, Extents{3, 3, 0, 1}}) {
+    const Array dst(Memory::device, {kInt64, {70, 8}});
+    const auto run = [&](const Extents& rows, const Extents& picks) {
+      return scatter(dst, src, rows, picks, PK_STREAM_ANY, nullptr, Memory::device);
+    };
+    CHECK_INVALID(run({0, 1, 2, 70}, sources));
+    CHECK_INVALID(run({0, 1, 2, 3}, {0, 1, 2, 4}));
+    dst.check();
+    for (const Extents& rows : {Extents{69, 0, 32, 37}, Extents{5, 69, 5, -1}}) {
+      dst.expect_rows(src, sources, rows);
+      CHECK_OK(run(rows, sources));
+      dst.check();
+    }
+  }
 }
 
 TEST(a_source_is_broadcast_to_the_rows) {
