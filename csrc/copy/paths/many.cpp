@@ -19,6 +19,9 @@ namespace {
 using Pair = Batch::Pair;
 using Pairs = std::vector<const Pair*>;
 
+// A smaller copy on the host gets no threads of its own, so the batch's threads share those out.
+constexpr size_t kThreadedAlone = 1 * MiB;
+
 class BatchCopy {
  public:
   BatchCopy(const Batch& batch, const Order& order, Pinned pinned)
@@ -60,7 +63,8 @@ class BatchCopy {
   }
 
   Pairs& group_of(const Pair& pair) {
-    const bool small = std::max(pair.dst.bytes, pair.src.bytes) < kSmallCopy;
+    const size_t bytes = std::max(pair.dst.bytes, pair.src.bytes);
+    const bool small = bytes < kSmallCopy;
     const bool ordinary = pair.plain() || !dst_overlaps_itself(batch_.layout(pair));
     if (ordinary && pair.stays_on(device_) && in_stream(pair.dst) && in_stream(pair.src)) {
       const auto reachable = [&](const End& end) {
@@ -77,7 +81,7 @@ class BatchCopy {
     needs_host_ = true;
     if (!pair.stays_on(device_)) return elsewhere_;
     if (!ordinary) return alone_;
-    if (pair.stays_on(-1)) return small ? on_host_ : alone_;
+    if (pair.stays_on(-1)) return bytes < kThreadedAlone ? on_host_ : alone_;
     const bool upload = pair.dst.on_device();
     if (pair.plain())
       return small || pair.has_pageable_end() ? (upload ? uploads_ : downloads_) : alone_;
