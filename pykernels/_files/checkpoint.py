@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from .contents import Contents
@@ -46,15 +46,17 @@ class File(NamedTuple):
     pickled: torch_file.TorchFile | None
     """If torch.save wrote it."""
 
-    @contextmanager
-    def opened(self) -> Iterator[int]:
+    def opened(self) -> AbstractContextManager[int]:
         """Give a descriptor of the very file that the header came from."""
+        return self._reopened() if self.fd is None else nullcontext(self.fd)
+
+    @contextmanager
+    def _reopened(self) -> Iterator[int]:
         with ExitStack() as stack:
-            if (fd := self.fd) is None:
-                with system_errors(self.path):
-                    fd, facts, _ = _open_plain(self.path, stack)
-                if _version(facts) != self.version:
-                    raise bad_file(self.path, "it was changed while it was being loaded")
+            with system_errors(self.path):
+                fd, facts, _ = _open_plain(self.path, stack)
+            if _version(facts) != self.version:
+                raise bad_file(self.path, "it was changed while it was being loaded")
             yield fd
 
 
@@ -165,4 +167,4 @@ def _open_shard(
         raise bad_file(path, f"it lacks {listed(lacking)}, which the index places there")
     if len(names) == len(file.arrays):
         return file
-    return file._replace(arrays=Contents.of({n: file.arrays[n] for n in file.arrays if n in names}))
+    return file._replace(arrays=file.arrays.only(filter(names.__contains__, file.arrays)))

@@ -1,22 +1,26 @@
 """Refusing a cast that would wrap an integer, or make a finite float infinite.
 
-Whether values fit depends on the data, so an array whose new dtype has a smaller range is first
-read to the host and scanned. Nothing has been written by then. Rounding is no fault.
+Whether values fit depends on the data. The usual floats are screened in bulk, wherever they lie in
+the scratch array, by one bound on their magnitudes. Any that the bound does not clear, and all
+other types, are read to the host and scanned one by one. Rounding is no fault.
 """
 
 import math
 import sys
 from functools import cache, partial
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import OutOfRangeError
-from . import pieces, transfer
+from . import magnitudes, pieces, transfer
+from .contents import Memo
 from .errors import brief
+from .library import Library
 from .reading import Piece, Reader, Targets
-from .stored import name_of
+from .stored import Stored, name_of
 from .threads import in_threads
 
 # Small enough that a full scratch array gives a dozen threads one each.
@@ -37,33 +41,88 @@ _PARTS = {f"complex{2 * bits}": f"float{bits}" for bits in (16, 32, 64, 128)}
 
 
 class _Cast(NamedTuple):
-    name: str
-    """The array's."""
     target: str
     low: Any
     high: Any
+    screens: bool
+    """Whether a bound on magnitudes can clear it."""
 
 
-def require_fit(ranges: transfer.Ranges, targets: Targets) -> None:
-    """Raise OutOfRangeError if a value in the file is beyond the range of its target's dtype."""
+class RangeCheck:
+    """Raises OutOfRangeError if a value in the file is beyond the range of its target's dtype."""
 
-    def scan(scratch: Any, waiting: list[Piece]) -> None:
-        for piece in _suspects(scratch, waiting):
-            cast = piece.owner
-            if (value := _find_misfit(scratch, piece)) is not None:
+    def __init__(self, targets: Targets, library: Library) -> None:
+        self._targets, self._library = targets, library
+        contents, arrays = targets.contents, targets.arrays
+        casts = Memo[tuple[int, Any], _Cast | None](
+            lambda key: _cast(contents.forms[key[0]], key[1])
+        )
+        self._casts = {
+            row: cast
+            for row, number in enumerate(contents.form_numbers)
+            if not targets.pointers[row] and (cast := casts[number, arrays[row].dtype])
+        }
+        self._unsure = {row for row, cast in self._casts.items() if not cast.screens}
+
+    def read_all(self, ranges: transfer.Ranges) -> None:
+        """Make the whole check, by reads of its own."""
+        self._screen_all(ranges)
+        self.read_unsure(ranges)
+
+    def _screen_all(self, ranges: transfer.Ranges) -> None:
+        reader = Reader(ranges, self._targets.contents, self._library.scratch, self.screen)
+        for row, cast in self._casts.items():
+            if cast.screens:
+                reader.read_pieces(row, self._targets.devices[row], transfer.SCRATCH_BYTES)
+        reader.drain()
+
+    def screen(self, scratch: Any, waiting: list[Piece]) -> None:
+        """Note which of these pieces may hold a misfit, for read_unsure."""
+        casts = self._casts
+        for (element, cast), run in groupby(
+            waiting, lambda p: (p.packed.element, casts.get(p.row))
+        ):
+            if cast is None or not cast.screens:
+                continue
+            together = list(run)
+            begin = together[0].begin
+            nbytes = together[-1].begin + together[-1].packed.nbytes - begin
+            floats = Stored(element, (nbytes // element.itemsize,), begin, nbytes)
+            if not self._library.magnitude(scratch, floats) <= cast.high:
+                self._unsure.update(piece.row for piece in together)
+
+    def read_unsure(self, ranges: transfer.Ranges) -> None:
+        """Check the arrays that cannot be screened, and those that screening has not cleared."""
+        if not self._unsure:
+            return
+        reader = Reader(
+            ranges, self._targets.contents, host_scratch, partial(self._scan, ranges.path)
+        )
+        for row in sorted(self._unsure):
+            reader.read_pieces(row, None, _PIECE_BYTES)
+        reader.drain()
+        self._unsure.clear()
+
+    def _scan(self, path: str, scratch: Any, waiting: list[Piece]) -> None:
+        jobs = [partial(_surely_fits, scratch, piece, self._casts[piece.row]) for piece in waiting]
+        fits = in_threads(jobs, sum(piece.packed.nbytes for piece in waiting))
+        for piece in compress(waiting, (not fit for fit in fits)):
+            name, cast = self._targets.contents.names[piece.row], self._casts[piece.row]
+            if (value := _find_misfit(scratch, piece, cast)) is not None:
                 raise OutOfRangeError(
-                    f"Cannot load {ranges.path!r}: {brief(cast.name) if cast.name else 'it'} holds "
-                    f"{value!s}, which does not fit {cast.target}. Load it with a wider dtype."
+                    f"Cannot load {path!r}: {brief(name) if name else 'it'} holds {value!s}, "
+                    f"which does not fit {cast.target}. Load it with a wider dtype."
                 )
 
-    contents = targets.contents
-    reader = Reader(ranges, host_scratch, scan)
-    for row in np.flatnonzero((targets.pointers == 0) & (contents.sizes != 0)).tolist():
-        stored, target = contents.at(row), name_of(targets.arrays[row].dtype)
-        if bounds := _narrower_range(stored.element.name, target):
-            cast = _Cast(contents.names[row], target, *bounds)
-            reader.read_pieces(cast, stored, None, _PIECE_BYTES)
-    reader.drain()
+
+def _cast(form: Stored, dtype: Any) -> _Cast | None:
+    """Return None if nothing in such an array can be out of range."""
+    source, target = form.element, name_of(dtype)
+    if not form.nbytes or not (bounds := _narrower_range(source.name, target)):
+        return None
+    low, high = bounds
+    screens = source.name in magnitudes.FORMATS and not source.is_swapped and low == -high
+    return _Cast(target, low, high, screens)
 
 
 def host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:
@@ -132,7 +191,7 @@ def _numbers(scratch: Any, piece: Piece) -> tuple[NDArray[Any], NDArray[np.float
     return np.ndarray(shape, dtype, scratch, offset, strides), table
 
 
-def _surely_fits(scratch: Any, piece: Piece) -> bool:
+def _surely_fits(scratch: Any, piece: Piece, cast: _Cast) -> bool:
     """Look only at the extremes. An infinity or a NaN hides them, and gives False."""
     numbers, table = _numbers(scratch, piece)
     if table is None:
@@ -141,17 +200,10 @@ def _surely_fits(scratch: Any, piece: Piece) -> bool:
         # Read as unsigned, the largest bits are the most negative value; as signed, the greatest.
         signed = numbers.view(numbers.dtype.str.replace("u", "i"))
         extremes = table[numbers.max()], table[signed.max()]
-    return all(piece.owner.low <= value <= piece.owner.high for value in extremes)
+    return all(cast.low <= value <= cast.high for value in extremes)
 
 
-def _suspects(scratch: Any, waiting: list[Piece]) -> list[Piece]:
-    """Return the pieces that need a closer look."""
-    jobs = [partial(_surely_fits, scratch, piece) for piece in waiting]
-    fits = in_threads(jobs, sum(piece.packed.nbytes for piece in waiting))
-    return [piece for piece, fit in zip(waiting, fits, strict=True) if not fit]
-
-
-def _find_misfit(scratch: Any, piece: Piece) -> Any:
+def _find_misfit(scratch: Any, piece: Piece, cast: _Cast) -> Any:
     """Return a finite value that is out of range, or None."""
     numbers, table = _numbers(scratch, piece)
     flags: Any = ["external_loop", "buffered"]
@@ -160,6 +212,6 @@ def _find_misfit(scratch: Any, piece: Piece) -> Any:
         values = chunk if table is None else table[chunk]
         if (finite := values[np.isfinite(values)]).size:
             for value in finite.min(), finite.max():
-                if not piece.owner.low <= value.item() <= piece.owner.high:
+                if not cast.low <= value.item() <= cast.high:
                     return value
     return None

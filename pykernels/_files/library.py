@@ -32,8 +32,8 @@ class Library(Protocol):
 
     def allocate(
         self, shapes: Sequence[Ints], dtypes: Sequence[Any]
-    ) -> tuple[list[Any], list[int]]:
-        """Return new arrays in C order, and their addresses."""
+    ) -> tuple[list[Any], list[int], int | None]:
+        """Return new arrays in C order, their addresses, and their device."""
 
     def describe(self, array: Any, *, written: bool) -> Place: ...
 
@@ -44,6 +44,15 @@ class Library(Protocol):
 
     def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
         """Copy to `target` what lies in the scratch array as `stored` says."""
+
+    def unpack_many(self, scratch: Any, targets: Sequence[Any], stored: Sequence[Stored]) -> None:
+        """The same for dense targets on the scratch array's device, in one batch.
+
+        All dtypes are ones that the library converts, and no stride is negative.
+        """
+
+    def magnitude(self, scratch: Any, floats: Stored) -> float:
+        """Return a bound on the absolute values in a run of the scratch array. It may be NaN."""
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
         """The reverse, for C order."""

@@ -1,30 +1,30 @@
 """The steps of a load: choose, check, allocate, and only then read."""
 
+import operator
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
 from . import mismatch, pieces, reading, transfer
 from .background import await_saves
 from .checkpoint import UNNAMED, File, inflated, open_checkpoint
-from .contents import Contents
+from .contents import Contents, Memo
 from .errors import bad_file, brief, listed, saying
-from .fitting import is_exact, require_fit
+from .fitting import RangeCheck, is_exact
 from .library import Library, Place
 from .names import as_path
 from .reading import Targets
 from .request import Request
 from .scales import find_scales, may_be_scale
-from .stored import name_of
+from .stored import Element, name_of
 from .ties import require_ties_agree
 
 _PARTLY_FILLED = "The load stopped part-way, so `out` may hold a mix of old and new values"
@@ -99,7 +99,7 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
     owner.before_writing(lacking)
     warn_of_unfilled(path, lacking, advice)
     reads_all, progress = request.select is None, request.progress
-    total = sum(int(file.arrays.sizes.sum()) for file in files)
+    total = sum(file.arrays.nbytes for file in files) if progress else 0
     with (
         transfer.progress_bar(progress, path, total) as advance,
         nullcontext() if given is None else saying(_PARTLY_FILLED),
@@ -108,9 +108,15 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
             with file.opened() as fd:
                 if reads_all:  # doubles the kernel's read-ahead
                     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-                if given is None:  # only now, so that the second read finds the file in the cache
-                    require_fit(_ranges(file, fd, library), in_file)
-                reading.fill(_ranges(file, fd, library, advance), in_file, library)
+                ranges = _ranges(file, fd, library, advance)
+                if given is not None or request.dtype is None:
+                    reading.fill(ranges, in_file, library)
+                    continue
+                # Nobody has these arrays yet, so their values are checked as they pass.
+                check, again = RangeCheck(in_file, library), _ranges(file, fd, library)
+                check.read_unsure(again)
+                reading.fill(ranges, in_file, library, check.screen)
+                check.read_unsure(again)
     return result[UNNAMED] if is_npy else result
 
 
@@ -146,7 +152,7 @@ def _ranges(
 
 def _require_fit(file: File, targets: Targets, library: Library) -> None:
     with file.opened() as fd:
-        require_fit(_ranges(file, fd, library), targets)
+        RangeCheck(targets, library).read_all(_ranges(file, fd, library))
 
 
 def _check_copies(
@@ -154,9 +160,10 @@ def _check_copies(
 ) -> None:
     require_ties_agree(files, {name: identity for name, (_, identity) in places.items()})
     for file in files:
-        parts = Contents.of({name: file.arrays[name] for name in file.arrays if name in places})
-        arrays = [places[name][0] for name in parts]
-        _require_fit(file, Targets(parts, arrays, np.zeros(len(parts), np.int64)), library)
+        parts = file.arrays.only(filter(places.__contains__, file.arrays))
+        arrays, count = [places[name][0] for name in parts], len(parts)
+        on_host = Targets(parts, arrays, [0] * count, [None] * count, [False] * count)
+        _require_fit(file, on_host, library)
 
 
 def scales_to_keep(source: Source) -> set[str]:
@@ -189,8 +196,11 @@ def _renamed(files: list[File], uncast: set[str], request: Request) -> tuple[lis
 
 def _keeping(files: list[File], new: Mapping[str, str]) -> list[File]:
     """Return the files with only these arrays, under their new names."""
-    kept = ({new[name]: file.arrays[name] for name in file.arrays if name in new} for file in files)
-    return [file._replace(arrays=Contents.of(own)) for file, own in zip(files, kept, strict=True)]
+    kept = [file.arrays.only(filter(new.__contains__, file.arrays)) for file in files]
+    return [
+        file._replace(arrays=replace(own, names=[new[name] for name in own]))
+        for file, own in zip(files, kept, strict=True)
+    ]
 
 
 def _refuse_problems(files: list[File]) -> None:
@@ -201,38 +211,43 @@ def _refuse_problems(files: list[File]) -> None:
 
 
 def _parts(file: File, indices: Mapping[str, Any]) -> Contents:
-    parts = {name: file.arrays[name] for name in file.arrays if name in indices}
-    for name, stored in parts.items():
-        try:
-            parts[name] = stored if indices[name] is None else pieces.select(stored, indices[name])
-        except Error as error:
-            raise type(error)(f"Cannot select from {name or file.path!r}: {error}") from None
-    return Contents.of(parts)
+    whole = file.arrays.only(filter(indices.__contains__, file.arrays))
+    if all(index is None for index in indices.values()):
+        return whole
+    parts, numbers = Contents(whole.names, [], [], []), dict[Hashable, int]()
+    for name, offset, number in zip(whole.names, whole.offsets, whole.form_numbers, strict=True):
+        key = number, pieces.key_of(index := indices[name])
+        if key not in numbers:
+            form, numbers[key] = whole.forms[number]._replace(offset=0), len(numbers)
+            try:
+                parts.forms.append(form if index is None else pieces.select(form, index))
+            except Error as error:
+                raise type(error)(f"Cannot select from {name or file.path!r}: {error}") from None
+        parts.form_numbers.append(number := numbers[key])
+        parts.offsets.append(offset + parts.forms[number].offset)
+    return parts
 
 
 def _allocate(
     files: list[File], library: Library, cast: Any, uncast: set[str]
 ) -> tuple[dict[str, Any], list[Targets]]:
+    def choose(element: Element) -> tuple[Any, bool]:
+        dtype = cast if cast is not None and element.is_floating else library.dtype_for(element)
+        return dtype, library.is_stored_as(element, dtype)
+
     result: dict[str, Any] = {}
-    targets = []
+    targets, chosen = [], Memo(choose)
     for contents in (file.arrays for file in files):
-        elements = [form.element for form in contents.forms]
-        dtypes = {
-            element: cast
-            if cast is not None and element.is_floating
-            else library.dtype_for(element)
-            for element in set(elements)
-        }
-        by_row = contents.spread([dtypes[element] for element in elements])
-        kept = {e for e, dtype in dtypes.items() if library.is_stored_as(e, dtype)}
-        as_they_are = np.array([e in kept for e in elements], bool)[contents.form_numbers]
+        dtypes = contents.spread([chosen[form.element][0] for form in contents.forms])
+        as_they_are = contents.spread([chosen[form.element][1] for form in contents.forms])
         for row, name in enumerate(contents.names if uncast else ()):
             if name in uncast:
-                by_row[row], as_they_are[row] = library.dtype_for(contents.at(row).element), True
+                dtypes[row], as_they_are[row] = library.dtype_for(contents.at(row).element), True
         shapes = contents.spread([form.shape for form in contents.forms])
-        new, addresses = library.allocate(shapes, by_row)
+        new, addresses, device = library.allocate(shapes, dtypes)
         result.update(zip(contents.names, new, strict=True))
-        targets.append(Targets(contents, new, np.array(addresses, np.int64) * as_they_are))
+        pointers = list(map(operator.mul, addresses, as_they_are))
+        targets.append(Targets(contents, new, pointers, [device] * len(new), [True] * len(new)))
     return result, targets
 
 
@@ -285,9 +300,11 @@ def _match(
         require_ties_agree(files, {name: places[name].identity for name in stored})
     return [
         Targets(
-            Contents.of({name: stored[name] for name in names}),
-            [places[name].array for name in names],
-            np.array([pointers[name] for name in names], np.int64),
+            contents,
+            [places[name].array for name in contents],
+            [pointers[name] for name in contents],
+            [places[name].device for name in contents],
+            [places[name].pointer is not None for name in contents],
         )
-        for names in ([name for name in file.arrays if name in pointers] for file in files)
+        for contents in (f.arrays.only(filter(pointers.__contains__, f.arrays)) for f in files)
     ]

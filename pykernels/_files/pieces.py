@@ -1,7 +1,7 @@
 """Which runs of a file's bytes a part of a stored array needs. Pure."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +24,19 @@ def strides_of(stored: Stored) -> Ints:
 def select(stored: Stored, index: Any) -> Stored:
     offset, shape, strides = _native.select(stored.shape, strides_of(stored), index)
     nbytes = math.prod(shape) * stored.element.itemsize
-    return Stored(stored.element, shape, stored.offset + offset, nbytes, strides)
+    in_order = layout.is_c_contiguous(shape, strides, stored.element.itemsize)
+    return Stored(
+        stored.element, shape, stored.offset + offset, nbytes, None if in_order else strides
+    )
+
+
+def key_of(index: Any) -> Hashable:
+    """Return something that is equal only for two indices which select the same."""
+    if type(index) is tuple:
+        return tuple(map(key_of, index))
+    if type(index) is slice:
+        return slice, key_of(index.start), key_of(index.stop), key_of(index.step)
+    return index if index is None or index is ... or type(index) is int else object()
 
 
 class Runs(NamedTuple):
@@ -40,15 +52,14 @@ class Runs(NamedTuple):
         return self.length * math.prod(extent for extent, _ in self.outer)
 
     def offsets(self, most: int) -> Iterator[NDArray[np.int64]]:
-        """Yield where the runs begin, up to `most` at a time, since a column can have billions."""
+        """Yield where two or more runs begin, `most` at a time, as a column can have billions."""
         count = self.nbytes // self.length
         for start in range(0, count, most):
-            numbers = np.arange(start, min(start + most, count))
-            offsets = np.full(len(numbers), self.first, np.int64)
-            for extent, step in reversed(self.outer):
+            numbers, offsets = np.arange(start, min(start + most, count)), 0
+            for extent, step in reversed(self.outer[1:]):
                 numbers, along = np.divmod(numbers, extent)
-                offsets += along * step
-            yield offsets
+                offsets = offsets + along * step
+            yield numbers * self.outer[0][1] + (offsets + self.first)
 
     def is_the_array(self) -> bool:
         """Say whether, put together, they are just its elements in C order."""
@@ -59,6 +70,13 @@ class Runs(NamedTuple):
 def runs_of(stored: Stored) -> Runs:
     """For an array that is not empty."""
     shape, strides = stored.shape, strides_of(stored)
+    if stored.strides is None:
+        return Runs(
+            stored.offset,
+            stored.nbytes,
+            [],
+            Stored(stored.element, shape, 0, stored.nbytes, strides),
+        )
     length = together = stored.element.itemsize
     outer: list[tuple[int, int]] = []
     packed = list(strides)
@@ -79,8 +97,8 @@ def runs_of(stored: Stored) -> Runs:
 
 def split(stored: Stored, most: int, key: Key | None = None) -> Iterator[tuple[Key, Runs]]:
     """Yield the slices and runs of parts that need at most that many bytes, or one element."""
+    runs = runs_of(stored if key is None else select(stored, key))
     key = tuple(slice(0, extent) for extent in stored.shape) if key is None else key
-    runs = runs_of(select(stored, key))
     long_axes = [axis for axis, part in enumerate(key) if part.stop - part.start > 1]
     if runs.nbytes <= most or not long_axes:
         yield key, runs

@@ -38,6 +38,8 @@ def meanwhile(job: Callable[[], T], own: Callable[[], None]) -> T:
 
 def in_threads(jobs: Sequence[Callable[[], T]], nbytes: int, most: int | None = None) -> list[T]:
     """Return the answers of jobs that scan `nbytes` in all."""
+    if nbytes < 2 * _BYTES_FOR_A_THREAD:
+        return [job() for job in jobs]
     answers, left = dict[int, T](), enumerate(jobs)
 
     def work() -> None:

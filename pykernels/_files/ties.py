@@ -13,7 +13,7 @@ from . import pieces, transfer
 from .checkpoint import File
 from .errors import brief
 from .fitting import host_scratch
-from .reading import Reader
+from .reading import read_runs
 from .stored import Stored
 from .threads import in_threads
 
@@ -67,7 +67,7 @@ def _parts_of(entry: _Entry, fd: int, key: pieces.Key) -> list[NDArray[Any]]:
     runs = pieces.runs_of(pieces.select(entry.stored, key))
     scratch, address = host_scratch(runs.nbytes, None)
     ranges = transfer.Ranges(lib.pk_read_many, fd, entry.file.path, lambda: 0, None)
-    Reader(ranges, host_scratch, lambda *_: None).read_runs(runs, address)
+    read_runs(ranges, runs, 0, address)
     ranges.flush()
     element, shape, offset, _, _ = runs.packed
     strides = pieces.strides_of(runs.packed)

@@ -102,6 +102,6 @@ class _Output:
 
     def flush(self) -> None:
         if self._rows:
-            self._ranges.add(*zip(*self._rows, strict=True))
+            self._ranges.add_each(*zip(*self._rows, strict=True))
             self._ranges.flush()
         self._rows, self._kept = [], []

@@ -2,8 +2,9 @@
 
 import errno
 import os
+from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,11 +25,12 @@ MOST_RANGES = 1 << 14
 _BYTES_BETWEEN_NEWS = 256 << 20
 
 
+def progress_bar(shown: bool, path: str, total: int) -> AbstractContextManager[Advance]:
+    return _progress_bar(path, total) if shown else nullcontext()
+
+
 @contextmanager
-def progress_bar(shown: bool, path: str, total: int) -> Iterator[Advance]:
-    if not shown:
-        yield None
-        return
+def _progress_bar(path: str, total: int) -> Iterator[Advance]:
     from rich import console, progress
 
     columns = (
@@ -53,22 +55,29 @@ class Ranges:
     ) -> None:
         self._call, self._fd, self.path = call, fd, path
         self._stream, self._advance = stream, advance
-        self._waiting: list[NDArray[np.int64]] = []
-        self._count = 0
+        self._waiting = array("q")  # as pk_file_range has them
 
-    def add(self, pointers: ArrayLike, offsets: ArrayLike, sizes: ArrayLike) -> None:
-        rows = np.stack(np.broadcast_arrays(pointers, offsets, sizes), -1).astype(np.int64)
-        self._waiting.append(rows.reshape(-1, 3))
-        self._count += len(self._waiting[-1])
-        if self._count >= MOST_RANGES:
+    def add(self, pointer: int, offset: int, size: int) -> None:
+        self._waiting.extend((pointer, offset, size))
+        self._flush_if_many()
+
+    def add_each(self, pointers: ArrayLike, offsets: ArrayLike, sizes: ArrayLike) -> None:
+        """`sizes` may be one for all."""
+        rows = np.empty((np.size(offsets), 3), np.int64)
+        rows[:, 0], rows[:, 1], rows[:, 2] = pointers, offsets, sizes
+        self._waiting.frombytes(rows.tobytes())
+        self._flush_if_many()
+
+    def _flush_if_many(self) -> None:
+        if len(self._waiting) >= 3 * MOST_RANGES:
             self.flush()
 
     def flush(self) -> None:
         if not self._waiting:
             return
-        rows = np.concatenate(self._waiting)
-        self._waiting, self._count = [], 0
-        rows = rows[np.argsort(rows[:, 1], kind="stable")]
+        rows, self._waiting = np.frombuffer(self._waiting, np.int64).reshape(-1, 3), array("q")
+        if len(rows) > 1:
+            rows = rows.take(rows[:, 1].argsort(kind="stable"), axis=0)
         for batch in _in_steps(rows) if self._advance else [rows]:
             self._transfer(batch)
             if self._advance:
@@ -100,21 +109,29 @@ def _in_steps(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
 class Scratch:
     """Room for the arrays that are not in memory as they are in the file, one place at a time."""
 
-    def __init__(self, make: Callable[[int, int | None], tuple[Any, int]]) -> None:
-        self._make = make
+    def __init__(
+        self, make: Callable[[int, int | None], tuple[Any, int]], expected: int = 0
+    ) -> None:
+        """`expected` is about how many bytes will be taken in all."""
+        self._make, self._expected = make, expected
         self._device: int | None = None
         self._size = self._used = self._pointer = 0
         self.array: Any = None
 
-    def take(self, nbytes: int, device: int | None, drain: Callable[[], None]) -> tuple[int, int]:
+    def take(
+        self, nbytes: int, device: int | None, drain: Callable[[], None], alignment: int = 256
+    ) -> tuple[int, int]:
         """Return an offset in `array`, and its address. With no room, it calls `drain` first."""
-        if device != self._device or self._used + nbytes > self._size:
+        offset = self._used + -self._used % alignment
+        if device != self._device or offset + nbytes > self._size:
             drain()
-            self._used = 0
-            wanted = max(nbytes, min(4 * max(self._size, nbytes), SCRATCH_BYTES))
+            offset = 0
+            wanted = max(
+                nbytes, min(max(4 * max(self._size, nbytes), self._expected), SCRATCH_BYTES)
+            )
             if device != self._device or wanted > self._size:
                 self.array = None
                 self.array, self._pointer = self._make(wanted, device)
                 self._device, self._size = device, wanted
-        offset, self._used = self._used, self._used + nbytes + -nbytes % 256
+        self._used = offset + nbytes
         return offset, self._pointer + offset

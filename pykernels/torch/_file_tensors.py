@@ -1,7 +1,8 @@
 """Tensors, as loading and saving see them."""
 
+import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from .._cffi import ffi, lib
 from .._copy import single
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._files import Element, Ints, Place, Stored, strides_of, view_of
+from .._files import Element, Ints, Place, Stored, magnitude_on_host, strides_of, view_of
 from .._interop import tensors as _tensors
 from .._interop.arrays import as_buffer
 from .._runtime import backend, check
@@ -61,8 +62,8 @@ class Tensors:
 
     def allocate(
         self, shapes: Sequence[Ints], dtypes: Sequence[Any]
-    ) -> tuple[list[Any], list[int]]:
-        self.meet(self._device)
+    ) -> tuple[list[Any], list[int], int | None]:
+        device = self.meet(self._device)
 
         def make() -> list[Any]:
             # empty_like has far fewer arguments to parse than empty.
@@ -77,7 +78,7 @@ class Tensors:
             return new
 
         tensors = allocating(make, self._device)
-        return tensors, list(map(torch.Tensor.data_ptr, tensors))
+        return tensors, list(map(torch.Tensor.data_ptr, tensors)), device
 
     def describe(self, array: Any, *, written: bool) -> Place:
         if not isinstance(array, torch.Tensor):
@@ -105,15 +106,14 @@ class Tensors:
         return tensor, tensor.data_ptr()
 
     def unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
-        # Outside inference mode, torch refuses a write to a tensor that was made inside it.
-        with torch.inference_mode() if target.is_inference() else nullcontext():
+        with _writing(target):
             self._unpack(target, scratch, stored)
 
     def _unpack(self, target: Any, scratch: Any, stored: Stored) -> None:
-        self._follow(target)
+        _follow(target, self.stream())
         backward = any(step < 0 for step in strides_of(stored))
         if not (backward or _is_swapped(stored.element)):
-            target.copy_(_view(scratch, stored))
+            target.copy_(_view(_elements(scratch, stored.element), stored))
             return
         # torch has neither negative strides nor another byte order, so our own copy comes first.
         plain = torch.empty(stored.shape, dtype=_dtype_of(stored.element), device=scratch.device)
@@ -125,15 +125,46 @@ class Tensors:
         single.copy(into, view_of(as_buffer(scratch), stored))
         target.copy_(plain)
 
-    def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
-        self._follow(source)
-        _view(scratch, stored).copy_(source)
+    def unpack_many(self, scratch: Any, targets: Sequence[Any], stored: Sequence[Stored]) -> None:
+        stream = self.stream()
+        by_types: dict[object, tuple[Any, list[Any], list[Any]]] = {}
+        for target, one in zip(targets, stored, strict=True):
+            _follow(target, stream)
+            kind = one.element, target.dtype, target.is_inference()
+            if kind not in by_types:
+                by_types[kind] = _elements(scratch, one.element), [], []
+            elements, parts, sources = by_types[kind]
+            parts.append(target)
+            sources.append(_view(elements, one))
+        for elements, parts, sources in by_types.values():
+            with _writing(parts[0]):
+                if elements.is_floating_point() and parts[0].is_floating_point():
+                    torch._foreach_copy_(parts, sources)  # whose kernel lacks some other types
+                else:
+                    for part, source in zip(parts, sources, strict=True):
+                        part.copy_(source)
 
-    def _follow(self, tensor: Any) -> None:
-        """Go before a kernel of torch's, which knows nothing of our copies or of suspension."""
-        storage = tensor.untyped_storage()
-        start, stream = (ffi.cast("void*", at) for at in (storage.data_ptr(), self.stream()))
-        check(lib.pk_follow(start, storage.nbytes(), stream))
+    def magnitude(self, scratch: Any, floats: Stored) -> float:
+        if scratch.is_cpu:
+            return magnitude_on_host(scratch.numpy(), floats)
+        values = _view(_elements(scratch, floats.element), floats)
+        return float(torch.linalg.vector_norm(values, math.inf))
+
+    def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
+        _follow(source, self.stream())
+        _view(_elements(scratch, stored.element), stored).copy_(source)
+
+
+def _follow(tensor: Any, stream: int) -> None:
+    """Go before a kernel of torch's, which knows nothing of our copies or of suspension."""
+    storage = tensor.untyped_storage()
+    start = ffi.cast("void*", storage.data_ptr())
+    check(lib.pk_follow(start, storage.nbytes(), ffi.cast("pk_stream", stream)))
+
+
+def _writing(tensor: Any) -> AbstractContextManager[Any]:
+    """Outside inference mode, torch refuses a write to a tensor that was made inside it."""
+    return torch.inference_mode() if tensor.is_inference() else nullcontext()
 
 
 def _is_expanded(tensor: torch.Tensor) -> bool:
@@ -141,8 +172,11 @@ def _is_expanded(tensor: torch.Tensor) -> bool:
     return any(extent > 1 and not stride for extent, stride in axes)
 
 
-def _view(scratch: Any, stored: Stored) -> Any:
+def _elements(scratch: Any, element: Element) -> Any:
+    return scratch[: len(scratch) // element.itemsize * element.itemsize].view(_dtype_of(element))
+
+
+def _view(elements: Any, stored: Stored) -> Any:
     size = stored.element.itemsize
-    elements = scratch[: len(scratch) // size * size].view(_dtype_of(stored.element))
     strides = [step // size for step in strides_of(stored)]
     return elements.as_strided(stored.shape, strides, stored.offset // size)

@@ -173,7 +173,7 @@ def _read(file: File, device: torch.device, names: Collection[str] | None, progr
         rows = pointers, [pickled.offsets[key] for key in sizes], list(sizes.values())
 
         def fill() -> None:
-            ranges.add(*rows)
+            ranges.add_each(*rows)
             ranges.flush()
 
         # Other objects may look at the values as they are made, or depend on this thread's modes.

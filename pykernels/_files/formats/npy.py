@@ -1,8 +1,9 @@
-"""The header of a .npy file, by NumPy's own functions."""
+"""The header of a .npy file, by NumPy's own functions unless it is the usual kind."""
 
 import io
 import math
 import os
+import re
 import warnings
 
 import numpy as np
@@ -18,6 +19,13 @@ MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 10_000  # as for numpy.load
 _BEFORE_HEADER = 12
 _ALIGNMENT = 64
+# What NumPy writes for plain numbers. Its own reader compiles the text, which takes longer than all
+# the rest of a small load.
+_EXTENT = "(?:0|[1-9][0-9]{0,17})"
+_USUAL = re.compile(
+    r"\{'descr': '([<>|][biufc][0-9]{1,2})', 'fortran_order': (True|False), "
+    rf"'shape': \((|{_EXTENT},|{_EXTENT}(?:, {_EXTENT})+)\), \}} *\n".encode()
+)
 
 
 def read_header(fd: int, path: str, size: int) -> Stored:
@@ -29,7 +37,7 @@ def read_header(fd: int, path: str, size: int) -> Stored:
         raise bad_file(path, f"its dtype, {brief(dtype)}, is not one element of a known size")
     if len(shape) > lib.PK_MAX_DIMS or min(shape, default=0) < 0:
         raise bad_file(path, f"it has the shape {brief(shape)}")
-    if math.prod(max(extent, 1) for extent in shape) * dtype.itemsize >= 2**63:
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise bad_file(path, f"it has the shape {brief(shape)}, whose size overflows")
     nbytes = math.prod(shape) * dtype.itemsize
     if (end := offset + nbytes) > size:
@@ -46,8 +54,12 @@ def _parse(start: bytes, path: str) -> tuple[Ints, bool, Dtype, int]:
     if (length := int.from_bytes(start[8 : 10 if first else 12], "little")) > MAX_HEADER_BYTES:
         raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
     read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
-    header, end = start[8:], (10 if first else 12) + length
+    end = (10 if first else 12) + length
     try:
+        if end <= len(start) and (usual := _USUAL.fullmatch(start, end - length, end)):
+            shape = tuple(map(int, usual[3].replace(b",", b" ").split()))
+            return shape, usual[2] == b"True", np.dtype(usual[1].decode()), end
+        header = start[8:]
         if version == (3, 0) and end <= len(start):
             # It is 2.0 in UTF-8. NumPy has no public reader for it, but escapes mean the same.
             text = start[_BEFORE_HEADER:end].decode().encode("ascii", "backslashreplace")

@@ -5,10 +5,10 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._cffi import lib
 from ..._errors import InvalidTypeError, InvalidValueError
@@ -94,7 +94,7 @@ class _Columns(NamedTuple):
     """Each tensor's key in `forms`."""
     forms: dict[str, Iterable[Any]]
     """The dtypes and shapes that occur."""
-    offsets: NDArray[np.int64]
+    offsets: list[int]
     """Each tensor's begin, and then its end."""
 
 
@@ -110,22 +110,32 @@ def _parse(text: str, start: int) -> tuple[Contents, dict[str, str], int]:
         except _Malformed as error:
             raise _Malformed(f"the tensor {brief(names[keys.index(key)])} {error}") from None
     numbers = {key: number for number, key in enumerate(given)}
-    form_numbers = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(names))
+    form_numbers = [numbers[key] for key in keys]
     begins, ends = offsets[0::2], offsets[1::2]
-    if (begins[1:] != ends[:-1]).any():
-        order = np.lexsort((ends, begins))
-        names = [names[row] for row in order.tolist()]
-        begins, ends, form_numbers = begins[order], ends[order], form_numbers[order]
-    arrays = Contents(names, start + begins, form_numbers, forms)
-    reached = np.concatenate([[0], ends])
-    for row in np.flatnonzero((begins != reached[:-1]) | (ends - begins != arrays.sizes))[:1]:
-        begin, end, nbytes = int(begins[row]), int(ends[row]), arrays.at(row).nbytes
-        if begin < 0 or end - begin != nbytes:
-            fault = f"needs {nbytes:,} bytes, unlike its offsets {[begin, end]}"
-        else:
-            fault = "overlaps another" if begin < reached[row] else "comes after a hole"
-        raise _Malformed(f"the tensor {brief(names[row])} {fault}")
-    return arrays, metadata or {}, start + int(reached[-1])
+    if begins[1:] != ends[:-1]:
+        order = sorted(range(len(names)), key=list(zip(begins, ends, strict=True)).__getitem__)
+        names = [names[row] for row in order]
+        begins, ends, form_numbers = (
+            [column[row] for row in order] for column in (begins, ends, form_numbers)
+        )
+    arrays = Contents(names, [start + begin for begin in begins], form_numbers, forms)
+    reached = [0, *accumulate(arrays.sizes)]
+    if begins != reached[:-1] or ends != reached[1:]:
+        raise _misplaced(arrays, begins, ends, reached)
+    return arrays, metadata or {}, start + reached[-1]
+
+
+def _misplaced(arrays: Contents, begins: list[int], ends: list[int], due: list[int]) -> _Malformed:
+    """Name the first tensor that does not begin and end where it is due to."""
+    row = next(
+        n for n, span in enumerate(zip(begins, ends, strict=True)) if [*span] != due[n : n + 2]
+    )
+    begin, end, nbytes = begins[row], ends[row], arrays.at(row).nbytes
+    if begin < 0 or end - begin != nbytes:
+        fault = f"needs {nbytes:,} bytes, unlike its offsets {[begin, end]}"
+    else:
+        fault = "overlaps another" if begin < due[row] else "comes after a hole"
+    return _Malformed(f"the tensor {brief(arrays.names[row])} {fault}")
 
 
 def _columns(text: str) -> _Columns:
@@ -140,9 +150,11 @@ def _columns(text: str) -> _Columns:
         and commas.pop().rstrip(" ") == "}"
         and set(commas) <= {","}
     ):
-        offsets = np.fromstring(",".join(pairs), np.int64, sep=",")
-        forms = {key: json.loads(f"{{{key}}}").values() for key in dict.fromkeys(keys)}
-        return _Columns(json.loads(head[1] or "null"), names, keys, forms, offsets)
+        offsets = np.fromstring(",".join(pairs), np.int64, sep=",").tolist()
+        distinct = dict.fromkeys(keys)
+        metadata, *entries = json.loads(f"[{head[1] or 'null'},{{{'},{'.join(distinct)}}}]")
+        forms = dict(zip(distinct, map(dict.values, entries), strict=True))
+        return _Columns(metadata, names, keys, forms, offsets)
     header = json.loads(text)  # an object, as the file was recognized by its brace
     metadata, keys, forms = header.pop(_METADATA, None), [], {}
     numbers: list[int] = []
@@ -158,18 +170,18 @@ def _columns(text: str) -> _Columns:
                 raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets")
     if max(map(abs, numbers), default=0) >= 2**62:
         raise _Malformed("the sum of its tensors' sizes overflows")
-    return _Columns(metadata, list(header), keys, forms, np.array(numbers, np.int64))
+    return _Columns(metadata, list(header), keys, forms, numbers)
 
 
 def _form(code: Any, extents: Any) -> Stored:
     if type(code) is not str or code not in _TYPES:
         raise _Malformed(f"has the unknown dtype {brief(code)}")
-    if type(extents) is not list or not all(type(n) is int and n >= 0 for n in extents):
+    if type(extents) is not list or {*map(type, extents)} - {int} or min([0, *extents]) < 0:
         raise _Malformed(f"has the shape {brief(extents)}")
     if len(extents) > lib.PK_MAX_DIMS:
         raise _Malformed(f"has {len(extents)} dimensions; the most is {lib.PK_MAX_DIMS}")
     (bits, name), shape = _TYPES[code], tuple(extents)
-    if math.prod(max(extent, 1) for extent in shape) * bits >= 2**63:
+    if math.prod(filter(None, shape)) * bits >= 2**63:
         raise _Malformed(f"has the shape {brief(extents)}, whose size overflows")
     nbytes, spare = divmod(math.prod(shape) * bits, 8)
     if spare:

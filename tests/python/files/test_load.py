@@ -188,7 +188,7 @@ def test_ctrl_c_ends_a_long_transfer(run_python, space):
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.5)
         try:
-            ranges.add(buffer.pointer, np.arange(250_000) << 26, 1 << 26)
+            ranges.add_each(buffer.pointer, np.arange(250_000) << 26, 1 << 26)
             ranges.flush()
         except KeyboardInterrupt:
             print("heard")

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import pykernels as pk
-from pykernels._files import fitting, transfer
+from pykernels._files import fitting, magnitudes, transfer
 
 
 @pytest.fixture
@@ -88,16 +88,65 @@ def test_short_floats_are_decoded_as_ml_dtypes_does(name):
     assert not np.nan_to_num(fitting._values_by_bits(name)[~finite]).any()
 
 
-def test_a_cast_that_holds_every_value_reads_the_file_once(path, monkeypatch):
-    read, real = [], transfer.Ranges._transfer
+@pytest.fixture
+def read(monkeypatch):
+    """The bytes of each batch of reads."""
+    sizes, real = [], transfer.Ranges._transfer
     monkeypatch.setattr(
         transfer.Ranges,
         "_transfer",
-        lambda self, rows: read.append(rows[:, 2].sum()) or real(self, rows),
+        lambda self, rows: sizes.append(rows[:, 2].sum()) or real(self, rows),
     )
-    save_file({"x": np.ones(50, "f2")}, path)
-    pk.load(path, dtype="bfloat16")
-    assert read == [100]
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("f2", "bfloat16"), ("bfloat16", "f2"), ("f4", "f2"), ("f4", "bfloat16"), ("f8", "f2")],
+)
+def test_a_cast_of_ordinary_values_reads_the_file_once_in_one_batch(
+    path, read, space, source, target
+):
+    state = {f"x{n}": np.linspace(-30_000, 30_000, 50 + n).astype(source) for n in range(9)}
+    save_file(state, path)
+    loaded = pk.load(path, dtype=target, space=space)
+    assert read == [sum(array.nbytes for array in state.values())]
+    for name, array in state.items():
+        assert loaded[name].to_numpy().tobytes() == array.astype(target).tobytes()
+
+
+@pytest.mark.parametrize("source", ["f8", "f4", "bfloat16"])
+@pytest.mark.parametrize("misfit", [65536, -65536])
+@pytest.mark.parametrize(("name", "place"), [("a", 0), ("b", 700), ("b", -1), ("c", -1)])
+def test_one_misfit_is_found_anywhere_in_any_batch(
+    path, monkeypatch, space, source, misfit, name, place
+):
+    monkeypatch.setattr(transfer, "SCRATCH_BYTES", 1000)
+    monkeypatch.setattr(magnitudes, "_PART_BYTES", 64)
+    state = {"a": np.ones(7, source), "b": -np.ones(1501, source), "c": np.ones(3, source)}
+    state[name][place] = misfit
+    save_file(state | {"steps": np.array([2**40])}, path)
+    with pytest.raises(OverflowError, match=f"'{name}' holds {misfit}"):
+        pk.load(path, dtype="f2", space=space)
+
+
+def test_a_misfit_in_a_gap_that_is_read_but_not_selected_does_not_count(path, space):
+    array = np.ones((9, 6), "f4")
+    array[4, 5] = 1e9
+    save_file({"x": array}, path)
+    loaded = pk.load(path, dtype="f2", select={"x": np.s_[:, :5]}, space=space)
+    assert (loaded["x"].to_numpy() == 1).all()
+
+
+def test_arrays_of_one_shape_each_get_their_own_slice(path):
+    state = {name: np.arange(24.0).reshape(4, 6) + n for n, name in enumerate("abcdef")}
+    save_file(state, path)
+    picks = np.s_[:, :3], np.s_[:, :3], np.s_[:, 3:], np.s_[1], np.s_[1:2], np.s_[np.int8(2)]
+    select = dict(zip(state, picks, strict=True))
+    for name, buffer in pk.load(path, select=select).items():
+        np.testing.assert_array_equal(buffer.to_numpy(), state[name][select[name]], strict=True)
+    with pytest.raises(IndexError, match="'b'"):
+        pk.load(path, select={"a": 1, "b": True})
 
 
 QUANTIZED = {

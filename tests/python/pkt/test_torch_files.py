@@ -114,3 +114,23 @@ def test_a_save_is_marked_as_torchs_unless_the_caller_says_otherwise(path, metad
     pkt.save({"x": torch.ones(1)}, path, metadata=metadata)
     with theirs.safe_open(path, "pt") as file:
         assert file.metadata() == {"format": "pt", **(metadata or {})}
+
+
+@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16, torch.float64])
+def test_many_tensors_are_cast_as_torch_would_and_one_misfit_is_refused(tmp_path, source):
+    path = tmp_path / "model.safetensors"
+    state = {f"x{n}": torch.randn((n, 3)[: n % 3]).to(source) for n in range(40)}
+    state["mask"] = torch.tensor([0, -torch.inf], dtype=source)
+    pkt.save(state, path)
+    wanted = {name: tensor.half() for name, tensor in state.items()}
+    out = {name: torch.zeros_like(tensor, device=DEVICE) for name, tensor in wanted.items()}
+    for loaded in pkt.load(path, DEVICE, dtype=torch.float16), pkt.load(path, out=out):
+        assert all(torch.equal(loaded[name].cpu(), wanted[name]) for name in state)
+    del state["mask"], out["mask"]
+    state["x0"] += 1
+    state["x38"][-1, -1] = -65536
+    pkt.save(state, path)
+    for options in {"dtype": torch.float16}, {"out": out}:
+        with pytest.raises(OverflowError, match="'x38' holds -65536"):
+            pkt.load(path, DEVICE, **options)
+    assert torch.equal(out["x0"].cpu(), wanted["x0"])
