@@ -110,30 +110,19 @@ class _File:
         library = self._library
         with replacing(path, like) as fd:
             ranges = transfer.Ranges(lib.pk_write_many, fd, path, library.stream, advance)
-            # Those that need no packing are added in runs, which keeps the file's order.
-            run = [(np.frombuffer(self.header, np.uint8).ctypes.data, 0, len(self.header))]
-
-            def add_run() -> None:
-                if run:
-                    ranges.add(*np.array(run, np.int64).T)
-                    run.clear()
-
+            ranges.add(np.frombuffer(self.header, np.uint8).ctypes.data, 0, len(self.header))
             scratch = transfer.Scratch(library.scratch)
             for name, offset in self._offsets.items():
                 size = _size(place := self.places[name])
                 if place.pointer is not None:
-                    run.append((place.pointer, offset, size))
-                    if len(run) == transfer.MOST_RANGES:
-                        add_run()
+                    ranges.add(place.pointer, offset, size)
                 elif size:
-                    add_run()
                     stored = Stored(place.element, place.shape, offset, size)
                     for key, runs in pieces.split(stored, transfer.SCRATCH_BYTES):
                         at, address = scratch.take(runs.nbytes, place.device, ranges.flush)
                         packed = runs.packed._replace(offset=at, strides=None)
                         library.pack(scratch.array, packed, place.array[key])
                         ranges.add(address, runs.first, runs.nbytes)
-            add_run()
             ranges.flush()
 
 
