@@ -70,9 +70,10 @@ test: $(BUILD)/tests.stamp
 # The two halves run side by side. The first one's output comes last, and only its failures.
 quick: needs := cuda interop plot test torch frameworks
 quick: override BACKENDS := sim
+quick: quick_folders := buffer copy core files integrations interop memory pkt upload
 quick: $(BUILD)/tests.stamp
 	$(call on_each_backend,$(BUILD)/pk_tests >$(BUILD)/quick.log & \
-	  $(python) -m pytest -q -r fE $(addprefix tests/python/,core files pkt integrations) $(ARGS) || status=1; \
+	  $(python) -m pytest -q -r fE $(addprefix tests/python/,$(quick_folders)) $(ARGS) || status=1; \
 	  wait $$! || status=1; grep -Ev '\.\.\. (ok|SKIP)' $(BUILD)/quick.log; exit $$status)
 
 docs: needs := docs interop torch
