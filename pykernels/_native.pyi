@@ -236,6 +236,14 @@ def copy_rows(
 def copy_rows_async(
     dst: _End, dst_rows: _End | None, src: _End, src_rows: _End | None, stream: StreamLike, /
 ) -> Transfer: ...
+def try_copy_rows(
+    dst: object, dst_rows: object, src: object, src_rows: object, stream: StreamLike, /
+) -> Any:
+    """Do all of a gather, or with `dst_rows` of a scatter, or decline as try_copy does."""
+
+def try_copy_rows_async(
+    dst: object, dst_rows: object, src: object, src_rows: object, stream: StreamLike, /
+) -> Any: ...
 def take_apart(
     usual: type | None, tree: object, levels: int, /
 ) -> tuple[list[Any], Rebuild] | None:

@@ -7,6 +7,8 @@
 // try_copy and copy_tensors take the caller's own arguments, and decline what needs Python code
 // (quick_ends.h). For the others, pykernels/_copy has made the checks, such as casting rules.
 
+#include <algorithm>
+
 #include "python/ends.h"
 #include "python/module.h"
 #include "python/pairs.h"
@@ -132,18 +134,9 @@ PyObject* copy_tensors(Arguments arguments) {
   return run_many<kMode>(ends, count, stream);
 }
 
-// The arguments are dst, its rows, src, its rows, and the stream. One end's rows may be None.
+// The ends are dst, src, and then the indices that `arguments` has.
 template <Mode kMode>
-PyObject* copy_rows(Arguments arguments) {
-  Ends ends(4, kept_by(kMode));
-  if (!ends.add(arguments[0], Role::destination) || !ends.add(arguments[2], Role::source)) {
-    return nullptr;
-  }
-  for (PyObject* rows : {arguments[1], arguments[3]}) {
-    if (rows != Py_None && !ends.add(rows, Role::source)) return nullptr;
-  }
-  StreamArgument given;
-  if (!given.parse(arguments[4])) return nullptr;
+PyObject* run_rows(Ends& ends, Arguments arguments, const StreamArgument& given) {
   const pk_view* views = ends.views();
   constexpr bool kAsync = kMode == Mode::async;
   const bool gathers = arguments[1] == Py_None;
@@ -154,6 +147,43 @@ PyObject* copy_rows(Arguments arguments) {
     return (kAsync ? pk_scatter_async : pk_scatter)(views, views + 1, views + 2, source_rows,
                                                     stream, out);
   });
+}
+
+// The arguments are dst, its rows, src, its rows, and the stream. One end's rows may be None.
+template <Mode kMode>
+PyObject* copy_rows(Arguments arguments) {
+  Ends ends(4, kept_by(kMode));
+  if (!ends.add(arguments[0], Role::destination) || !ends.add(arguments[2], Role::source)) {
+    return nullptr;
+  }
+  for (PyObject* rows : {arguments[1], arguments[3]}) {
+    if (rows != Py_None && !ends.add(rows, Role::source)) return nullptr;
+  }
+  StreamArgument stream;
+  return stream.parse(arguments[4]) ? run_rows<kMode>(ends, arguments, stream) : nullptr;
+}
+
+bool holds_indices(const pk_view& view) {
+  constexpr int32_t kIntegers[] = {PK_INT64,  PK_INT32,  PK_INT16,  PK_INT8,
+                                   PK_UINT64, PK_UINT32, PK_UINT16, PK_UINT8};
+  return view.ndim == 1 && std::ranges::find(kIntegers, view.dtype) != std::end(kIntegers);
+}
+
+template <Mode kMode>
+PyObject* try_copy_rows(Arguments arguments) {
+  static const auto kRule = intern_all("same_kind");
+  StreamArgument stream;
+  if (!stream.parse(arguments[4])) return nullptr;
+  Ends ends(4, kept_by(kMode));
+  QuickEnds quick(ends, 2, stream.handle(), false);
+  bool taken = quick.add(arguments[0], Role::destination) && quick.add(arguments[2], Role::source);
+  size_t count = 2;
+  for (PyObject* rows : {arguments[1], arguments[3]}) {
+    if (taken && rows != Py_None)
+      taken = quick.add(rows, Role::source) && holds_indices(ends.views()[count++]);
+  }
+  return taken && count > 2 && quick.finish(kRule[0]) ? run_rows<kMode>(ends, arguments, stream)
+                                                      : declined();
 }
 
 PyMethodDef functions[] = {
@@ -167,6 +197,9 @@ PyMethodDef functions[] = {
     {"copy_tensors_async", as_method(enter<copy_tensors<Mode::async>, 4>), METH_FASTCALL, nullptr},
     {"copy_rows", as_method(enter<copy_rows<Mode::ordered>, 5>), METH_FASTCALL, nullptr},
     {"copy_rows_async", as_method(enter<copy_rows<Mode::async>, 5>), METH_FASTCALL, nullptr},
+    {"try_copy_rows", as_method(enter<try_copy_rows<Mode::ordered>, 5>), METH_FASTCALL, nullptr},
+    {"try_copy_rows_async", as_method(enter<try_copy_rows<Mode::async>, 5>), METH_FASTCALL,
+     nullptr},
     {}};
 
 }  // namespace

@@ -7,7 +7,11 @@
 namespace pk::python {
 
 QuickEnds::QuickEnds(Ends& ends, size_t count, pk_stream stream, bool prechecked)
-    : ends_(ends), stream_(stream), prechecked_(prechecked), opaques_(ends.memory()) {
+    : ends_(ends),
+      pairs_(count / 2),
+      stream_(stream),
+      prechecked_(prechecked),
+      opaques_(ends.memory()) {
   opaques_.reserve(count);
 }
 
@@ -39,12 +43,11 @@ bool QuickEnds::add_each(PyObject* tuple, Ends::Role role) {
 }
 
 bool QuickEnds::finish(PyObject* casting) {
-  const size_t count = opaques_.size() / 2;
-  for (size_t dst = 0; dst < count; ++dst) {
+  for (size_t dst = 0; dst < pairs_; ++dst) {
     const pk_view& to = ends_.views()[dst];
-    const pk_view& from = ends_.views()[count + dst];
+    const pk_view& from = ends_.views()[pairs_ + dst];
     const bool numbers = to.dtype != PK_OPAQUE && from.dtype != PK_OPAQUE;
-    if (!(numbers ? allows(to, from, casting) : are_same_bytes(dst, count + dst))) return false;
+    if (!(numbers ? allows(to, from, casting) : are_same_bytes(dst, pairs_ + dst))) return false;
   }
   return reader_.follow(stream_);
 }

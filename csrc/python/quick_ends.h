@@ -15,7 +15,7 @@ class QuickEnds {
   // `prechecked` is explained in _native.pyi.
   QuickEnds(Ends& ends, size_t count, pk_stream stream, bool prechecked);
 
-  // All destinations come before the first source.
+  // All destinations come before the first source. Ends beyond `count` belong to no pair.
   bool add(PyObject* object, Ends::Role role);
   bool add_each(PyObject* tuple, Ends::Role role);
 
@@ -34,6 +34,7 @@ class QuickEnds {
   bool allows(const pk_view& dst, const pk_view& src, PyObject* casting);
 
   Ends& ends_;
+  size_t pairs_;
   pk_stream stream_;
   bool prechecked_;
   TensorReader reader_;

@@ -40,6 +40,8 @@ def gather(dst: object, src: object, rows: object, *, stream: StreamLike = None)
     Within one device it can be captured, if `rows` is a list or pageable. A replay uses the indices
     of that moment.
     """
+    if _native.try_copy_rows(dst, None, src, rows, stream) is not NotImplemented:
+        return
     target, source, indices = _prepare_gather(dst, src, rows, stream)
     if indices is None:
         write(target, source, stream)
@@ -53,6 +55,8 @@ def gather_async(dst: object, src: object, rows: object, *, stream: StreamLike =
     `rows` is read and checked before this returns. Unless it is in pageable memory, that means a
     wait for `stream`.
     """
+    if (state := _native.try_copy_rows_async(dst, None, src, rows, stream)) is not NotImplemented:
+        return Transfer(state)
     target, source, indices = _prepare_gather(dst, src, rows, stream)
     if indices is None:
         return copy_async(target, source, stream=stream)
@@ -72,6 +76,8 @@ def scatter(
     Indices are as in gather, and all are checked before anything is written. Of a row that `rows`
     names twice, the last wins.
     """
+    if rows is not None and _native.try_copy_rows(dst, rows, src, source_rows, stream) is None:
+        return
     for part in _prepare_scatter(dst, src, rows, source_rows, stream):
         _native.copy_rows(*part, stream)
 
@@ -80,6 +86,10 @@ def scatter_async(
     dst: object, src: object, rows: object, *, source_rows: object = None, stream: StreamLike = None
 ) -> Transfer:
     """Start a scatter as copy_async starts a copy. Indices are read as in gather_async."""
+    if rows is not None:
+        state = _native.try_copy_rows_async(dst, rows, src, source_rows, stream)
+        if state is not NotImplemented:
+            return Transfer(state)
     *others, last = _prepare_scatter(dst, src, rows, source_rows, stream)
     for part in others:
         Transfer(_native.copy_rows_async(*part, stream)).wait()
