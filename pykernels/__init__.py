@@ -33,7 +33,7 @@ if not _launch.is_run_command():
     from . import _native, footprints, integrations
     from ._base import other_allocator as _other_allocator
     from ._base.enums import MathDomain, MemorySpace
-    from ._buffer.create import as_buffer, empty_like, full, zeros
+    from ._buffer.create import as_buffer, empty_like, full
     from ._buffer.memory_buffer import MemoryBuffer
     from ._buffer.workspaces import Workspace, WorkspaceStats
     from ._cffi import ffi, lib
@@ -49,7 +49,7 @@ if not _launch.is_run_command():
     from ._memory.leaks import LeakError, leak_check
     from ._memory.pools import Pool, PoolStats, default_pool, set_default_pool
     from ._memory.streams import Stream, synchronize, warm_up
-    from ._native import empty
+    from ._native import empty, zeros
     from ._runtime import backend, library_path
     from ._sharing import SharedHandle
     from ._upload.prefetch import prefetch

@@ -38,6 +38,8 @@ class Buffer:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
     tag: str | None
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
     def __len__(self) -> int: ...
     def __getitem__(self, key: Index | tuple[Index, ...], /) -> Self: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
@@ -55,6 +57,9 @@ class Buffer:
     @property
     def _space(self) -> int:
         """A pk_space. Foreign host memory counts as pageable."""
+    @property
+    def _true_space(self) -> int:
+        """The same, but the driver is asked whether foreign host memory is pinned."""
     @property
     def _owner(self) -> object:
         """What keeps foreign memory alive; None for our own."""
@@ -133,6 +138,32 @@ def empty(
     pool: Pool | None = None,
     shareable: bool = False,
 ) -> MemoryBuffer: ...
+def zeros(
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    order: Order = "C",
+    space: Space | None = None,
+    device: DeviceLike = None,
+    stream: StreamLike = None,
+    pool: Pool | None = None,
+    shareable: bool = False,
+) -> MemoryBuffer: ...
+def empty_beside(
+    model: object,
+    dtype: DTypeLike | None,
+    order: Order,
+    space: Space | None,
+    device: DeviceLike,
+    stream: StreamLike,
+    pool: Pool | None,
+    /,
+) -> Any:
+    """Do pykernels.empty_like, or give None for a model that is no buffer, and needs Python."""
+
+def numeric_dtype(spec: DTypeLike | None, /) -> np.dtype[Any] | None:
+    """Return the dtype if it is one that the library converts. This is quicker than parsing it."""
+
 def empty_like(
     model: _End,
     dtype: DTypeLike | None,

@@ -22,7 +22,7 @@ from ._buffer import export
 from ._copy.operands import as_source
 from ._copy.single import copy, initialize
 from ._errors import InvalidTypeError, InvalidValueError, our_errors
-from ._interop.arrays import as_buffer, download, memory_space
+from ._interop.arrays import as_buffer, download
 from ._memory.pools import default_pool
 from ._native import Buffer
 
@@ -38,7 +38,7 @@ def reduce(buffer: Buffer, protocol: int) -> tuple[Any, ...]:
 
 def describe(buffer: Buffer) -> tuple[int, Space, Dtype, tuple[int, ...], Order]:
     """Return the arguments of load_buffer that come before the bytes."""
-    space = SPACE_NAMES[memory_space(buffer)]
+    space = SPACE_NAMES[buffer._true_space]
     return VERSION, space, buffer.dtype, buffer.shape, _order_of(buffer)
 
 

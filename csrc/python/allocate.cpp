@@ -1,11 +1,13 @@
-// The calls that allocate buffers: empty, and the forms of it that to_device uses. This file reads
-// their arguments, and destination.h finds the memory.
+// The calls that allocate buffers: empty, zeros, and those that take another array as a model. This
+// file reads their arguments, and destination.h finds the memory.
 
 #include <algorithm>
 #include <array>
 
 #include "python/array.h"
+#include "python/cupy.h"
 #include "python/destination.h"
+#include "python/dlpack.h"
 #include "python/module.h"
 #include "python/names.h"
 
@@ -50,10 +52,11 @@ bool parse_arguments(PyObject* const* values, Py_ssize_t positional, PyObject* k
   return out[kShape] || fail(imports.type_error, "A buffer needs a shape.");
 }
 
-PyObject* empty(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
+// `to` is the caller's, so that it can go on to use the stream.
+Ref allocate_as_asked(PyObject* const* values, Py_ssize_t positional, PyObject* keywords,
+                      Destination& to) {
   Arguments arguments;
   Layout layout;
-  Destination to;
   if (!parse_arguments(values, positional, keywords, arguments) ||
       !layout.set_dtype(arguments[kDtype]) || !layout.set_shape(arguments[kShape]) ||
       !layout.set_order(arguments[kOrder]) ||
@@ -61,7 +64,112 @@ PyObject* empty(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObj
                  arguments[kShareable]})) {
     return nullptr;
   }
-  return make_buffer(layout, to).release();
+  return make_buffer(layout, to);
+}
+
+PyObject* empty(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
+  Destination to;
+  return allocate_as_asked(values, positional, keywords, to).release();
+}
+
+PyObject* zeros(PyObject*, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
+  Destination to;
+  Ref object = allocate_as_asked(values, positional, keywords, to);
+  BufferUse use;
+  if (!object || !use.begin(as_buffer(object.get()))) return nullptr;
+  const int64_t bytes = as_buffer(object.get())->bytes();
+  uint8_t zero = 0;
+  const pk_view all{sizeof all, as_buffer(object.get())->data, &bytes, nullptr, 1, PK_UINT8, 1, 0};
+  const pk_view one{sizeof one, &zero, nullptr, nullptr, 0, PK_UINT8, 1, 0};
+  const auto fill = [&] { return pk_copy(&all, &one, to.stream.handle(), nullptr); };
+  return check_without_gil(fill) ? object.release() : nullptr;
+}
+
+// The shape and dtype of an array, and where it is. No value is read, and no work followed.
+struct Model {
+  Layout layout;
+  pk_space space = PK_PAGEABLE;
+  int device = -1;
+  const void* foreign_host = nullptr;  // its address, if only the driver knows whether it is pinned
+
+  // False, with no error set, for an object that needs Python code.
+  bool read(PyObject* object) {
+    Array array;
+    if (!array.read(object)) return read_foreign(object);
+    if (!array.buffer && !array.read_plain(object)) return false;
+    set_shape(array.shape, array.ndim);
+    if (!array.buffer || array.buffer->root()->memory.owner) foreign_host = array.data;
+    if (array.buffer) {
+      space = array.buffer->space;
+      if (space == PK_DEVICE && !(array.buffer->check_usable() && array.buffer->look_up_device()))
+        return false;
+      device = array.buffer->device;
+    }
+    return layout.set_dtype(Ref(Py_NewRef(array.dtype)).get());
+  }
+
+  bool find_space() {
+    if (space != PK_PAGEABLE || element_count(layout.shape, layout.ndim) == 0) return true;
+    return !foreign_host || find_host_space(foreign_host, space);
+  }
+
+ private:
+  bool read_foreign(PyObject* object) {
+    Tensor tensor;
+    if (!TensorReader().read(object, TensorReader::Checks::none, tensor) &&
+        !read_cupy(object, PK_STREAM_ANY, tensor)) {
+      return false;
+    }
+    if (tensor.device >= 0 && backend_has_gpu() <= 0) return false;
+    set_shape(tensor.shape, tensor.ndim);
+    space = tensor.device < 0 ? PK_PAGEABLE : PK_DEVICE;
+    device = tensor.device;
+    foreign_host = tensor.data;
+    return set_dtype_from(layout, tensor.type);
+  }
+
+  void set_shape(const int64_t* shape, int ndim) {
+    layout.ndim = ndim;
+    std::copy_n(shape, ndim, layout.shape);
+  }
+};
+
+// Takes the arguments of pykernels.empty_like, by position.
+PyObject* empty_beside(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  if (!check_argument_count(count, 7)) return nullptr;
+  Model model;
+  if (!model.read(values[0])) return none_if(!PyErr_Occurred());
+  Layout& layout = model.layout;
+  if ((values[1] != Py_None && !layout.set_dtype(values[1])) || !layout.set_c_order() ||
+      !layout.set_order(values[2])) {
+    return nullptr;
+  }
+  Placement where{values[3], values[4], values[5], values[6], Py_None};
+  Ref device;
+  if (where.device == Py_None && where.pool == Py_None) {
+    if (where.space == Py_None) {
+      if (!model.find_space()) return nullptr;
+      where.space = name_of(model.space);
+    }
+    if (model.space == PK_DEVICE &&
+        space_names.find(where.space) == space_names.find(name_of(PK_DEVICE))) {
+      device.reset(PyLong_FromLong(model.device));
+      if (!device) return nullptr;
+      where.device = device.get();
+    }
+  }
+  Destination to;
+  return to.parse(where) ? make_buffer(layout, to).release() : nullptr;
+}
+
+PyObject* numeric_dtype(PyObject*, PyObject* spec) {
+  Layout layout;
+  if (layout.set_dtype(spec)) {
+    return Py_NewRef(layout.element.code == PK_OPAQUE ? Py_None : layout.dtype.get());
+  }
+  if (!PyErr_ExceptionMatches(imports.type_error)) return nullptr;
+  PyErr_Clear();
+  Py_RETURN_NONE;
 }
 
 // Makes device buffers in the shapes of other arrays.
@@ -71,7 +179,7 @@ class BuffersLike {
   bool parse(PyObject* const* values) {
     keeps_dtype_ = values[0] == Py_None;
     return (keeps_dtype_ || layout_.set_dtype(values[0])) &&
-           to_.parse({space_names.interned[0], values[1], values[2], values[3], values[4]});
+           to_.parse({name_of(PK_DEVICE), values[1], values[2], values[3], values[4]});
   }
 
   Ref make(PyObject* model) {
@@ -136,6 +244,11 @@ PyMethodDef functions[] = {
      "processes.\n\n"
      "If the pool has idle memory, this runs wholly in C and keeps the GIL, as does a drop, so\n"
      "busy threads do not slow them. Another library's stream object costs a Python call."},
+    {"zeros", as_method(zeros), METH_FASTCALL | METH_KEYWORDS,
+     "zeros($module, shape, dtype=None, *, order='C', space=None, device=None, stream=None, "
+     "pool=None, shareable=False)\n--\n\nLike empty, with every byte zero."},
+    {"empty_beside", as_method(empty_beside), METH_FASTCALL, nullptr},
+    {"numeric_dtype", numeric_dtype, METH_O, nullptr},
     {"empty_like", as_method(empty_like), METH_FASTCALL, nullptr},
     {"empty_like_each", as_method(empty_like_each), METH_FASTCALL, nullptr},
     {}};

@@ -140,6 +140,14 @@ Ref new_foreign_buffer(const Layout& layout, void* data, int device, PyObject* o
   return object;
 }
 
+bool find_host_space(const void* address, pk_space& space) {
+  pk_pointer_info info{};
+  info.struct_size = sizeof info;
+  if (!check_without_gil([&] { return pk_get_pointer_info(address, &info); })) return false;
+  space = info.space == PK_PINNED ? PK_PINNED : PK_PAGEABLE;
+  return true;
+}
+
 bool BufferUse::begin(Buffer* buffer) {
   if (!buffer->check_usable()) return false;
   root_ = buffer->root();

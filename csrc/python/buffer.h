@@ -112,6 +112,9 @@ Ref new_buffer(const Layout& layout, pk_space space, int device);
 // A buffer over memory that `owner` keeps alive, on a device or, with -1, on the host.
 Ref new_foreign_buffer(const Layout& layout, void* data, int device, PyObject* owner);
 
+// Whether foreign host memory is pinned or pageable. This starts CUDA.
+bool find_host_space(const void* address, pk_space& space);
+
 // Marks a call that uses a buffer's memory and may drop the GIL. A free() on another thread makes
 // later use raise at once, but the memory goes only when the last such call ends.
 class BufferUse {

@@ -35,6 +35,12 @@ PyObject* free_memory(Buffer* self, PyObject*) {
   Py_RETURN_NONE;
 }
 
+PyObject* enter(Buffer* self, PyObject*) {
+  return self->check_usable() ? Py_NewRef(as_object(self)) : nullptr;
+}
+
+PyObject* leave(Buffer* self, PyObject* const*, Py_ssize_t) { return free_memory(self, nullptr); }
+
 bool check_ours(const Memory& memory, const char* action) {
   return !memory.owner ||
          fail(imports.value_error, "The memory belongs to another library, so we cannot %s it.",
@@ -126,6 +132,14 @@ PyObject* get_owner(Buffer* self) {
   return Py_NewRef(owner ? owner : Py_None);
 }
 
+PyObject* get_true_space(Buffer* self) {
+  pk_space space = self->space;
+  const bool asks = space == PK_PAGEABLE && self->root()->memory.owner && self->size != 0;
+  return !asks || (self->check_usable() && find_host_space(self->data, space))
+             ? PyLong_FromLong(space)
+             : nullptr;
+}
+
 PyObject* get_shape(Buffer* self) { return make_tuple(self->shape, self->ndim); }
 PyObject* get_strides(Buffer* self) { return make_tuple(self->strides, self->ndim); }
 PyObject* get_dtype(Buffer* self) { return Py_NewRef(self->dtype); }
@@ -159,6 +173,7 @@ PyGetSetDef properties[] = {
     {"tag", get_tag, set_tag, "The block's name in Pool.blocks and leak_check, or None.", nullptr},
     property<get_address>("_address"),
     property<get_space>("_space"),
+    property<get_true_space>("_true_space"),
     property<get_owner>("_owner"),
     property<get_readonly>("_readonly"),
     property<get_freed>("_freed"),
@@ -195,6 +210,8 @@ PyMethodDef methods[] = {
      "Return a view of the same bytes as another dtype, as ndarray.view does."},
     {"__dlpack_device__", as_method(dlpack_device), METH_NOARGS,
      "__dlpack_device__($self, /)\n--\n\n"},
+    {"__enter__", as_method(enter), METH_NOARGS, "__enter__($self, /)\n--\n\n"},
+    {"__exit__", as_method(leave), METH_FASTCALL, "__exit__($self, /, *exception)\n--\n\n"},
     {"_dlpack", as_method(export_dlpack), METH_FASTCALL, nullptr},
     {"_claim", as_method(claim_anywhere), METH_NOARGS, nullptr},
     {"_follow", as_method(follow_on), METH_O, nullptr},

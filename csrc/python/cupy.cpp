@@ -10,8 +10,8 @@ bool is_cupy_array(PyObject* object) {
 
 Ref request_capsule(PyObject* array, pk_stream stream) {
   static const auto kNames = intern_all("__dlpack__", "stream");
-  // DLPack's number for the legacy stream is 1.
-  const Ref handle(stream ? PyLong_FromVoidPtr(stream) : PyLong_FromLong(1));
+  // To DLPack the legacy stream is 1, and -1 is no stream, as PK_STREAM_ANY is to us.
+  const Ref handle(PyLong_FromSsize_t(stream ? reinterpret_cast<intptr_t>(stream) : 1));
   const Ref none(PyTuple_New(0));
   const Ref options(PyDict_New());
   if (!kNames[0] || !kNames[1] || !handle || !none || !options) return Ref(PyErr_NoMemory());

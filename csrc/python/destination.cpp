@@ -6,12 +6,11 @@ namespace pk::python {
 namespace {
 
 bool parse_space(PyObject* name, pk_space& space) {
-  constexpr std::array kSpaces = {PK_DEVICE, PK_PINNED, PK_PAGEABLE};
   const size_t index = space_names.find(name);
-  if (index == kSpaces.size()) {
+  if (index == kNamedSpaces.size()) {
     return fail(imports.value_error, "A space is 'device', 'pinned' or 'pageable', not %R.", name);
   }
-  space = kSpaces[index];
+  space = kNamedSpaces[index];
   return true;
 }
 

@@ -16,6 +16,12 @@
 namespace pk::python {
 
 inline Names<3> space_names{{"device", "pinned", "pageable"}};
+inline constexpr std::array kNamedSpaces = {PK_DEVICE, PK_PINNED, PK_PAGEABLE};
+
+// Borrowed.
+inline PyObject* name_of(pk_space space) {
+  return space_names.interned[std::ranges::find(kNamedSpaces, space) - kNamedSpaces.begin()];
+}
 
 // The arguments of `empty` that have a say in it, as Python objects. Any may be None.
 struct Placement {

@@ -66,7 +66,8 @@ bool QuickEnds::allows(const pk_view& dst, const pk_view& src, PyObject* casting
   // Of the rules, only "no" minds the byte order, and a swap is rare enough to leave to Python.
   if (dst.byte_swapped != src.byte_swapped) return false;
   const std::pair cast{src.dtype, dst.dtype};
-  if (dst.dtype == src.dtype || prechecked_ || cast == allowed_) return true;
+  static const auto kAny = intern_all("unsafe");
+  if (dst.dtype == src.dtype || prechecked_ || casting == kAny[0] || cast == allowed_) return true;
   const Ref answer(
       PyObject_CallFunction(imports.allows_cast, "iiO", src.dtype, dst.dtype, casting));
   if (answer.get() != Py_True) return false;

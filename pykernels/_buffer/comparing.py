@@ -14,8 +14,8 @@ from .._native import Buffer
 Result = TypeVar("Result")
 
 
-def _values(buffer: Buffer) -> NDArray[Any]:
-    return download(as_source(buffer, None), None)
+def fetch(buffer: Buffer) -> NDArray[Any]:
+    return download(buffer if buffer._owner is None else as_source(buffer, None), None)
 
 
 def as_scalar(buffer: Buffer, convert: Callable[[NDArray[Any]], Result]) -> Result:
@@ -24,7 +24,7 @@ def as_scalar(buffer: Buffer, convert: Callable[[NDArray[Any]], Result]) -> Resu
             f"Only a 0-d buffer is a scalar, not one of shape {buffer.shape}. Index it, or use "
             "item()."
         )
-    value = _values(buffer)
+    value = fetch(buffer)
     with our_errors():
         return convert(value)
 
@@ -34,7 +34,7 @@ def compare(relation: Callable[[Any, Any], Any], buffer: Buffer, other: object) 
     if not isinstance(other, np.ndarray | bytes | type):
         array = find_array(other, None)
         other = other if array is None else download(array, None)
-    values = _values(buffer)
+    values = fetch(buffer)
     with our_errors():
         return relation(values, other)
 
@@ -54,7 +54,7 @@ class ArrayFunction:
 
 def _call_numpy(_: Buffer, function: Any, types: Any, args: Any, options: Any) -> Any:
     def values(operand: object) -> object:
-        return _values(operand) if isinstance(operand, Buffer) else operand
+        return fetch(operand) if isinstance(operand, Buffer) else operand
 
     if function in (np.array_equal, np.array_equiv):
         args, options = map(values, args), {name: values(each) for name, each in options.items()}

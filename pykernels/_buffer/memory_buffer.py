@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, Self, SupportsIndex, cast, final
 
 import numpy as np
@@ -16,11 +17,11 @@ from .._cffi import ffi
 from .._copy import single
 from .._copy.operands import as_source, values_as
 from .._errors import InvalidTypeError, InvalidValueError
-from .._interop import arrays
-from .._interop.arrays import find_array
+from .._interop.arrays import End, find_array
 from . import comparing, export, printing
 
 _MAX_STRUCT_SIZE = 2**32 - 1
+_SPACES = {int(space): space for space in MemorySpace}  # calling the enum is slow
 
 
 @final
@@ -75,7 +76,7 @@ class MemoryBuffer(_native.Buffer):
     @property
     def memory_space(self) -> MemorySpace:
         """Where the memory is."""
-        return arrays.memory_space(self)
+        return _SPACES[self._true_space]
 
     @property
     def math_domain(self) -> MathDomain:
@@ -118,22 +119,27 @@ class MemoryBuffer(_native.Buffer):
 
     def fill(self, value: object, *, stream: StreamLike = None) -> None:
         """Set every element to `value`, converted as ndarray.fill does."""
-        single.copy(self, values_as(value, self.dtype, stream), stream=stream)
+        element = values_as(value, self.dtype, stream)
+        if _native.try_copy(self, element, stream, "unsafe") is NotImplemented:
+            single.copy(self, element, stream=stream)
 
     def item(self) -> Any:
         """Return the only element as a Python scalar, after the buffer's pending work."""
         if self.size != 1:
             raise InvalidValueError(f"Only one element can become a scalar, not {self.size}.")
-        return self.to_numpy().item()
+        return comparing.fetch(self).item()
 
     def astype(self, dtype: DTypeLike, *, stream: StreamLike = None) -> "MemoryBuffer":
         """Return a converted copy in C order, in the same space and on the same device."""
-        source, dtype = as_source(self, stream), parse_dtype(dtype)
-        if is_open(dtype):
-            source, dtype = single.complete(source, dtype, stream)
-        space = SPACE_NAMES[self.memory_space]
-        result = _native.empty(self.shape, dtype, space=space, device=self.device, stream=stream)
-        single.initialize(result, source, stream)
+        source: End = self if self._owner is None else as_source(self, stream)
+        wanted = _native.numeric_dtype(dtype)
+        if wanted is None:
+            wanted = parse_dtype(dtype)
+            if is_open(wanted):
+                source, wanted = single.complete(source, wanted, stream)
+        result: MemoryBuffer = _native.empty_beside(self, wanted, "C", None, None, stream, None)
+        if _native.try_copy(result, source, stream, "unsafe") is NotImplemented:
+            single.initialize(result, source, stream)
         return result
 
     def copy(self, *, stream: StreamLike = None) -> "MemoryBuffer":
@@ -150,16 +156,16 @@ class MemoryBuffer(_native.Buffer):
     def __setitem__(self, key: layout.Index | tuple[layout.Index, ...], value: object) -> None:
         """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
         target = self[key]
-        is_values = _native.only_scalars(value)
-        if not is_values and _native.try_copy(target, value, None, "unsafe") is not NotImplemented:
-            return
-        source = None if is_values or isinstance(value, bytes) else find_array(value, None)
-        if source is None:
-            source = values_as(value, self.dtype, None)
-        single.copy(target, source, casting="unsafe")
+        if _native.only_scalars(value):
+            value = values_as(value, self.dtype, None)
+        if _native.try_copy(target, value, None, "unsafe") is NotImplemented:
+            source = None if isinstance(value, bytes) else find_array(value, None)
+            if source is None:
+                source = values_as(value, self.dtype, None)
+            single.copy(target, source, casting="unsafe")
 
     def __iter__(self) -> Iterator["MemoryBuffer"]:
-        return map(self.__getitem__, range(len(self)))
+        return map(operator.getitem, repeat(self), range(len(self)))
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -167,7 +173,7 @@ class MemoryBuffer(_native.Buffer):
                 f"The truth of a buffer of {self.size} elements is ambiguous. Test its `size`, or "
                 "`to_numpy().any()` or `.all()`."
             )
-        return bool(self.to_numpy())
+        return bool(comparing.fetch(self))
 
     def __int__(self) -> int:
         return comparing.as_scalar(self, int)
@@ -213,13 +219,6 @@ class MemoryBuffer(_native.Buffer):
         if self.ndim == 0:  # `buf[0] in {0}` would be False, whatever the value
             raise InvalidTypeError("A 0-d buffer is not hashable; use its item().")
         return object.__hash__(self)
-
-    def __enter__(self) -> Self:
-        _ = self._address  # raises if freed
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.free()
 
     def __str__(self) -> str:
         """The values, as NumPy shows them. Unlike repr, it waits for the buffer's pending work."""

@@ -59,6 +59,9 @@ def _has_values(obj: object) -> bool:
 def host_values(values: Any, dtype: DTypeLike | None, stream: StreamLike) -> NDArray[Any]:
     """Return numpy.asarray(values, dtype), but refuse mappings and masks, and fetch tensors."""
     if dtype is not None:
+        numeric = _native.numeric_dtype(dtype)
+        if numeric is not None:
+            return values_as(values, numeric, stream)
         dtype = parse_dtype(dtype)
         dtype = dtype if is_open(dtype) else as_dtype(dtype)
     return values_as(values, dtype, stream)

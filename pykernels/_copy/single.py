@@ -155,7 +155,8 @@ def scratch(model: End, stream: StreamLike) -> End:
 
 def initialize(new: End, src: End, stream: StreamLike) -> None:
     """Copy with unsafe casting into a new array, holes and all. `src` came from as_source."""
-    _native.copy(new, convertible(src, new.dtype, stream), stream)
+    dtype = new.dtype
+    _native.copy(new, src if src.dtype is dtype else convertible(src, dtype, stream), stream)
 
 
 def convertible(src: End, dtype: Dtype, stream: StreamLike) -> End:
@@ -197,7 +198,8 @@ def to_numpy(
         source, wanted = complete(source, wanted, stream)
     if out is not None:
         _check_out(buffer, wanted, out, pinned)
-        write(as_target(out, stream), convertible(source, out.dtype, stream), stream)
+        if _native.try_copy(out, source, stream, "unsafe") is NotImplemented:
+            write(as_target(out, stream), convertible(source, out.dtype, stream), stream)
         return out
     wanted = buffer.dtype if wanted is None else as_dtype(wanted)
     if pinned:

@@ -21,7 +21,6 @@ from .. import _native
 from .._base import dlpack
 from .._base.dlpack import DeviceType
 from .._base.dtypes import Dtype, as_dtype
-from .._base.enums import MemorySpace
 from .._base.stream_handles import LEGACY_STREAM, UNKNOWN_STREAM, StreamLike
 from .._cffi import ffi, lib
 from .._errors import ExchangeError, InvalidTypeError, our_errors
@@ -35,7 +34,6 @@ End: TypeAlias = Buffer | NDArray[Any]
 Use: TypeAlias = Literal["read", "write", "share"]
 """What the caller will do with an array. To "share" is to keep a buffer over it, for later use."""
 
-_SPACES = {int(space): space for space in MemorySpace}  # calling the enum is slow
 _NO_MEMORY = frozenset({bool, int, float, complex, list, tuple, dict, range})
 
 
@@ -158,17 +156,10 @@ def as_buffer(obj: object) -> Buffer:
 
 def download(source: End, stream: StreamLike) -> NDArray[Any]:
     """Return a copy on the host. Even for a NumPy array, it follows our pending writes to it."""
-    values = np.empty(source.shape, as_dtype(source.dtype))
+    dtype = source.dtype if isinstance(source, Buffer) else as_dtype(source.dtype)
+    values = np.empty(source.shape, dtype)
     _native.copy(values, source, stream)
     return values
-
-
-def memory_space(buffer: Buffer) -> MemorySpace:
-    """Native code takes all foreign host memory for pageable, so ask whether it is pinned."""
-    foreign_host = buffer._owner is not None and buffer._space == MemorySpace.PAGEABLE
-    if foreign_host and buffer.size and pointer_info(buffer._address).space == MemorySpace.HOST:
-        return MemorySpace.HOST
-    return _SPACES[buffer._space]
 
 
 def note_write(buffer: Buffer) -> None:

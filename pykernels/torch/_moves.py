@@ -174,7 +174,9 @@ def move_to(
 
 def move_if_large(tensor: torch.Tensor, device: Any, dtype: Any, non_blocking: bool) -> Any:
     """Return what Tensor.to gives, or None if that is for torch to do."""
-    if tensor.numel() < SMALL_NUMEL:
+    if tensor.numel() < SMALL_NUMEL or device is None:
+        return None
+    if tensor.is_cuda and torch.device(device).type == "cuda":
         return None
     return move_to([tensor], [dtype], device, non_blocking).get(0)
 

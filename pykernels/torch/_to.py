@@ -10,6 +10,7 @@ from ._batches import Batch, check_floating
 from ._module_to import module_to
 
 T = TypeVar("T")
+_Tensor = torch.Tensor
 
 
 def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: bool = False) -> T:
@@ -34,7 +35,10 @@ def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: boo
     - casts to other than the four usual floats, and from wider types to 16-bit ones.
     """
     result: Any
-    if isinstance(x, torch.Tensor):
+    if isinstance(x, _Tensor):
+        # Where torch has nothing to do either, every check before its call would show.
+        if type(x) is _Tensor and x.is_cuda and dtype is None and x.device == device:
+            return x
         result = _moves.move_if_large(x, device, dtype, non_blocking)
         if result is None:
             result = x.to(device, dtype, non_blocking)
@@ -66,7 +70,7 @@ def finish(
         dtype = dtypes[i] if dtypes else None
         if i in moved:
             results.append(moved[i])
-        elif isinstance(leaf, torch.Tensor):
+        elif isinstance(leaf, _Tensor):
             results.append(leaf.to(device, dtype, non_blocking))
         else:
             move = module_to if isinstance(leaf, torch.nn.Module) else _own_to.call
