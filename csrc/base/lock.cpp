@@ -2,14 +2,31 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <unistd.h>
+
+#include <algorithm>
 
 #include "base/wait.h"
 
 namespace pk {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds, std::chrono::nanoseconds;
+
+// A lock that nobody takes for this long is not in constant use.
+constexpr nanoseconds kQuiet{600};
+// After this long a waiter takes the lock whenever it is free.
+constexpr microseconds kPatience{200};
+constexpr nanoseconds kFirstPause{250};
+constexpr nanoseconds kLongestPause{32'000};
+// After this long it sleeps between its tries.
+constexpr microseconds kSpinning{500};
+
 constinit std::atomic<uint32_t> forks{0};
+
+void spin_for(nanoseconds time) {
+  for (const auto end = Clock::now() + time; Clock::now() < end;) cpu_relax();
+}
 
 }  // namespace
 
@@ -55,11 +72,11 @@ class AllLocks {
   }
 
   static void enter() {
-    if (busy.exchange(true, std::memory_order_acquire)) Lock::contend(busy);
+    if (!Lock::take(busy)) Lock::contend(busy);
   }
-  static void leave() { busy.store(false, std::memory_order_release); }
+  static void leave() { busy.store(Lock::State::free, std::memory_order_release); }
 
-  static constinit inline std::atomic<bool> busy{false};
+  static constinit inline std::atomic<Lock::State> busy{Lock::State::free};
   static constinit inline Lock* first = nullptr;
 };
 
@@ -77,20 +94,21 @@ namespace {
 Lock::Lock() { AllLocks::add(*this); }
 Lock::~Lock() { AllLocks::remove(*this); }
 
-void Lock::contend(std::atomic<bool>& taken) {
-  constexpr unsigned kSpinRounds = 24;  // about half a millisecond in all
-  constexpr unsigned kLongestPause = 1024;
-  for (unsigned round = 0, pause = 16;; ++round) {
-    if (round < kSpinRounds) {
-      for (unsigned i = 0; i < pause; ++i) cpu_relax();
-      if (pause < kLongestPause) pause *= 2;
-    } else {
-      usleep(50);
-    }
-    if (!taken.load(std::memory_order_relaxed) &&
-        !taken.exchange(true, std::memory_order_acquire)) {
-      return;
-    }
+// The answer is only a hint, since another waiter may set the mark again.
+bool Lock::stays_free(std::atomic<State>& state) {
+  State seen = State::free;
+  if (!state.compare_exchange_strong(seen, State::watched, std::memory_order_relaxed)) return false;
+  spin_for(kQuiet);
+  return state.load(std::memory_order_relaxed) == State::watched;
+}
+
+void Lock::contend(std::atomic<State>& state) {
+  const auto start = Clock::now();
+  for (nanoseconds pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    const auto waited = Clock::now() - start;
+    waited < kSpinning ? spin_for(pause) : std::this_thread::sleep_for(microseconds(50));
+    if (state.load(std::memory_order_relaxed) == State::taken) continue;
+    if ((waited >= kPatience || stays_free(state)) && take(state)) return;
   }
 }
 

@@ -11,8 +11,9 @@
 
 namespace pk {
 
-// One atomic exchange when free, and a plain store to unlock. Under contention it backs off, so
-// that one thread at a time runs at full speed with the data in its cache.
+// One atomic exchange when free, and a plain store to unlock. A thread that finds it taken backs
+// off, and for a while leaves it to any thread that keeps taking it. So busy threads have long
+// turns, each at full speed with the data in its own cache.
 class Lock {
  public:
   Lock();
@@ -21,27 +22,34 @@ class Lock {
   Lock& operator=(const Lock&) = delete;
 
   bool try_lock() {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
+    if (!take(state_)) return false;
     set_owner(pthread_self());
     return true;
   }
   [[gnu::always_inline]] void lock() {
     PK_ASSERT(!held());
     if (try_lock()) return;
-    contend(taken_);
+    contend(state_);
     set_owner(pthread_self());
   }
   void unlock() {
     PK_ASSERT(held());
     set_owner({});
-    taken_.store(false, std::memory_order_release);
+    state_.store(State::free, std::memory_order_release);
   }
   // By this thread. Only for PK_ASSERT: a release does not define it.
   bool held() const;
 
  private:
   friend class AllLocks;
-  static void contend(std::atomic<bool>& taken);
+  // `watched` is free too. A waiter sets it, to learn whether anyone takes the lock meanwhile.
+  enum class State : uint8_t { free, taken, watched };
+
+  static bool take(std::atomic<State>& state) {
+    return state.exchange(State::taken, std::memory_order_acquire) != State::taken;
+  }
+  static bool stays_free(std::atomic<State>& state);
+  static void contend(std::atomic<State>& state);
 
 #ifdef PK_CHECKED
   void set_owner(pthread_t thread) { owner_.store(thread, std::memory_order_relaxed); }
@@ -49,7 +57,7 @@ class Lock {
 #else
   void set_owner(pthread_t /*thread*/) {}
 #endif
-  std::atomic<bool> taken_{false};
+  std::atomic<State> state_{State::free};
   Lock* previous_ = nullptr;
   Lock* next_ = nullptr;
 };
