@@ -38,11 +38,9 @@ class Bins {
     }
     const unsigned bin = bin_of(range->size);
     heads_[bin] = range->next;
-    if (range->next != nullptr) return;
-    columns_[bin / kColumns] &= ~(1U << (bin % kColumns));
-    if (columns_[bin / kColumns] == 0) {
-      rows_ &= ~(uint64_t{1} << (bin / kColumns));
-    }
+    const unsigned row = bin / kColumns;
+    columns_[row] &= ~(uint32_t{range->next == nullptr} << (bin % kColumns));
+    rows_ &= ~(uint64_t{columns_[row] == 0} << row);
   }
 
   // The smallest range of at least `size`, to within a bin's 3%.
@@ -78,8 +76,7 @@ class Bins {
 
   static unsigned bin_of(size_t size) {
     const size_t units = size / kCacheLine;
-    if (units < kColumns) return units;
-    const unsigned shift = std::bit_width(units) - 1 - kColumnBits;
+    const unsigned shift = std::bit_width(units | kColumns) - 1 - kColumnBits;
     return shift * kColumns + (units >> shift);
   }
 
@@ -88,15 +85,12 @@ class Bins {
   }
 
   unsigned first_used(unsigned bin) const {
-    unsigned row = bin / kColumns;
-    uint32_t columns = columns_[row] & (~0U << (bin % kColumns));
-    if (columns == 0) {
-      const uint64_t rows = rows_ & (~uint64_t{1} << row);
-      if (rows == 0) return kBins;
-      row = std::countr_zero(rows);
-      columns = columns_[row];
-    }
-    return row * kColumns + std::countr_zero(columns);
+    const unsigned own_row = bin / kColumns;
+    const uint32_t wanted = ~0U << (bin % kColumns);
+    const uint64_t rows = rows_ & (~uint64_t{0} << (own_row + ((columns_[own_row] & wanted) == 0)));
+    if (rows == 0) return kBins;
+    const unsigned row = std::countr_zero(rows);
+    return row * kColumns + std::countr_zero(columns_[row] & (wanted | -uint32_t{row != own_row}));
   }
 
   uint64_t rows_ = 0;

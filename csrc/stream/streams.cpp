@@ -62,17 +62,12 @@ constinit pthread_key_t recent_key{};
   pthread_key_create(&recent_key, [](void*) { delete std::exchange(recent, nullptr); });
 }
 
-Recent::Entry& recent_entry(pk_stream handle) {
-  if (recent == nullptr) [[unlikely]] {
-    recent = new Recent;
-    pthread_setspecific(recent_key, recent);
-  }
+Recent::Entry* find_recent(pk_stream handle) {
+  if (recent == nullptr) return nullptr;
   for (Recent::Entry& entry : recent->entries) {
-    if (entry.handle == handle) return entry;
+    if (entry.handle == handle) return &entry;
   }
-  Recent::Entry& oldest = recent->entries[recent->next++ % recent->entries.size()];
-  oldest = {handle, 0, nullptr};
-  return oldest;
+  return nullptr;
 }
 
 // Asking a capturing stream for its id spoils the capture, so there the handle stands in.
@@ -105,6 +100,30 @@ StreamRef look_up(pk_stream handle, int device) {
     known = stream = std::make_shared<Stream>(context, handle, id, false);
   }
   return stream;
+}
+
+[[gnu::noinline]] Stream& look_up_and_keep(pk_stream handle, int device) {
+  if (recent == nullptr) {
+    recent = new Recent;
+    pthread_setspecific(recent_key, recent);
+  }
+  Recent::Entry* entry = find_recent(handle);
+  if (entry == nullptr) entry = &recent->entries[recent->next++ % recent->entries.size()];
+  const uint64_t before = changes.load(std::memory_order_acquire);
+  *entry = {handle, before, look_up(handle, device)};
+  return *entry->stream;
+}
+
+[[gnu::noinline]] Stream& look_up_legacy(Context& context) {
+  auto& directory = immortal<Directory>();
+  const Guard guard(directory.lock);
+  for (const StreamRef& known : directory.legacy) {
+    if (&known->context() == &context) return *known;
+  }
+  Stream& made =
+      *directory.legacy.emplace_back(std::make_shared<Stream>(context, nullptr, UINT64_MAX, true));
+  current_legacy[context.device()].store(&made, std::memory_order_release);
+  return made;
 }
 
 // Whether a foreign handle is still this stream, and is not capturing.
@@ -160,36 +179,23 @@ StreamRef let_go(pk_stream handle, bool ownership) {
 }  // namespace
 
 Stream& legacy_stream(Context& context) {
-  std::atomic<Stream*>& current = current_legacy[context.device()];
-  Stream* found = current.load(std::memory_order_acquire);
-  if (found != nullptr && &found->context() == &context) [[likely]] {
-    return *found;
-  }
-  auto& directory = immortal<Directory>();
-  const Guard guard(directory.lock);
-  for (const StreamRef& known : directory.legacy) {
-    if (&known->context() == &context) return *known;
-  }
-  Stream& made =
-      *directory.legacy.emplace_back(std::make_shared<Stream>(context, nullptr, UINT64_MAX, true));
-  current.store(&made, std::memory_order_release);
-  return made;
+  Stream* found = current_legacy[context.device()].load(std::memory_order_acquire);
+  return found != nullptr && &found->context() == &context ? *found : look_up_legacy(context);
 }
 
 ResolvedStream resolve_stream(pk_stream handle, int device) {
   if (is_default_stream(handle) && handle != kPerThreadStream) {
     return {&legacy_stream(find_context(device)), false};
   }
-  Recent::Entry& entry = recent_entry(handle);
-  const uint64_t now = changes.load(std::memory_order_acquire);
-  const bool known = entry.changes == now;
-  if (!known || !entry.stream->durable()) {
-    if (known && unchanged(*entry.stream, device)) return {entry.stream.get(), false};
-    entry.stream = look_up(handle, device);
-    entry.changes = now;
+  const Recent::Entry* entry = find_recent(handle);
+  const bool known = entry != nullptr && entry->changes == changes.load(std::memory_order_acquire);
+  Stream* stream = known ? entry->stream.get() : nullptr;
+  if (!known || !stream->durable()) {
+    if (known && unchanged(*stream, device)) return {stream, false};
+    stream = &look_up_and_keep(handle, device);
   }
-  entry.stream->context().require_alive();
-  return {entry.stream.get(), entry.stream->capture() == Capture::active};
+  stream->context().require_alive();
+  return {stream, stream->capture() == Capture::active};
 }
 
 Context& find_context(int device) {

@@ -68,6 +68,12 @@ CUresult CudaContext::on_stream(StreamHandle stream, Call call) {
     const CUresult result = call();
     if (result != CUDA_ERROR_INVALID_CONTEXT) return result;
   }
+  return while_current(call);
+}
+
+// It is out of line, so that the quick calls need not save registers for it.
+template <class Call>
+[[gnu::noinline]] CUresult CudaContext::while_current(Call call) {
   const Current scope(*this);
   return call();
 }

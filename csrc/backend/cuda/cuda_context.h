@@ -105,6 +105,8 @@ class CudaContext final : public Context {
   void check_alive();
   template <class Call>
   CUresult on_stream(StreamHandle stream, Call call);
+  template <class Call>
+  CUresult while_current(Call call);
   static void require_pinnable(size_t bytes);
   void* register_host(std::byte* memory, size_t bytes, bool shared = false);
   template <class Call>

@@ -37,6 +37,12 @@ struct Ranges {
 
 constinit std::atomic<size_t> range_count{0};
 
+[[gnu::noinline]] Books* owner_of_range(const void* pointer) {
+  auto& ranges = immortal<Ranges>();
+  const Guard guard(ranges.lock);
+  return ranges.overlapping(address_of(pointer), 1).owner;
+}
+
 }  // namespace
 
 Books* owner_of(const void* pointer) {
@@ -46,10 +52,7 @@ Books* owner_of(const void* pointer) {
     Books* owner = table ? (*table)[page % kTablePages].load(std::memory_order_acquire) : nullptr;
     if (owner != nullptr) return owner;
   }
-  if (range_count == 0) return nullptr;
-  auto& ranges = immortal<Ranges>();
-  const Guard guard(ranges.lock);
-  return ranges.overlapping(address_of(pointer), 1).owner;
+  return range_count != 0 ? owner_of_range(pointer) : nullptr;
 }
 
 void claim_pages(uintptr_t address, size_t size, Books* owner) {

@@ -88,10 +88,7 @@ void* allocate_slowly(Pool& pool, const PoolRequest& request) {
   }
 }
 
-}  // namespace
-
-void* allocate_from(Pool& pool, const PoolRequest& request) {
-  if (void* pointer = pool.books().try_allocate(request)) return pointer;
+[[gnu::noinline]] void* allocate_cold(Pool& pool, const PoolRequest& request) {
   // Other lookups may push the stream out of this thread's cache.
   const StreamRef keep = request.stream != nullptr ? request.stream->shared_from_this() : nullptr;
   const PoolRef keep_pool = pool.shared_from_this();
@@ -105,6 +102,13 @@ void* allocate_from(Pool& pool, const PoolRequest& request) {
     }
   }
   return pointer;
+}
+
+}  // namespace
+
+void* allocate_from(Pool& pool, const PoolRequest& request) {
+  void* pointer = pool.books().try_allocate(request);
+  return pointer != nullptr ? pointer : allocate_cold(pool, request);
 }
 
 }  // namespace pk

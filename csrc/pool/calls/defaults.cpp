@@ -74,14 +74,8 @@ Pool& member_for(PoolGroup& group, pk_stream stream) {
   return *group.members.front();
 }
 
-}  // namespace
-
-PoolGroup& default_group(pk_space space, int device) {
+[[gnu::noinline]] PoolGroup& make_default_group(pk_space space, int device) {
   std::atomic<PoolGroup*>& slot = default_slot(space, device);
-  PoolGroup* found = slot.load(std::memory_order_acquire);
-  if (found != nullptr) [[likely]] {
-    return *found;
-  }
   if (space != PK_PAGEABLE) backend();  // starting the driver may fork, so no lock is held for it
   const Guard guard(immortal<Making>().lock);
   if (slot == nullptr) {
@@ -91,6 +85,13 @@ PoolGroup& default_group(pk_space space, int device) {
     any_device_default = any_device_default || space == PK_DEVICE;
   }
   return *slot;
+}
+
+}  // namespace
+
+PoolGroup& default_group(pk_space space, int device) {
+  PoolGroup* found = default_slot(space, device).load(std::memory_order_acquire);
+  return found != nullptr ? *found : make_default_group(space, device);
 }
 
 void set_default_pool(PoolGroup& group) {

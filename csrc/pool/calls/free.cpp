@@ -27,7 +27,7 @@ bool try_free_on(Books& books, void* pointer, pk_stream handle) {
   }
 }
 
-void free_slowly(Books& books, void* pointer, pk_stream handle) {
+[[gnu::noinline]] void free_slowly(Books& books, void* pointer, pk_stream handle) {
   const Hold block = Hold::for_free(books, pointer);
   StreamRef after;
   if (block.has_streams()) {
