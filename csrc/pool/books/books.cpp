@@ -12,7 +12,8 @@ namespace pk {
   const bool has_trigger =
       (counters.tuning().collect_bytes | counters.tuning().collect_blocks) != 0;
   if ((has_trigger && counters.trigger_reached()) || counters.over_limit()) return nullptr;
-  if (ledger_.gone() || ledger_.fence_is_due() || ledger_.heap().has_many_lanes()) return nullptr;
+  if (ledger_.gone() || ledger_.heap().has_many_lanes()) return nullptr;
+  if (ledger_.fence_plan().is_due(request.stream)) return nullptr;
   return ledger_.take(request, Bins::kFewCandidates);
 }
 

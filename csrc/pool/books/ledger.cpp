@@ -33,6 +33,16 @@ uint64_t next_serial_base() {
   return block;
 }
 
+Block* filed_around(const PoolZone& zone, uintptr_t address) {
+  Block* block = zone.live.find(address);
+  if (block == nullptr || block->address > address) block = zone.live.before(address);
+  return block != nullptr && address < block->address + block->bytes ? block : nullptr;
+}
+
+bool is_plain_block_at(const Block* block, const void* pointer) {
+  return block != nullptr && block->base() == pointer && !block->freed && !block->extras;
+}
+
 [[gnu::noinline]] void free_slice(Block* block, Stream* stream, Epoch epoch) {
   Uses last;
   if (stream != nullptr) last.add_earlier(stream->shared_from_this(), epoch);
@@ -97,21 +107,17 @@ void* Ledger::activate(Range* idle, size_t size, const PoolRequest& request) {
   PK_ASSERT(idle->state == Range::State::idle && size >= request.bytes);
   PK_ASSERT(!idle->lane->stream || idle->lane->stream.get() == request.stream);
   Lane* home = request.stream != nullptr ? &lane_of(*request.stream) : nullptr;
-  PoolZone& zone = zone_of(*idle);
-  zone.live.prepare();
-  heap().prepare(1);
-  if (until_fence_ != 0 && !idle->lane->stream) [[unlikely]] {
-    until_fence_ -= std::min(until_fence_, size);
-    fence_due_ = until_fence_ == 0;
-  }
   // A large block goes at the end of the hole that touches a live block. The rest of the hole then
   // stays at the open end, where its pages are wholly idle and so can move or be given back.
   const auto live = [](const Range* range) { return range && range->state == Range::State::live; };
-  const bool at_end = zone.home == kLarge && live(idle->above) && !live(idle->below);
-  auto* block =
-      static_cast<Block*>(heap().carve(idle, at_end ? idle->end() - size : idle->address, size));
+  const bool at_end = idle->zone->home == kLarge && live(idle->above) && !live(idle->below);
+  const uintptr_t address = at_end ? idle->end() - size : idle->address;
+  recent_.prepare(address);
+  heap().prepare(1);
+  if (!idle->lane->stream) fence_plan_.count_clean_memory(size);
+  auto* block = static_cast<Block*>(heap().carve(idle, address, size));
   PK_ASSERT(block->holds == 0 && !block->extras);
-  zone.live.insert(block->address, block);
+  recent_.add(block);
   block->state = Range::State::live;
   block->freed = false;
   block->fences_reuse = false;
@@ -150,23 +156,23 @@ void* Ledger::take(const PoolRequest& request, size_t candidates) {
 
 Block* Ledger::block_around(const void* pointer, bool to_free) {
   const uintptr_t address = address_of(pointer);
-  for (const auto& zone : zones_) {
-    Block* block = zone->live.find(address);
-    if (block == nullptr || block->address > address) block = zone->live.before(address);
-    if (block != nullptr && address < block->address + block->bytes) {
-      return block->extras ? innermost(block, address, to_free) : block;
-    }
+  Block* block = recent_.around(address);
+  for (auto zone = zones_.begin(); block == nullptr && zone != zones_.end(); ++zone) {
+    block = filed_around(**zone, address);
   }
-  return nullptr;
+  return block != nullptr && block->extras ? innermost(block, address, to_free) : block;
 }
 
 Block* Ledger::block_to_free(const void* pointer) {
+  Block* block = recent_.starting_at(address_of(pointer));
+  return is_plain_block_at(block, pointer) ? block : search_to_free(pointer);
+}
+
+Block* Ledger::search_to_free(const void* pointer) {
   for (const auto& zone : zones_) {
     Block* block = zone->live.find(address_of(pointer));
     prefetch(block);
-    if (block != nullptr && block->base() == pointer && !block->freed && !block->extras) {
-      return block;
-    }
+    if (is_plain_block_at(block, pointer)) return block;
   }
   Block* around = block_around(pointer, true);
   if (around != nullptr && around->base() == pointer && !around->freed) return around;
@@ -181,7 +187,7 @@ Block* Ledger::block_to_free(const void* pointer) {
 void Ledger::end_life(Block* block) noexcept {
   PK_ASSERT(block->state == Range::State::live && block->holds == 0);
   PK_ASSERT(block->lane == nullptr || block->lane->references > 0);
-  zone_of(*block).live.erase(block->address);
+  recent_.remove(block);
   if (block->lane != nullptr) --block->lane->references;
   if (block->fences_reuse) {
     block->round = open_round;

@@ -10,7 +10,8 @@
 //    blocks with take_released(), and returns each with end_wait() once that work is complete.
 //
 // Invariants, which tests/cpp/support/pool_audit.cpp recounts:
-//  - A zone's `live` index has exactly its live blocks, and a live block that is freed has a hold.
+//  - Each live block is either among the recent ones or in its zone's `live` index, and those have
+//    no others. A live block that is freed has a hold.
 //  - The counters' used() is the size of the live ranges, and reserved() that of the live, waiting
 //    and idle ones. Only a backing that is at work leaves a range `busy` while the lock is free,
 //    apart from the two that Heap::make_idle_soon may keep.
@@ -22,7 +23,9 @@
 #include <vector>
 
 #include "pool/books/counters.h"
+#include "pool/books/fence_plan.h"
 #include "pool/books/pool_zone.h"
+#include "pool/books/recent_blocks.h"
 #include "pool/books/suspension_gate.h"
 #include "pool/books/trace.h"
 
@@ -54,6 +57,7 @@ class Ledger {
   Block* block_around(const void* pointer, bool to_free = false);
   // The one that starts there. Throws if there is none, or if it has been freed.
   Block* block_to_free(const void* pointer);
+  const RecentBlocks& recent() const { return recent_; }
   // See Books::try_free.
   bool free_at_once(Block* block, Stream* stream, Epoch epoch, const Context* idle);
   // Ends one hold. Never calls the backend.
@@ -71,11 +75,7 @@ class Ledger {
   Round latest_round() const { return latest_round_; }
   // Bytes of addresses that pages have left, and that stay mapped until a round with no fence yet.
   size_t& unfenced_addresses() { return unfenced_addresses_; }
-  // Makes a fence due once this much clean memory has been taken. While one is due, allocations
-  // take the slow path, which sees to it.
-  void plan_fence(size_t bytes) { until_fence_ = bytes; }
-  bool fence_is_due() const { return fence_due_; }
-  bool take_due_fence() { return std::exchange(fence_due_, false); }
+  FencePlan& fence_plan() { return fence_plan_; }
 
   // ---- For the Backing. Whoever changes the zones holds its lock too ----
 
@@ -96,6 +96,7 @@ class Ledger {
   Zones take_finished_zones(bool closed);
 
  private:
+  [[gnu::noinline]] Block* search_to_free(const void* pointer);
   void end_life(Block* block) noexcept;
   void release_unheld(Block* block) noexcept;
   void make_idle_after_uses(Block* block) noexcept;
@@ -105,14 +106,14 @@ class Ledger {
   Zones zones_;
   const PoolSetup setup_;
   const bool ordered_;
-  bool fence_due_ = false;
-  size_t until_fence_ = 0;  // 0: none is planned
+  FencePlan fence_plan_;
   Trace* const trace_;
   const uint64_t serial_base_;
   BlockQueue released_;  // waiting, and not yet taken
   size_t waiting_ = 0;
   Round latest_round_ = 0;
   size_t unfenced_addresses_ = 0;
+  RecentBlocks recent_;
 };
 
 }  // namespace pk

@@ -25,7 +25,7 @@ struct PoolZone : Zone {
   Books& books;
   Context* const context;            // none if pageable
   bool keeps_extents_whole = false;  // a huge one is cut for a small block only as the last resort
-  AddressIndex<Block> live;
+  AddressIndex<Block> live;          // all but the RecentBlocks
 };
 
 inline PoolZone& zone_of(const Range& range) { return static_cast<PoolZone&>(*range.zone); }

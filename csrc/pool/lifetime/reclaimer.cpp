@@ -73,9 +73,7 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
     fenced += ledger->heap().hand_over(lane, lane.stream->passed(), passed_round());
     pending |= lane.oldest != nullptr;
   });
-  // A busy device takes a while to pass a fence. If the next were taken only when this memory ran
-  // out, the pool would have to grow meanwhile, each time. So it is taken when half is left.
-  if (fenced != 0) ledger->plan_fence(fenced / 2);
+  if (fenced != 0) ledger->fence_plan().start(fenced, except);
   return pending;
 }
 
@@ -103,7 +101,7 @@ void Reclaimer::fence_for_growth(const Stream* except, bool pending) {
 }
 
 bool Reclaimer::fence_if_due(const Stream* except, bool may_fence) {
-  if (!books_.lock()->take_due_fence()) return false;
+  if (!books_.lock()->fence_plan().take_due(except)) return false;
   if (may_fence) fence_for_growth(except, true);
   return true;
 }

@@ -30,7 +30,7 @@ class Reclaimer {
   void wait(bool may_fence);
   // Takes the device-wide fence that any freed memory waits for, unless a capture is known.
   void fence(bool may_wait);
-  // Returns whether Ledger::plan_fence has made a fence due. If so, and `may_fence`, it takes one
+  // Returns whether the FencePlan has made a fence due. If so, and `may_fence`, it takes one
   // where enough memory waits for it.
   bool fence_if_due(const Stream* except, bool may_fence);
   bool has_pending();

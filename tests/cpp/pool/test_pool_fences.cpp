@@ -1,5 +1,8 @@
 // pk_fence_reuse and pk_pause_fences. In each test, a stream that the pool never sees is stalled
 // while it still has work on a freed block.
+#include <array>
+#include <random>
+
 #include "support/pool_support.h"
 #include "support/workspace_support.h"
 #include "sweep/sweep.h"
@@ -80,6 +83,37 @@ TEST(fenced_blocks_of_one_stream_keep_neither_pages_nor_addresses_for_ever) {
   }
   CHECK(pool.stats().peak_reserved <= 25 * kPage);
   CHECK(pk_sim_count(PK_SIM_MAPPINGS) - pk_sim_count(PK_SIM_PAGES) <= 2 * kGiB / kPage);
+}
+
+// The most memory that four streams reserve, when each runs layers of some size and is awaited.
+size_t peak_of_streams_in_turn(bool fenced) {
+  const std::array<OwnStream, 4> streams;
+  const OwnPool pool;
+  std::mt19937 random(0);
+  for (size_t turn = 0; turn < 100; ++turn) {
+    const pk_stream stream = streams[turn % streams.size()];
+    const size_t bytes = (4 + random() % 60) * kMiB;
+    const auto allocate = [&] {
+      return fenced ? allocate_fenced(pool, bytes, stream) : pool.allocate(bytes, stream);
+    };
+    uint8_t* input = allocate();
+    {
+      const Stall busy(stream);
+      uint8_t* hidden = allocate();
+      for (int layer = 0; layer < 3; ++layer) {
+        CHECK_OK(pk_free(std::exchange(hidden, allocate()), stream));
+      }
+      CHECK_OK(pk_free(hidden, stream));
+      CHECK_OK(pk_free(input, stream));
+    }
+    pk_sim_drain();
+  }
+  return pool.stats().peak_reserved;
+}
+
+TEST(streams_that_take_turns_share_the_memory_of_fenced_blocks) {
+  need_sim();
+  CHECK(peak_of_streams_in_turn(true) < 2 * peak_of_streams_in_turn(false));
 }
 
 TEST(an_old_driver_grows_rather_than_wait_for_the_fence) {

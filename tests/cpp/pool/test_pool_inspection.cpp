@@ -1,6 +1,8 @@
 // What a pool tells: statistics, its blocks with their locks and tags, and why it is out of memory.
 #include <algorithm>
 
+#include "support/host_faults.h"
+#include "support/pool_audit.h"
 #include "support/pool_support.h"
 
 namespace pk::test {
@@ -10,6 +12,28 @@ Listed listing_of(pk_pool* pool, void* block) {
   const std::vector<Listed> blocks = blocks_of(pool);
   CHECK_EQ(std::ranges::count(blocks, block, &Listed::pointer), 1);
   return *std::ranges::find(blocks, block, &Listed::pointer);
+}
+
+TEST(old_and_new_blocks_are_found_from_inside_even_with_no_host_memory) {
+  for (const size_t count : {1, 100, 3000}) {
+    for (const uint64_t refused : {0, 1}) {
+      const OwnPool pool;
+      std::vector<uint8_t*> blocks(count);
+      for (uint8_t*& block : blocks) block = pool.allocate(1000);
+      size_t found = 0;
+      refuse(Resource::memory, refused, true);
+      for (uint8_t* block : blocks) {
+        pk_pointer_info info{};
+        info.struct_size = sizeof info;
+        found += pk_get_pointer_info(block + 999, &info) == PK_SUCCESS && info.base == block;
+      }
+      refuse(Resource::memory, 0, false);
+      CHECK_EQ(found, count);
+      audit_pools();
+      for (uint8_t* block : blocks) CHECK_OK(pk_free(block, nullptr));
+      CHECK_STATUS(PK_ERROR_INVALID_VALUE, pk_free(blocks.back(), nullptr));
+    }
+  }
 }
 
 TEST(statistics_follow_allocations_frees_and_trim) {

@@ -29,7 +29,8 @@ void count_block(PoolZone& zone, const Block& block, Tally& tally) {
   const bool live = block.state == State::live;
   const bool goes_home = block.state == State::waiting && block.round != 0;
   if (live || goes_home || block.state == State::vacated) ++tally.references[block.lane];
-  CHECK_EQ(zone.live.find(block.address) == &block, live);
+  const bool recent = zone.books.locked_ledger().recent().starting_at(block.address) == &block;
+  CHECK_EQ(int{recent} + int{zone.live.find(block.address) == &block}, int{live});
   if (!live) return;
   CHECK(owner_of(block.base()) == &zone.books);
   CHECK(!block.freed || block.holds != 0);
