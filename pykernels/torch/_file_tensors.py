@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._base.stream_handles import ANY_STREAM
 from .._cffi import ffi, lib
 from .._copy import single
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
@@ -159,7 +160,8 @@ def _follow(tensor: Any, stream: int) -> None:
     """Go before a kernel of torch's, which knows nothing of our copies or of suspension."""
     storage = tensor.untyped_storage()
     start = ffi.cast("void*", storage.data_ptr())
-    check(lib.pk_follow(start, storage.nbytes(), ffi.cast("pk_stream", stream)))
+    follower = ANY_STREAM if tensor.is_cpu else stream  # where that kernel runs
+    check(lib.pk_follow(start, storage.nbytes(), ffi.cast("pk_stream", follower)))
 
 
 def _writing(tensor: Any) -> AbstractContextManager[Any]:
