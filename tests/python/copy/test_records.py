@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 from entries import each_read, each_write
-from machines import SIM_KERNELS
+from machines import SIM_KERNELS, eventually
 
 import pykernels as pk
 
@@ -153,3 +153,22 @@ def test_dense_records_cross_as_one_block(machine):
     pk.copy_many([buffer], [values])
     assert buffer.to_numpy().tobytes() == values.tobytes()
     assert machine.count(SIM_KERNELS) == before
+
+
+@pytest.mark.backend("sim")
+def test_an_asynchronous_scatter_raises_the_failure_of_any_field(machine, monkeypatch):
+    real, stream = pk._native.copy_rows_async, pk.Stream()
+
+    def fail_the_first(*arguments):
+        monkeypatch.undo()
+        machine.stall(stream.handle)
+        state = real(*arguments)
+        with machine.failing():
+            assert eventually(state.done)
+        machine.drain()
+        return state
+
+    dst, src = pk.zeros(4, TWO_OF_THREE), np.ones(2, TWO_OF_THREE)
+    monkeypatch.setattr(pk._native, "copy_rows_async", fail_the_first)
+    with pytest.raises(pk.Error):
+        pk.scatter_async(dst, src, [3, 0], stream=stream).wait()

@@ -165,3 +165,34 @@ def test_a_forked_child_does_not_wait_for_its_parents_save(path, disk):
     assert os.waitpid(child, 0)[1] == 0
     disk.set()
     assert pkt.load(path)["x"].sum() == 1000
+
+
+def test_inspect_waits_for_the_save(path, disk):
+    pkt.save_async(state_of(1), path)
+    open_soon(disk)
+    assert list(pk.inspect(path).arrays) == ["x"]
+
+
+def test_a_save_of_arrays_lands_after_it(tmp_path, disk):
+    first = pkt.save_async(state_of(1), path := tmp_path / "state.safetensors")
+    open_soon(disk)
+    pk.save(path, {"x": pk.full(3, 2, "i8")})
+    first.wait()
+    assert pkt.load(path)["x"][0] == 2
+
+
+def test_a_snapshot_with_no_room_waits_for_that_of_an_earlier_save(path, disk, monkeypatch):
+    first, real = (
+        pkt.save_async(state_of(1), path.with_name(f"0{path.name}")),
+        _snapshot.host_memory,
+    )
+
+    def room_for_one(size):
+        if not first.done():
+            open_soon(disk)
+            raise pk.OutOfMemoryError("There is too little host memory.")
+        return real(size)
+
+    monkeypatch.setattr(_snapshot, "host_memory", room_for_one)
+    pkt.save_async(state_of(2), path).wait()
+    assert pkt.load(path)["x"][0] == 2

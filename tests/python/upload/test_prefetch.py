@@ -3,10 +3,17 @@
 import itertools
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from machines import SIM_STREAMS, returns_only_after_drain, write_late
+from machines import (
+    SIM_BLOCKED_THREADS,
+    SIM_STREAMS,
+    eventually,
+    returns_only_after_drain,
+    write_late,
+)
 
 import pykernels as pk
 
@@ -232,3 +239,17 @@ def test_closing_waits_until_the_loaders_last_batch_has_been_read(machine):
     batches = pk.prefetch([*numbered(1), source], depth=1)
     next(batches)
     returns_only_after_drain(machine, batches.close)
+
+
+@pytest.mark.backend("sim")
+def test_dropped_batches_do_not_pile_up_behind_a_consumer_that_lags(machine):
+    pool, consumer, batch = pk.default_pool(), pk.Stream(), np.zeros(4 << 20, "u1")
+    pool.trim()
+    before, stall = pool.stats().reserved, machine.controls.pk_sim_stall(consumer.handle)
+    with ThreadPoolExecutor(1) as thread:
+        batches = pk.prefetch([batch] * 40, stream=consumer)
+        count = thread.submit(sum, (1 for _ in batches))
+        eventually(lambda: count.done() or machine.count(SIM_BLOCKED_THREADS))
+        grown = pool.stats().reserved - before
+        machine.controls.pk_sim_release(stall)
+    assert count.result() == 40 and grown <= 16 * batch.nbytes
