@@ -1,52 +1,56 @@
 """Switch off each wait for a stream or event in turn, and see that a test on sim then fails.
 
-A copy of the project is built once, in build/mutants. One clean run finds the tests that reach each
-wait, and only those are tried, the quickest first. The exit status is 1 if a wait survives.
+A copy of the project is built once, in build/mutants. A wait's *killer* is a test that passes with
+it and fails without it. Killers are remembered in tests/data/wait_killers.json, and tried first.
+For the waits that are left, one test file after another is run to see which of its tests reach
+them, and those are tried. The exit status is 1 if a wait survives.
 """
 
 import argparse
-import os
+import contextlib
+import functools
+import json
 import re
-import signal
 import subprocess
 import sys
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
-from wait_sites import SOURCES, SWITCHES, Site, with_switches
+from wait_sites import CPP_HEADER, CPP_SWITCH, SOURCES, Site, by_lasting_name, with_switches
+from wait_trials import BUILD, COPY, PACKAGE, ROOT, Outcome, prepare, run
 
-ROOT = Path(__file__).resolve().parent.parent
-COPY = ROOT / "build" / "mutants"
-BUILD = COPY / "build" / "dev"
-PACKAGE = COPY / "build" / "site"
-LOG = COPY / "build" / "reached.txt"
+KILLERS = ROOT / "tests" / "data" / "wait_killers.json"
 
 # Test files that do not count: they are random, fail on a changed number of calls, or are slow and
 # about something else.
 IGNORED_FILES = re.compile(
-    r"model|threads|parsers|failures|faults|sweep|abi|bench|docs|examples|layers|replay"
+    r"model|threads|parsers|failures|faults|sweep|bench|project/|cli/|preload|trainers|transformers"
 )
-# Single tests of the first two kinds, by their source.
-IGNORED_TESTS = re.compile(r"many_threads|fail_each_call")
-# A test must fail this often in a row, so that luck in a race is unlikely to count.
+# Source that pk_tests does not contain.
+ONLY_UNDER_PYTHON = re.compile(r"pykernels/|csrc/(python|adapters)/")
+# A new killer must fail this often in a row, so that luck in a race is unlikely to count.
 FAILURES_NEEDED = 3
-# Waits that no test can miss, each with the reason.
-NOT_FOR_ORDER = {
-    ("csrc/copy/order/background.cpp", call): "its loop would spin instead"
-    for call in ("immortal<Runners>().wait(copy)", "wait(*copy)")
-} | {("csrc/copy/paths/upload.cpp", "last.done()"): "the upload would only overlap nothing"}
-
-
-@dataclass(frozen=True)
-class Suite:
-    command: list[str]
-    batch: int  # tests to a process
-    start_seconds: float  # ample for starting one
-    # Runs the tests whose names hold a word, and gives the seconds of those that pass.
-    survey: Callable[[str], dict[str, float]]
+# A test that takes longer is taken to hang. That kills nothing, since load may cause it.
+HANG_SECONDS = 120
+# Waits that no test on sim can miss, each with the reason.
+SPINS = "its loop would spin instead"
+ON_A_CARD = "only torch's tensors on a GPU reach it, as in "
+BATCH_ON_A_CARD = ON_A_CARD + "test_a_batch_of_tensors_follows_torchs_current_stream"
+LEFT_OUT = {
+    "csrc/copy/order/background.cpp immortal<Runners>().wait(copy)": SPINS,
+    "csrc/copy/order/background.cpp wait(*copy)": SPINS,
+    "csrc/pool/backing/paged_backing.cpp wait_for_vacated() #2": SPINS,
+    "csrc/copy/paths/upload.cpp last.done()": "the upload would only overlap nothing",
+    "csrc/python/copy.cpp batch.reader.follow(stream.handle())": BATCH_ON_A_CARD,
+    "csrc/python/tensors.cpp pk_stream_wait(stream, current, device)": BATCH_ON_A_CARD,
+    "pykernels/torch/_epochs.py current.wait_stream(home)": (
+        ON_A_CARD + "test_a_batch_that_was_cast_in_one_stream_is_ready_in_the_one_that_takes_it"
+    ),
+    "pykernels/torch/_epochs.py tensor.record_stream(current)": (
+        ON_A_CARD + "test_the_consumer_may_change_its_stream"
+    ),
+    "pykernels/torch/_moves.py torch.cuda.current_stream(target).synchronize()": (
+        ON_A_CARD + "test_a_move_that_blocks_leaves_nothing_in_the_stream"
+    ),
+}
 
 
 def copy_project() -> list[Site]:
@@ -59,10 +63,10 @@ def copy_project() -> list[Site]:
         text, found = with_switches(path, files[path].decode())
         files[path] = text.encode()
         sites += found
-    files |= {path: text.encode() for path, text in SWITCHES.items()}
+    files[CPP_HEADER] = CPP_SWITCH.encode()
     for old in COPY.glob("*/**/*"):
         path = str(old.relative_to(COPY))
-        if old.is_file() and path not in files and not path.startswith("build/"):
+        if old.is_file() and path not in files and not re.match(r"build/|.*\.pyc", path):
             old.unlink()
     for path, content in files.items():
         target = COPY / path
@@ -80,136 +84,115 @@ def build() -> None:
     subprocess.run([*install, *options, "."], cwd=COPY, check=True)
 
 
-def run(command: list[str], seconds: float | None, **settings: str) -> tuple[bool | None, str]:
-    """Return whether a command passed on sim, or None if it ran out of time, and its output."""
-    libraries = filter(None, [str(BUILD / "sim"), os.environ.get("LD_LIBRARY_PATH")])
-    settings |= {"PYKERNELS_BACKEND": "sim", "PYTHONPATH": str(PACKAGE)}
-    environment = os.environ | settings | {"LD_LIBRARY_PATH": ":".join(libraries)}
-    with subprocess.Popen(
-        command,
-        cwd=COPY,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output = process.communicate(timeout=seconds)[0]
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            return None, process.communicate()[0]
-        except KeyboardInterrupt:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise
-    return process.returncode == 0, output
+def result_of(test: str, off: str | None) -> bool | None:
+    """Say whether a test passes alone; None if it hangs or does not exist."""
+    with contextlib.closing(run([test], off, HANG_SECONDS)) as outcomes:
+        return next((outcome.passed for outcome in outcomes), None)
 
 
-def test_files(pattern: str) -> list[Path]:
-    return sorted(file for file in COPY.glob(pattern) if not IGNORED_FILES.search(file.name))
+@functools.cache
+def passes(test: str) -> bool:
+    return result_of(test, None) is True
 
 
-def cpp_tests() -> Iterator[str]:
-    for file in test_files("tests/cpp/**/test_*.cpp"):
-        for source in file.read_text().split("\nTEST(")[1:]:
-            if not IGNORED_TESTS.search(source):
-                yield f"{file.stem.removeprefix('test_')}.{source.partition(')')[0].strip()}"
+def kills(test: str, site: Site, times: int) -> bool:
+    return passes(test) and all(result_of(test, site.name) is False for _ in range(times))
 
 
-def survey_cpp(word: str) -> dict[str, float]:
-    seconds = {}
-    for test in cpp_tests():
-        if word in test:
-            start = time.monotonic()
-            if run([*CPP.command, test], None, PK_WAIT_LOG=str(LOG), PK_WAIT_TEST=test)[0]:
-                seconds[test] = time.monotonic() - start
-            else:
-                print(f"Left out, as it fails anyway: {test}")
-    return seconds
-
-
-def survey_python(word: str) -> dict[str, float]:
-    options = [str(file) for file in test_files("tests/python/**/test_*.py")]
-    options += ["--maxfail=0", "--durations=0", "--durations-min=0", "-rfE", "-k", word]
-    options += ["-p", "pykernels._wait_switch"]
-    output = run([*PYTHON.command, *options], None, PK_WAIT_LOG=str(LOG))[1]
-    seconds = {test: float(s) for s, test in re.findall(r"^([\d.]+)s call +(.*)", output, re.M)}
-    for test in re.findall(r"^(?:FAILED|ERROR) (.*?)(?: - .*)?$", output, re.M):
-        print(f"Left out, as it fails anyway: {test}")
-        seconds.pop(test, None)
-    return seconds
-
-
-CPP = Suite([str(BUILD / "pk_tests")], 1, 3, survey_cpp)
-PYTHON = Suite([sys.executable, "-P", "-m", "pytest", "-vx", "--tb=no"], 40, 30, survey_python)
-
-
-def find_killer(suite: Suite, site: Site, seconds: dict[str, float]) -> str | None:
-    """Return a test that fails without the wait. A hang does not count: load may cause one."""
-
-    def attempt(tests: list[str]) -> tuple[bool | None, str]:
-        limit = suite.start_seconds + 5 * sum(seconds[test] for test in tests)
-        return run([*suite.command, *tests], limit, PK_WAIT_OFF=site.name)
-
-    tests = sorted(seconds, key=seconds.__getitem__)
-    while batch := tests[: suite.batch]:
-        passed, output = attempt(batch)
-        if passed:
-            del tests[: suite.batch]
-            continue
-        last = max(batch, key=lambda test: output.rfind(test + " "))
-        if passed is False and all(attempt([last])[0] is False for _ in range(FAILURES_NEEDED - 1)):
-            return last
-        tests.remove(last)
+def find_killer(site: Site, survey: list[Outcome]) -> str | None:
+    """Try the tests that reached the wait, the quickest first."""
+    reaching = [each for each in survey if each.passed and site.name in each.reached]
+    reaching.sort(key=lambda each: each.seconds)
+    untried = [each.test for each in reaching]
+    while untried:
+        batch = untried.copy()
+        del untried[0]  # even if it gives no outcome
+        for outcome in run(batch, site.name, 10 + 5 * reaching[-1].seconds):
+            untried = [test for test in untried if test != outcome.test]
+            if outcome.passed is False and kills(outcome.test, site, FAILURES_NEEDED):
+                return outcome.test
     return None
 
 
-def survivors_of(suite: Suite, sites: list[Site], word: str) -> list[Site]:
-    LOG.write_text("")
-    seconds = suite.survey(word)
-    reaching: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for line in LOG.read_text().splitlines():
-        name, test = line.split(" ", 1)
-        if test in seconds:
-            reaching[name][test] = seconds[test]
-    survivors = []
-    for site in sites:
-        if killer := find_killer(suite, site, reaching[site.name]):
-            print(f"killed    {site.name}  {site.call}\n          by {killer}", flush=True)
-        else:
-            survivors.append(site)
-    return survivors
+def promise(file: str, site: Site, killers: dict[str, str]) -> int:
+    """Rate a test file by what it has killed in the site's file, and by the words of both paths."""
+    if file.endswith(".cpp") and ONLY_UNDER_PYTHON.match(site.path):
+        return 0
+    near = any(name.startswith(site.path) and file in test for name, test in killers.items())
+    shared = set(re.findall("[a-z]+", file)) & set(re.findall("[a-z]+", site.path))
+    return 1 + 3 * near + len(shared)
+
+
+def remember(killers: dict[str, str]) -> None:
+    KILLERS.write_text(json.dumps(killers, indent=0, sort_keys=True) + "\n")
+
+
+def search(left: dict[str, Site], killers: dict[str, str], wanted: str) -> None:
+    """Move waits from `left` to `killers`, until none is left or every test file has been tried."""
+    found = [*COPY.glob("tests/cpp/**/test_*.cpp"), *COPY.glob("tests/python/**/test_*.py")]
+    paths = sorted(str(file.relative_to(COPY)) for file in found)
+    files = [path for path in paths if re.search(wanted, path) and not IGNORED_FILES.search(path)]
+    while left and files:
+        best = {file: max(promise(file, site, killers) for site in left.values()) for file in files}
+        file = max(files, key=best.__getitem__)
+        if best[file] == 0:
+            return
+        files.remove(file)
+        print(f"trying    {file}, for {len(left)} waits")
+        survey = list(run([file], None, HANG_SECONDS))
+        for outcome in survey:
+            if not outcome.passed:
+                print(f"          {outcome.test} fails anyway")
+        for name, site in list(left.items()):
+            if killer := find_killer(site, survey):
+                report_kill(left.pop(name), killer)
+                killers[name] = killer
+                remember(killers)
+
+
+def report_kill(site: Site, killer: str) -> None:
+    print(f"killed    {site.name}  {site.call}\n          by {killer}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the waits with one in their place or call")
-    parser.add_argument("--tests", default="", metavar="WORD", help="only the tests with WORD")
+    parser.add_argument("--tests", default="", metavar="REGEX", help="search only such test files")
     parser.add_argument("--list", action="store_true", help="only list the waits")
     arguments = parser.parse_args()
 
-    sites = []
-    for site in copy_project():
+    every = by_lasting_name(copy_project())
+    if gone := LEFT_OUT.keys() - every.keys():
+        sys.exit(f"LEFT_OUT names waits that no longer exist: {sorted(gone)}")
+    sites = {}
+    for name, site in every.items():
         if not any(word in f"{site.name} {site.call}" for word in arguments.words or [""]):
             continue
-        if reason := NOT_FOR_ORDER.get((site.name.partition(":")[0], site.call)):
+        if reason := LEFT_OUT.get(name):
             print(f"left out  {site.name}  {site.call}: {reason}")
         else:
-            sites.append(site)
+            sites[name] = site
     if not sites:
         sys.exit("No wait matches.")
     if arguments.list:
-        print(*(f"{site.name}  {site.call}" for site in sites), sep="\n")
+        print(*(f"{site.name}  {site.call}" for site in sites.values()), sep="\n")
         return
 
     build()
-    survivors = sites
-    for suite in (CPP, PYTHON):
-        survivors = survivors and survivors_of(suite, survivors, arguments.tests)
-    for site in survivors:
+    prepare()
+    killers: dict[str, str] = json.loads(KILLERS.read_text())
+    left = {}
+    for name, site in sites.items():
+        if name in killers and kills(killers[name], site, 1):
+            report_kill(site, killers[name])
+        else:
+            left[name] = site
+    search(left, killers, arguments.tests)
+    remember({name: test for name, test in killers.items() if name in every.keys() - LEFT_OUT})
+    for site in left.values():
         print(f"SURVIVED  {site.name}  {site.call}")
-    print(f"{len(sites)} waits, {len(survivors)} survived")
-    sys.exit(1 if survivors else 0)
+    print(f"{len(sites)} waits, {len(left)} survived")
+    sys.exit(1 if left else 0)
 
 
 if __name__ == "__main__":

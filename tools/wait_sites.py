@@ -1,12 +1,13 @@
 """Find the waits in the library's source, and put each behind a switch, for mutate_waits.py.
 
 A wait is a call with one of the names below, so a new one needs no entry anywhere. At run time
-PK_WAIT_OFF names the site to skip, and each site that is reached writes its name and PK_WAIT_TEST
-to the file PK_WAIT_LOG.
+PK_WAIT_OFF names the site to skip, and each site that is reached makes a folder in PK_WAIT_LOG,
+named as the site with `|` for `/`. Tests that limit the size of files would fail a written log.
 """
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,58 +30,59 @@ NOT_WAITS = re.compile(r"wait\(seen,|wait_until\(|wait_and_free\(|follow_fork\("
 COMMENT_OR_STRING = re.compile(r"//.*|/\*[\s\S]*?\*/|\"(\\.|[^\"\\\n])*\"")
 ENDS_IN_TYPE = re.compile(r"(\b(?!return\b|else\b)\w+[*&>]?) $")
 
+CPP_HEADER = "csrc/include/wait_switch.h"
 CPP_SWITCH = r"""
 #pragma once
-#include <fcntl.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <type_traits>
 
-inline bool wait_is_on(const char* site, std::atomic<size_t>& last_test) {
+// The log changes between the tests of a process, and a site enters each only once.
+inline bool wait_is_on(const char* site, std::atomic<size_t>& last_log) {
   static const char* const off = std::getenv("PK_WAIT_OFF");
-  static const char* const log = std::getenv("PK_WAIT_LOG");
-  if (const char* test = log ? std::getenv("PK_WAIT_TEST") : nullptr) {
-    const std::string line = std::string(site) + " " + test + "\n";
-    if (const size_t hash = std::hash<std::string>()(line); last_test.exchange(hash) != hash) {
-      const int file = open(log, O_WRONLY | O_APPEND | O_CLOEXEC);
-      [[maybe_unused]] const auto written = write(file, line.data(), line.size());
-      close(file);
-    }
+  if (off != nullptr) return std::strcmp(off, site) != 0;
+  const char* log = std::getenv("PK_WAIT_LOG");
+  if (log == nullptr) return true;
+  if (const size_t hash = std::hash<std::string_view>()(log); last_log.exchange(hash) != hash) {
+    char path[4096];
+    char* name = stpcpy(stpcpy(path, log), "/");
+    std::replace(name, stpcpy(name, site), '/', '|');
+    const int error = errno;
+    mkdir(path, 0700);
+    errno = error;
   }
-  return off == nullptr || std::string_view(off) != site;
+  return true;
 }
 
 template <class Wait>
 auto switched(const char* site, Wait wait) {
-  static std::atomic<size_t> last_test;
-  if (wait_is_on(site, last_test)) return wait();
+  static std::atomic<size_t> last_log;
+  if (wait_is_on(site, last_log)) return wait();
   if constexpr (std::is_same_v<decltype(wait()), bool>) return true;
   else return decltype(wait())();
 }
 
 template <class Wrap>
 auto switched_around(const char* site, Wrap wrap) {
-  static std::atomic<size_t> last_test;
-  return [=](auto step) { return wait_is_on(site, last_test) ? wrap(step) : step(); };
+  static std::atomic<size_t> last_log;
+  return [=](auto step) { return wait_is_on(site, last_log) ? wrap(step) : step(); };
 }
 """
-# Also a plug-in of pytest. A test that starts pytest again keeps the credit for what that reaches.
+# It ends each module that has a wait, since nothing can be imported while Python exits. A call
+# that is switched off still evaluates its arguments, and gives the C API's code for success.
 PYTHON_SWITCH = """
-import os
 
-def is_on(site):
+def _switched(site, wait, os=__import__("os")):
     if log := os.environ.get("PK_WAIT_LOG"):
-        with open(log, "a") as file:
-            print(site, os.environ.get("PK_WAIT_TEST"), file=file)
-    return site != os.environ.get("PK_WAIT_OFF")
-
-def pytest_runtest_logstart(nodeid):
-    os.environ["PK_WAIT_TEST"] = nodeid
+        os.makedirs(os.path.join(log, site.replace("/", "|")), exist_ok=True)
+    return wait if site != os.environ.get("PK_WAIT_OFF") else lambda *_, **__: 0
 """
-SWITCHES = {"csrc/include/wait_switch.h": CPP_SWITCH, "pykernels/_wait_switch.py": PYTHON_SWITCH}
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Site:
     name: str  # path:line:column
     call: str
     insertions: tuple[tuple[int, str], ...]  # offsets in the file, and what goes there
+
+    @property
+    def path(self) -> str:
+        return self.name.partition(":")[0]
 
 
 def _past_brackets(code: str, at: int, step: int) -> int:
@@ -135,9 +141,8 @@ def _python_sites(path: str, text: str) -> Iterator[Site]:
     for call in sorted(calls, key=lambda call: call.lineno):
         if WAITS.fullmatch(ast.unparse(call.func).rpartition(".")[2]):
             name = f"{path}:{call.lineno}:{call.col_offset + 1}"
-            is_on = f'__import__("pykernels._wait_switch")._wait_switch.is_on("{name}")'
-            opening = offset(call.lineno, call.col_offset), "("
-            closing = offset(call.end_lineno, call.end_col_offset), f" if {is_on} else 0)"
+            opening = offset(call.func.lineno, call.func.col_offset), f'_switched("{name}", '
+            closing = offset(call.func.end_lineno, call.func.end_col_offset), ")"
             yield Site(name, ast.unparse(call), (opening, closing))
 
 
@@ -147,6 +152,17 @@ def with_switches(path: str, text: str) -> tuple[str, list[Site]]:
     sites = list((_python_sites if is_python else _cpp_sites)(path, text))
     for at, piece in sorted((each for site in sites for each in site.insertions), reverse=True):
         text = text[:at] + piece + text[at:]
-    if sites and not is_python:
-        text = '#include "wait_switch.h"\n#line 1\n' + text
+    if sites:
+        text = text + PYTHON_SWITCH if is_python else '#include "wait_switch.h"\n#line 1\n' + text
     return text, sites
+
+
+def by_lasting_name(sites: list[Site]) -> dict[str, Site]:
+    """Name each site by its file, its call and a count of equal calls, which outlast most edits."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for site in sites:
+        name = f"{site.path} {site.call[:60]}"
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = site
+    return named
