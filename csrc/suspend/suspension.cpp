@@ -154,7 +154,7 @@ size_t suspend_pool(const PoolGroup& group, bool keep) {
     for (const Member& member : members) begin_suspension(member.pool);
     wait_for_users(members);
     for (Member& member : members) {
-      member.pool.reclaimer().wait(true);
+      member.pool.reclaimer().wait(true);  // settle() needs the rounds of moved pages to end
       member.pages().settle();
       if (!keep) continue;
       member.blocks = Hold::all_in(member.pool.books());
@@ -182,7 +182,6 @@ void resume_pool(const PoolGroup& group) {
     for (Member& member : members) {
       find_stream(nullptr, member.pool.device())->require_no_capture("resume a pool");
       // No page comes back for a freed block, unless the pool was given a size to keep.
-      member.pool.reclaimer().wait(true);
       if (member.pool.setup().initial == 0) member.pool.release({.pending = Pending::wait});
       member.blocks = Hold::all_in(member.pool.books());
       member.backup = member.pool.exchange_backup(nullptr);

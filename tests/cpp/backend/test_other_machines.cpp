@@ -155,5 +155,21 @@ TEST(a_copy_onto_its_own_source_is_never_made_twice) {
   }
 }
 
+// The driver may read pageable memory late, and the call's own list of rows ends with the call.
+TEST(indices_reach_the_device_before_the_return_where_nothing_can_be_pinned) {
+  on_machine(PK_SIM_NO_REGISTERING | PK_SIM_NO_HOST_ALLOC, [] {
+    const OwnStream stream;
+    const Array src(Memory::device, {kInt32, {100, 30}});
+    std::vector<Array> results;
+    for (int i = 0; i < 3; ++i) results.emplace_back(Memory::device, Form{kInt32, {40, 30}});
+    for (const Array& dst : results) {
+      const Extents rows = random_rows(40, 100);
+      dst.expect_rows(src, rows);
+      CHECK_OK(gather(dst, src, indices(Memory::heap, rows), stream));
+    }
+    for (const Array& dst : results) dst.check(stream);
+  });
+}
+
 }  // namespace
 }  // namespace pk::test

@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <filesystem>
+#include <thread>
 
 #include "pool/books/trace.h"
 #include "support/array_support.h"
@@ -112,6 +114,22 @@ TEST(every_wait_for_earlier_work_can_be_interrupted_and_loses_nothing) {
     waiting.expect(source);
     for (const Array* array : {&waiting, &heap, &pinned}) array->check();
     CHECK_BYTES(large.read(), large.initial());
+  }
+}
+
+TEST(a_synchronization_that_can_be_interrupted_never_blocks_in_the_driver) {
+  need_sim();
+  const OwnStream stream;
+  for (const bool whole_device : {false, true}) {
+    std::atomic<pk_status> status = PK_ERROR_NOT_READY;
+    std::jthread caller;
+    const Stall stall(stream);
+    caller = std::jthread([&] {
+      pk_set_interrupt_check([] { return 1; });
+      status = whole_device ? pk_synchronize(-1) : pk_stream_synchronize(stream);
+    });
+    await([&] { return status != PK_ERROR_NOT_READY || pk_sim_count(PK_SIM_BLOCKED_THREADS) > 0; });
+    CHECK_EQ(status.load(), PK_ERROR_INTERRUPTED);
   }
 }
 

@@ -289,6 +289,42 @@ TEST(a_call_that_races_with_it_is_made_whole_or_refused) {
   });
 }
 
+TEST(no_zeroing_is_left_queued_when_a_resume_returns_or_fails) {
+  need_sim();
+  const OwnPool pool;
+  const std::vector<Filled> blocks = fill(pool);
+  suspend(pool, false);
+  pk_status status = kDriverError;
+  for (uint64_t nth = 1; status == kDriverError; ++nth) {
+    pk_sim_fail_call(nth, kDriverError, 0);
+    status = pk_pool_resume(pool);
+    pk_sim_fail_call(0, 0, 0);
+    CHECK_EQ(pk_sim_count(PK_SIM_QUEUED), 0);
+  }
+  CHECK_EQ(status, PK_SUCCESS);
+  for (const Filled& block : blocks) {
+    CHECK_BYTES(peek(block.data, block.contents.size()), Bytes(block.contents.size()));
+  }
+}
+
+// Their old address stays mapped until a round ends, and nobody else would end this one.
+TEST(it_ends_the_round_of_a_fenced_block_whose_pages_have_moved) {
+  need_sim();
+  in_fresh_process({}, [] {
+    const OwnStream home;
+    const OwnPool pool;
+    uint8_t* fenced = pool.allocate(2 * kPage, home);
+    CHECK_OK(pk_fence_reuse(fenced));
+    pool.allocate(kPage, home);
+    CHECK_OK(pk_free(fenced, home));
+    pool.allocate(4 * kPage, home);
+    CHECK(pool.stats().pages_moved > 0);
+    alarm(5);  // the watchdog's, as the failure would be an endless loop
+    suspend(pool, false);
+    CHECK_EQ(pk_sim_count(PK_SIM_MAPPINGS), 0);
+  });
+}
+
 SWEEP(a_pool_is_suspended_and_resumed_wholly_or_not_at_all) {
   for (const bool keep : {true, false}) {
     sweep([&] {

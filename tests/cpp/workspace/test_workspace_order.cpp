@@ -208,6 +208,23 @@ TEST(a_lent_block_and_its_workspace_follow_each_other) {
   CHECK_OK(pk_free(memory, owners));
 }
 
+TEST(a_slice_follows_what_the_owner_of_lent_memory_queued_after_the_lending) {
+  need_sim();
+  const OwnStream owners, stream;
+  uint8_t* memory = allocate(PK_DEVICE, kKiB, owners);
+  const Buffer seen(Memory::device, kKiB);
+  {
+    const OwnWorkspace workspace(lending(PK_DEVICE, memory, kKiB));
+    const Bytes expected = queue_fill(memory, kKiB, owners);
+    workspace.scope([&] {
+      CHECK_EQ(pk_sim_copy(seen.data(), allocate_in(nullptr, kKiB, stream), kKiB, stream), 0);
+      CHECK_EQ(pk_sim_stream_synchronize(stream), 0);
+    });
+    CHECK_BYTES(peek(seen.data(), kKiB), expected);
+  }
+  CHECK_OK(pk_free(memory, owners));
+}
+
 TEST(a_graphs_blocks_are_never_reused) {
   need_sim();
   for (const bool ends_in_capture : {false, true}) {
