@@ -1,7 +1,7 @@
 """Our own buffers, and whatever as_buffer takes, for loading and saving."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,19 @@ from .._interop.arrays import as_buffer, as_target, note_write
 from .._memory.pools import Pool, default_pool
 from . import magnitudes
 from .library import Place
-from .stored import Element, Ints, Stored
+from .stored import Element, Ints, Stored, name_of
 
 _NAMES = {dtype: name for name, dtype in ONLY_BYTES.items()}
 
 
 def _in_file(element: Element) -> Dtype:
     name = element.dtype
-    return (ONLY_BYTES.get(name) or parse_dtype(name)) if isinstance(name, str) else name
+    return _named(name) if isinstance(name, str) else name
+
+
+@cache
+def _named(name: str) -> Dtype:
+    return ONLY_BYTES.get(name) or parse_dtype(name)
 
 
 class Buffers:
@@ -42,9 +47,7 @@ class Buffers:
     ) -> None:
         """With `by_name`, arrays are described as safetensors has them: in the machine's order."""
         self._stream, self._handle, self._by_name = stream, _native.handle_of(stream), by_name
-        options: dict[str, Any] = {"space": space, "device": device, "stream": stream, "pool": pool}
-        given = {name: value for name, value in options.items() if value is not None}
-        self._empty = partial(_native.empty, **given)
+        self._empty = partial(_native.empty, space=space, device=device, stream=stream, pool=pool)
 
     def stream(self) -> int:
         return self._handle
@@ -74,12 +77,10 @@ class Buffers:
             note_write(buffer)
         dtype = buffer.dtype
         plain = layout.is_c_contiguous(buffer.shape, buffer.strides, dtype.itemsize)
-        element = Element(dtype, dtype.itemsize)
-        if self._by_name:
-            element, plain = (
-                Element(_NAMES.get(dtype, dtype.name), dtype.itemsize),
-                plain and dtype.isnative,
-            )
+        element = Element(
+            _NAMES.get(dtype) or name_of(dtype) if self._by_name else dtype, dtype.itemsize
+        )
+        plain = plain and (dtype.isnative or not self._by_name)
         pointer = buffer.pointer if plain and not (written and has_holes(dtype)) else None
         identity = buffer.pointer, buffer.shape, buffer.strides, dtype
         return Place(buffer, buffer.shape, element, buffer.device, pointer, identity)

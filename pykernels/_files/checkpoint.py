@@ -67,10 +67,11 @@ def open_checkpoint(
 
     torch.save's files are refused, unless `pickles`.
     """
-    if os.path.isdir(path):
-        path = find_in(path, read_index, pickles)
-    elif path.lower().endswith(SAFETENSORS) and not os.path.lexists(path):
-        path = found if os.path.exists(found := sharded(path).index) else path
+    if not os.path.isfile(path):
+        if os.path.isdir(path):
+            path = find_in(path, read_index, pickles)
+        elif path.lower().endswith(SAFETENSORS) and not os.path.lexists(path):
+            path = found if os.path.exists(found := sharded(path).index) else path
     if not is_index(path):
         return [_open(path, stack, pickles)]
     by_shard: dict[str, set[str]] = {}
@@ -118,7 +119,7 @@ def _open_plain(path: str, stack: ExitStack) -> tuple[int, os.stat_result, bytes
     if facts.st_size == 0:
         raise bad_file(path, "it is empty")
     os.set_blocking(fd, True)
-    return fd, facts, os.pread(fd, 32, 0)
+    return fd, facts, os.pread(fd, npy.ENOUGH_BYTES, 0)
 
 
 def _refuse_other_formats(path: str, start: bytes) -> None:
@@ -132,10 +133,11 @@ def _open(path: str, stack: ExitStack, pickles: bool) -> File:
         fd, facts, start = _open_plain(path, stack)
         size, metadata, pickled = facts.st_size, dict[str, str](), None
         if is_npy := start.startswith(npy.MAGIC):
-            arrays = Contents.of({UNNAMED: npy.read_header(fd, path, size)})
-        elif start[8:].lstrip().startswith(b"{"):  # a header's length can begin like anything
-            arrays, metadata = safetensors.read_header(fd, path, size)
-        elif pickles and torch_file.may_begin(start):
+            stored = npy.read_header(start, path, size)
+            arrays = Contents([UNNAMED], [stored.offset], [0], [stored])
+        elif start[8:32].lstrip().startswith(b"{"):  # a header's length can begin like anything
+            arrays, metadata = safetensors.read_header(fd, path, size, start)
+        elif pickles and torch_file.may_begin(start[:32]):
             pickled = torch_file.read(fd, path, size)
             arrays, metadata = _tensors_of(path, pickled), pickled.metadata
         else:

@@ -1,6 +1,6 @@
 """pykernels.inspect."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +61,7 @@ def inspect(path: Path) -> CheckpointInfo:
 def _dtype(element: Element) -> Any:
     if element.problem:
         return None
-    with suppress(Error):
+    try:
         return parse_dtype(element.dtype) if isinstance(element.dtype, str) else element.dtype
-    return element.dtype
+    except Error:
+        return element.dtype

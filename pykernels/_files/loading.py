@@ -74,7 +74,7 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
     if is_npy := bool(files) and files[0].is_npy:
         if request.rename is not None:
             raise InvalidValueError(f"{path!r} holds one array, which has no name to `rename`.")
-        files = _choose(path, files, {UNNAMED: request.select})
+        files = _choose(path, files, None if request.select is None else {UNNAMED: request.select})
         given = None if out is None else {UNNAMED: out}
     else:
         files, given = _choose(path, files, request.indices()), out

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from .._base.dtypes import DTYPE_NAMES
 from . import pieces, transfer
 from .contents import Contents, Memo
@@ -48,8 +46,8 @@ def read_runs(ranges: transfer.Ranges, runs: pieces.Runs, base: int, pointer: in
         ranges.add(pointer, base + runs.first, runs.length)
         return
     for offsets in runs.offsets(transfer.MOST_RANGES):
-        start, pointer = pointer, pointer + len(offsets) * runs.length
-        ranges.add_each(np.arange(start, pointer, runs.length), offsets + base, runs.length)
+        ranges.add_runs(pointer, offsets + base, runs.length)
+        pointer += len(offsets) * runs.length
 
 
 class Reader:

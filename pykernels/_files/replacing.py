@@ -64,11 +64,12 @@ def _place_of(path: str) -> tuple[str, str]:
     if path.endswith("/") or os.path.isdir(path):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     folder, name = os.path.split(path)
-    folder = os.path.realpath(folder)
     # The system's own links, such as /dev/stdout, are only other names for an open file.
-    if (folder == "/dev" or folder.startswith("/proc/")) and os.path.isfile(path):
-        return os.path.split(os.path.realpath(path))
-    return folder, name
+    if os.path.islink(path) and os.path.isfile(path):
+        real = os.path.realpath(folder)
+        if real == "/dev" or real.startswith("/proc/"):
+            return os.path.split(os.path.realpath(path))
+    return folder or ".", name
 
 
 def _check_old(path: str) -> _Access | None:

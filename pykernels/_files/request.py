@@ -22,7 +22,7 @@ class Request(NamedTuple):
     @staticmethod
     def of(select: Any, dtype: Any, strict: bool, rename: Rename, progress: bool) -> "Request":
         whole = str, tuple, Mapping, np.ndarray
-        if isinstance(select, Iterable) and not isinstance(select, whole):
+        if select is not None and isinstance(select, Iterable) and not isinstance(select, whole):
             select = list(select)
         if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
             raise InvalidTypeError(
@@ -33,7 +33,7 @@ class Request(NamedTuple):
     @property
     def names(self) -> set[str] | None:
         """The selected ones. None if `select` is absent, an index, or a mistake."""
-        is_listing = isinstance(self.select, list | tuple | Mapping)
+        is_listing = self.select is not None and isinstance(self.select, list | tuple | Mapping)
         if is_listing and all(isinstance(name, str) for name in self.select):
             return set(self.select)
         return None

@@ -3,12 +3,13 @@
 import errno
 import os
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .. import _native
 from .._cffi import ffi, lib
@@ -59,18 +60,24 @@ class Ranges:
 
     def add(self, pointer: int, offset: int, size: int) -> None:
         self._waiting.extend((pointer, offset, size))
-        self._flush_if_many()
-
-    def add_each(self, pointers: ArrayLike, offsets: ArrayLike, sizes: ArrayLike) -> None:
-        """`sizes` may be one for all."""
-        rows = np.empty((np.size(offsets), 3), np.int64)
-        rows[:, 0], rows[:, 1], rows[:, 2] = pointers, offsets, sizes
-        self._waiting.frombytes(rows.tobytes())
-        self._flush_if_many()
-
-    def _flush_if_many(self) -> None:
         if len(self._waiting) >= 3 * MOST_RANGES:
             self.flush()
+
+    def add_each(
+        self, pointers: Iterable[int], offsets: Iterable[int], sizes: Iterable[int]
+    ) -> None:
+        self._waiting.extend(chain.from_iterable(zip(pointers, offsets, sizes, strict=True)))
+        if len(self._waiting) >= 3 * MOST_RANGES:
+            self.flush()
+
+    def add_runs(self, pointer: int, offsets: NDArray[np.int64], length: int) -> None:
+        """Add ranges of one length, which follow each other in memory."""
+        if len(self._waiting) + 3 * len(offsets) > 3 * MOST_RANGES:
+            self.flush()
+        rows = np.empty((len(offsets), 3), np.int64)
+        rows[:, 0] = np.arange(pointer, pointer + len(offsets) * length, length)
+        rows[:, 1], rows[:, 2] = offsets, length
+        self._waiting.frombytes(rows.tobytes())
 
     def flush(self) -> None:
         if not self._waiting:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import re
 import warnings
 
@@ -18,6 +17,7 @@ from ..stored import Element, Ints, Stored, c_strides
 MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 10_000  # as for numpy.load
 _BEFORE_HEADER = 12
+ENOUGH_BYTES = _BEFORE_HEADER + MAX_HEADER_BYTES
 _ALIGNMENT = 64
 # What NumPy writes for plain numbers. Its own reader compiles the text, which takes longer than all
 # the rest of a small load.
@@ -28,8 +28,8 @@ _USUAL = re.compile(
 )
 
 
-def read_header(fd: int, path: str, size: int) -> Stored:
-    start = os.pread(fd, _BEFORE_HEADER + MAX_HEADER_BYTES, 0)
+def read_header(start: bytes, path: str, size: int) -> Stored:
+    """`start` is the first ENOUGH_BYTES of the file."""
     shape, fortran, dtype, offset = _parse(start, path)
     if dtype.hasobject:
         raise bad_file(path, "it holds Python objects as a pickle, which could run any code")

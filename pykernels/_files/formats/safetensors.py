@@ -4,7 +4,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -49,16 +50,17 @@ _COMPACT_HEAD = re.compile(r'\{(?:"__metadata__":(\{(?:[^"{}]++|"(?:[^"\\]++|\\.
 _CODES = {name: code for code, (_, name) in _TYPES.items() if name}
 
 
-def read_header(fd: int, path: str, size: int) -> tuple[Contents, dict[str, str]]:
-    """Return the arrays in the order of their data, and the metadata."""
-    length = int.from_bytes(os.pread(fd, 8, 0), "little")
+def read_header(fd: int, path: str, size: int, first: bytes) -> tuple[Contents, dict[str, str]]:
+    """Return the arrays in the order of their data, and the metadata. The file begins `first`."""
+    length = int.from_bytes(first[:8], "little")
     if length > MAX_HEADER_BYTES:
         raise bad_file(path, f"its header has {length:,} bytes; the most is {MAX_HEADER_BYTES:,}")
     start = 8 + length
     if start > size:
         raise bad_file(path, f"it is cut off within its header, after {size:,} bytes")
     try:
-        arrays, metadata, end = _parse(os.pread(fd, length, 8).decode(), start)
+        header = first[8:start] if start <= len(first) else os.pread(fd, length, 8)
+        arrays, metadata, end = _parse(header.decode(), start)
     except _Malformed as error:
         raise bad_file(path, str(error)) from None
     except (ValueError, RecursionError) as error:
@@ -91,25 +93,23 @@ class _Columns(NamedTuple):
     metadata: Any
     names: list[str]
     keys: list[str]
-    """Each tensor's key in `forms`."""
-    forms: dict[str, Iterable[Any]]
-    """The dtypes and shapes that occur."""
+    """Each tensor's dtype and shape, as the inside of a JSON object."""
     offsets: list[int]
     """Each tensor's begin, and then its end."""
 
 
 def _parse(text: str, start: int) -> tuple[Contents, dict[str, str], int]:
     """Check a header, and return its arrays, its metadata and where the last one ends."""
-    metadata, names, keys, given, offsets = _columns(text)
+    metadata, names, keys, offsets = _columns(text)
     if not _is_metadata(metadata):
         raise _Malformed("its metadata is not a map of strings")
-    forms = []
-    for key, form in given.items():
+    forms, numbers = list[Stored](), dict.fromkeys(keys, 0)
+    for key in numbers:
+        numbers[key] = len(forms)
         try:
-            forms.append(_form(*form))
+            forms.append(_form(key))
         except _Malformed as error:
             raise _Malformed(f"the tensor {brief(names[keys.index(key)])} {error}") from None
-    numbers = {key: number for number, key in enumerate(given)}
     form_numbers = [numbers[key] for key in keys]
     begins, ends = offsets[0::2], offsets[1::2]
     if begins[1:] != ends[:-1]:
@@ -151,29 +151,29 @@ def _columns(text: str) -> _Columns:
         and set(commas) <= {","}
     ):
         offsets = np.fromstring(",".join(pairs), np.int64, sep=",").tolist()
-        distinct = dict.fromkeys(keys)
-        metadata, *entries = json.loads(f"[{head[1] or 'null'},{{{'},{'.join(distinct)}}}]")
-        forms = dict(zip(distinct, map(dict.values, entries), strict=True))
-        return _Columns(metadata, names, keys, forms, offsets)
+        return _Columns(head[1] and json.loads(head[1]), names, keys, offsets)
     header = json.loads(text)  # an object, as the file was recognized by its brace
-    metadata, keys, forms = header.pop(_METADATA, None), [], {}
+    metadata, keys, spelled = header.pop(_METADATA, None), [], dict[str, str]()
     numbers: list[int] = []
     for name, entry in header.items():
         match entry:
             case {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]} if (
                 type(begin) is type(end) is int
             ):
-                keys.append(repr((dtype, shape)))
-                forms[keys[-1]] = dtype, shape
+                if (quick := repr((dtype, shape))) not in spelled:
+                    spelled[quick] = json.dumps({"dtype": dtype, "shape": shape})[1:-1]
+                keys.append(spelled[quick])
                 numbers += begin, end
             case _:
                 raise _Malformed(f"the tensor {brief(name)} lacks a dtype, shape or offsets")
     if max(map(abs, numbers), default=0) >= 2**62:
         raise _Malformed("the sum of its tensors' sizes overflows")
-    return _Columns(metadata, list(header), keys, forms, numbers)
+    return _Columns(metadata, list(header), keys, numbers)
 
 
-def _form(code: Any, extents: Any) -> Stored:
+@lru_cache(1024)  # the shards of a model have the same few
+def _form(key: str) -> Stored:
+    code, extents = json.loads(f"{{{key}}}").values()
     if type(code) is not str or code not in _TYPES:
         raise _Malformed(f"has the unknown dtype {brief(code)}")
     if type(extents) is not list or {*map(type, extents)} - {int} or min([0, *extents]) < 0:
@@ -195,7 +195,7 @@ def _form(code: Any, extents: Any) -> Stored:
 
 
 def _is_metadata(metadata: object) -> bool:
-    if not isinstance(metadata, Mapping):
+    if metadata is None or not isinstance(metadata, Mapping):
         return metadata is None
     return all(isinstance(text, str) for pair in metadata.items() for text in pair)
 

@@ -188,7 +188,8 @@ def test_ctrl_c_ends_a_long_transfer(run_python, space):
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.5)
         try:
-            ranges.add_each(buffer.pointer, np.arange(250_000) << 26, 1 << 26)
+            offsets = range(0, 250_000 << 26, 1 << 26)
+            ranges.add_each([buffer.pointer] * 250_000, offsets, [1 << 26] * 250_000)
             ranges.flush()
         except KeyboardInterrupt:
             print("heard")
@@ -234,3 +235,16 @@ def test_a_column_or_a_float8_cast_stays_within_64_mib(tmp_path, code, shape, op
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (10,), (1, 0, 100), (2, 3, 4)])
+@pytest.mark.parametrize("dtype", ["?", ">u2", "<f8", "<c16", "longdouble"])
+def test_the_usual_npy_header_is_read_without_numpy_compiling_it(
+    tmp_path, monkeypatch, shape, dtype
+):
+    array = np.array(rng.random(shape) * 9, dtype, order="F")
+    np.save(tmp_path / "a.npy", array)
+    monkeypatch.setattr(np.lib.format, "read_array_header_1_0", None)
+    info = pk.inspect(tmp_path / "a.npy").arrays[""]
+    assert (info.dtype, info.shape) == (array.dtype, shape)
+    np.testing.assert_array_equal(pk.load(tmp_path / "a.npy").to_numpy(), array)
