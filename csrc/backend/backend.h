@@ -173,6 +173,7 @@ class Context {
 
   // Loads the kernels at the first call. False if this machine cannot run them.
   virtual bool has_kernels() { return false; }
+  virtual bool has_loaded_kernels() const { return false; }
   // Only after has_kernels() was true. The arguments are copied.
   virtual void launch(const kernels::Launch& /*launch*/, StreamHandle /*stream*/) {}
   // Whether kernels can use this pinned memory at its host address.

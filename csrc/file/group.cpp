@@ -70,7 +70,7 @@ class FilePayload final : public Payload {
     }
     // Loading the kernels takes longer than this many transfers, and waits for the whole device.
     constexpr size_t kManySmall = 256;
-    run_.use_kernels_from(kManySmall);
+    if (run_.small_spans() >= kManySmall && context.has_kernels()) run_.use_kernels();
   }
 
   void transfer(Context& context, Direction direction) {

@@ -174,6 +174,7 @@ class SimContext final : public Context {
     });
   }
 
+  bool has_loaded_kernels() const override { return loaded_; }
   bool has_kernels() override {
     return call([&](Machine& m) {
       if (!loaded_) m.memory.feed_driver(device());
@@ -270,7 +271,7 @@ class SimContext final : public Context {
     require_alive(m);
   }
 
-  bool loaded_ = false;  // the kernels
+  std::atomic<bool> loaded_ = false;  // the kernels
 };
 
 }  // namespace

@@ -61,6 +61,7 @@ class CudaContext final : public Context {
                   StreamHandle stream) override;
 
   bool has_kernels() override;
+  bool has_loaded_kernels() const override { return module_ == Module::loaded; }
   void launch(const kernels::Launch& launch, StreamHandle stream) override;
   bool maps(const void* pinned) override;
 

@@ -294,6 +294,14 @@ bool queue_fill(Context& context, const Layout& layout, StreamHandle stream) {
   return true;
 }
 
+bool segments_pay(Context& context, size_t copies) {
+  // A launch costs as much as two calls of the driver's, and loading the kernels far more.
+  constexpr size_t kWorthALaunch = 3;
+  constexpr size_t kWorthLoading = 32;
+  return copies >= (context.has_loaded_kernels() ? kWorthALaunch : kWorthLoading) &&
+         context.has_kernels();
+}
+
 void SegmentQueue::add(void* dst, const void* src, size_t bytes) {
   for (size_t done = 0; done < bytes; done += kLongestSegment) {
     if (segments_.count == kernels::kMostSegments) flush();

@@ -24,6 +24,9 @@ void queue_rows(Context& context, Layout layout, StreamHandle stream);
 // For Route::fill; the source is read now. False if it needs a kernel and there are none.
 bool queue_fill(Context& context, const Layout& layout, StreamHandle stream);
 
+// Whether this many small copies should go through a SegmentQueue. If so, the kernels are loaded.
+bool segments_pay(Context& context, size_t copies);
+
 // Many plain copies in few kernels.
 class SegmentQueue {
  public:

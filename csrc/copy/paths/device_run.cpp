@@ -21,10 +21,9 @@ size_t DeviceRun::add(Span span) {
   return starts_.back();
 }
 
-void DeviceRun::use_kernels_from(size_t count) {
-  const auto small =
-      std::ranges::count_if(spans_, [](Span span) { return span.bytes < kSmallSpan; });
-  kernels_ = static_cast<size_t>(small) >= count && context_.has_kernels();
+size_t DeviceRun::small_spans() const {
+  return static_cast<size_t>(
+      std::ranges::count_if(spans_, [](Span span) { return span.bytes < kSmallSpan; }));
 }
 
 void DeviceRun::queue(const Slot& slot, size_t offset, size_t bytes) const {

@@ -15,8 +15,9 @@ class DeviceRun {
 
   // Returns where in the run it begins.
   size_t add(Span span);
-  // From this many small spans on, kernels will scatter or gather them.
-  void use_kernels_from(size_t count);
+  size_t small_spans() const;
+  // Kernels, which the context must have, will scatter or gather those.
+  void use_kernels() { kernels_ = true; }
 
   size_t bytes() const { return bytes_; }
   Kernels kernels() const { return kernels_ ? kernels_for(bytes_) : Kernels::none; }

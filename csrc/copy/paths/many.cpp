@@ -30,7 +30,7 @@ class BatchCopy {
         queued_(pinned == Pinned::queued),
         device_(order.stream() != nullptr ? order.context().device() : -1) {
     for (const Pair& pair : batch.pairs()) group_of(pair).push_back(&pair);
-    if (segments_.size() < kFewPieces || !order.context().has_kernels()) {
+    if (segments_.empty() || !segments_pay(order.context(), segments_.size())) {
       alone_.insert(alone_.end(), segments_.begin(), segments_.end());
       segments_.clear();
     }

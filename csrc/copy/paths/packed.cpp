@@ -28,10 +28,16 @@ class PackedPayload final : public Payload {
       const size_t start = run_.add((upload_ ? pair->dst : pair->src).span());
       if (pair->plain()) prefault_.add((upload_ ? pair->src : pair->dst).span(), start);
     }
-    run_.use_kernels_from(kFewPieces);
+    if (segments_pay(context, run_.small_spans())) run_.use_kernels();
   }
 
   size_t bytes() const { return run_.bytes(); }
+
+  size_t threads() const {
+    const size_t available = threads_for(bytes());
+    if (upload_ || prefault_.has_work() || !all_plain()) return available;
+    return threads_for_download(bytes(), available);
+  }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
     prefault_.before_touching(offset, bytes);
@@ -47,7 +53,7 @@ class PackedPayload final : public Payload {
     }
   }
 
-  bool can_compare() const override { return std::ranges::all_of(pairs_, &Batch::Pair::plain); }
+  bool can_compare() const override { return all_plain(); }
 
   bool matches(const std::byte* slot, size_t offset, size_t bytes) noexcept override {
     bool same = true;
@@ -65,6 +71,8 @@ class PackedPayload final : public Payload {
   Kernels kernels() const override { return run_.kernels(); }
 
  private:
+  bool all_plain() const { return std::ranges::all_of(pairs_, &Batch::Pair::plain); }
+
   void move(std::byte* packed, size_t offset, size_t bytes, Store store) const {
     run_.for_each_part(
         offset, bytes, [&](size_t index, size_t in_array, size_t in_run, size_t part) {
@@ -95,15 +103,14 @@ class PackedPayload final : public Payload {
 void stage_packed(Context& context, Direction direction, const Batch& batch,
                   std::span<const Batch::Pair* const> pairs) {
   PackedPayload payload(context, direction, batch, pairs);
-  stage(context, direction, payload, payload.bytes(), threads_for(payload.bytes()));
+  stage(context, direction, payload, payload.bytes(), payload.threads());
 }
 
 bool upload_packed(const Order& order, const Batch& batch,
                    std::span<const Batch::Pair* const> pairs) {
   order.require_no_capture();
   PackedPayload payload(order.context(), Direction::upload, batch, pairs);
-  return upload_in_order(order, batch.ends(), payload, payload.bytes(),
-                         threads_for(payload.bytes()));
+  return upload_in_order(order, batch.ends(), payload, payload.bytes(), payload.threads());
 }
 
 }  // namespace pk

@@ -9,9 +9,6 @@
 
 namespace pk {
 
-// Fewer pieces than this go quicker by a call each than by loading the kernels.
-inline constexpr size_t kFewPieces = 32;
-
 // In every pair, the device's end is dense in the iteration order. Starts at once, in no order with
 // any stream, and is complete on return.
 void stage_packed(Context& context, Direction direction, const Batch& batch,
