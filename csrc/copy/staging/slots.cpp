@@ -153,7 +153,8 @@ SlotLease::SlotLease(Context& context, Direction direction, Kernels kernels)
       fail(PK_ERROR_OUT_OF_MEMORY, "Device %d has no room for the %s that this copy works in.",
            context.device(), describe_bytes(kAllSlotBytes).c_str());
     }
-    second_stream_.emplace(context);
+    // Chunks of a download in two streams finish out of turn, which halved the rate of a batch.
+    if (direction == Direction::upload) second_stream_.emplace(context);
   }
 }
 

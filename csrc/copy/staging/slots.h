@@ -45,8 +45,8 @@ bool slots_are_pinned();
 // One copy's share of the slots, and private streams to move them on.
 class SlotLease {
  public:
-  // For heavy kernels, slots have device memory, and take turns on two streams: the link then goes
-  // on during a kernel.
+  // For heavy kernels, slots have device memory, and an upload's take turns on two streams: the
+  // link then goes on during a kernel.
   SlotLease(Context& context, Direction direction, Kernels kernels);
   ~SlotLease();
   SlotLease(const SlotLease&) = delete;
