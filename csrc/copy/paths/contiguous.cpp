@@ -107,19 +107,19 @@ bool try_small_copy(void* dst, const Hold& to, const void* src, const Hold& from
     return block ? std::optional(block.space()) : std::nullopt;
   };
   if (bytes >= kSmall || space(to) == PK_PAGEABLE || space(from) == PK_PAGEABLE) return false;
+  // Between two host ends the driver's copy takes ten times as long as memcpy.
+  if (space(to) != PK_DEVICE && space(from) != PK_DEVICE) return false;
   Backend* machine = running_backend();
   if (machine == nullptr || machine->host_only() || overlap(dst, bytes, src, bytes)) return false;
   Context* context = machine->active_context();
   if (!context || (to && to.context() != context) || (from && from.context() != context))
     return false;
-  // The driver copies between two foreign ends wherever they are, but may not reach a pool's block
-  // from another device.
+  // The driver may not reach a pool's block from another device.
   const bool two_devices = !to != !from && machine->device_count() > 1;
   const Route route =
       contiguous_route({space(to), space(from), two_devices}, [&] { return threads_for(bytes); });
   if (route != Route::driver && route != Route::device) return false;
-  if ((to || from) && space(to) != PK_PINNED &&
-      space(from) != PK_PINNED) {  // it may outlast the call
+  if (space(to) != PK_PINNED && space(from) != PK_PINNED) {  // it may outlast the call
     const StreamRef legacy = legacy_stream(*context).shared_from_this();
     if (to) to.record(legacy);
     if (from) from.record(legacy);

@@ -21,6 +21,8 @@ namespace pk {
 namespace {
 
 constexpr size_t kRelayBytes = 16 * MiB;
+// The driver sends this much with its commands, in half the time that a slot takes to cross.
+constexpr size_t kDriverIsQuicker = 64 * KiB;
 
 class LayoutCopy {
  public:
@@ -134,8 +136,20 @@ class LayoutCopy {
     if (large && route == Route::staged && dst_.on_device() && !layout_.dst_indices) {
       return upload_layout(order_, std::array{&dst_, &src_}, layout_);
     }
+    if (route == Route::staged && dst_.on_device() && dst_.bytes <= kDriverIsQuicker &&
+        dst_is_dense(layout_)) {
+      return upload_by_driver();
+    }
     complete_through_host(route);
     return false;
+  }
+
+  bool upload_by_driver() const {
+    const auto packed = std::make_unique_for_overwrite<std::byte[]>(dst_.bytes);
+    order_.wait_for_stream();
+    copy_on_host(gather_side(layout_, packed.get(), layout_.to));
+    return copy_bytes(dst_, End(Span{packed.get(), dst_.bytes}), dst_.bytes, order_,
+                      Pinned::complete);
   }
 
   void complete_through_host(Route route) {
