@@ -44,7 +44,7 @@ def _cases(unit: int) -> list[Case]:
         ),
         Case(f"cudaHostRegister of {size(4 * unit)}, untouched", ("register", 4 * unit)),
         # These should be level, and a difference of 3% takes more rounds to see.
-        Case("cudaHostAlloc and free, 50 x 64 KiB", ("allocate_and_free", 50, 64 * KIB), 15),
+        Case("cudaHostAlloc and free, 500 x 64 KiB", ("allocate_and_free", 500, 64 * KIB), 15),
         Case("100 training steps", ("train", 100), 15),
     ]
 

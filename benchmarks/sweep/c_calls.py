@@ -121,7 +121,7 @@ def _contiguous() -> Iterator[Case]:
         raw = f"_{name}CopyRaw(y_{dst}, x_{src}, m * n, 0, FLOAT)"
         yield Case(f"_{name}CopyRaw", raw, peers, "x_np")
         if dst == "pk" and src != "pin":
-            peers.append(f"cuMemcpyAsync({ends}, 0)")
+            peers = [*peers, f"cuMemcpyAsync({ends}, 0)"]  # a new list: the flat calls must wait
         way = name.replace("Auto", "pinned")
         yield Case(f"pk_memcpy, {way}", f"pk_memcpy({ends}, 0)", peers, "x_np", shapes)
         yield Case(
