@@ -244,5 +244,28 @@ TEST(views_from_a_newer_header_lie_further_apart) {
   pairs.check();
 }
 
+TEST(a_short_batch_takes_one_launch_but_only_once_the_kernels_are_loaded) {
+  need_sim();
+  in_fresh_process({}, [] {
+    constexpr int64_t kBytes = 100;
+    const Buffer src(Memory::device, 32 * kBytes);
+    const auto launches_for = [&](size_t count) {
+      const Buffer dst(Memory::device, count * kBytes);
+      std::vector<pk_view> dsts, srcs;
+      for (size_t i = 0; i < count; ++i) {
+        dsts.push_back(byte_view(dst.data() + i * kBytes, kBytes));
+        srcs.push_back(byte_view(src.data() + i * kBytes, kBytes));
+      }
+      const uint64_t before = pk_sim_count(PK_SIM_KERNELS);
+      CHECK_OK(pk_copy_many(dsts.data(), srcs.data(), count, nullptr, nullptr));
+      CHECK_BYTES(dst.read(nullptr), ByteSpan(src.initial()).first(count * kBytes));
+      return pk_sim_count(PK_SIM_KERNELS) - before;
+    };
+    CHECK_EQ(launches_for(7), 0U);
+    CHECK_EQ(launches_for(32), 1U);
+    CHECK_EQ(launches_for(7), 1U);
+  });
+}
+
 }  // namespace
 }  // namespace pk::test
