@@ -3,13 +3,14 @@
 import contextlib
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from benchmarks.arrays.contest import knockout
+from benchmarks.arrays.with_torch import Torch
 from benchmarks.sweep import buffers, c_calls, copies, files, plug_ins
 from benchmarks.sweep.case import Case, Shape
 from benchmarks.sweep.from_c import CStatement
@@ -29,6 +30,9 @@ RECIPES = {**buffers.RECIPES, **files.RECIPES, **c_calls.RECIPES, **plug_ins.REC
 CHOICE = "SWEEP_ROWS"
 # These keep some 500 rows within a minute. A row of slow calls gets one round.
 BATCH_SECONDS, ROW_SECONDS, SLOW_SECONDS = 0.0005, 0.008, 0.1
+# From this many elements, torch's work on the host leaves threads spinning, which would slow ours.
+TORCH_THREADS_FROM = 32768
+TORCH_ON_HOST = re.compile(r"from_numpy\(y|y_(cpu|tpin)|wide_|st\.load|torch\.load")
 # With a smaller region the shapes shrink, but not below the small one's rows.
 FULL_REGION_BYTES, SMALLEST_EXTENT = 2 * GIB, 23
 
@@ -74,7 +78,7 @@ class Sweep:
 
     def __init__(self, session: Session, server: servers.Server | None) -> None:
         self._session, self._server = session, server
-        self._start = time.monotonic()
+        self._start = self._quiet_at = time.monotonic()
         self.rows: list[Row] = []
         self.failures: list[str] = []
         self.absent: set[str] = set()
@@ -103,17 +107,20 @@ class Sweep:
         """Our figure, and that of the fastest peer whose result is right."""
         kind = CStatement if case.route == "c" else Statement
         statements: dict[str, Timed] = {}
-        if case.route == "plug-in" and self._server:
+        switches = case.route == "plug-in"
+        threaded = self._session.gpu and operands.evaluate("m * n") >= TORCH_THREADS_FROM
+        if switches and self._server:
             statements[OURS] = remote = plug_ins.Remote(self._server)
             remote.ask("load", case.ours, *operands.evaluate("m, n"))
         else:
             statements[OURS] = kind(case.ours, operands)
-        ours, our_seconds = self._warm(OURS, statements[OURS])
+        ours, our_seconds = self._warm(OURS, statements[OURS], switches)
         contenders = [ours]
         for source in case.peers:
             with self._excusing(label, source):
                 statements[source] = kind(source, operands)
-                contenders.append(self._warm(source, statements[source])[0])
+                lingers = threaded and bool(TORCH_ON_HOST.search(source))
+                contenders.append(self._warm(source, statements[source], switches, lingers)[0])
 
         plan = self._session.plan
         rounds = 1 if our_seconds > SLOW_SECONDS else plan.min_rounds
@@ -129,13 +136,29 @@ class Sweep:
                 return [figure, replace(rival, name="peer", method=rival.name)]
         return [figure]
 
-    def _warm(self, name: str, statement: Timed) -> tuple[Contender, float]:
+    def _warm(
+        self, name: str, statement: Timed, switches: bool, lingers: bool = False
+    ) -> tuple[Contender, float]:
         """A contender whose batch is long enough to hide its last wait, and one run's seconds."""
         goal = min(self._session.plan.batch_seconds, BATCH_SECONDS)
-        statement.seconds(count := 1)  # it may load a kernel, or grow a pool
-        while (seconds := statement.seconds(count)) < goal:
+
+        def timed(count: int) -> float:
+            seconds = statement.seconds(count)
+            if lingers:
+                self._quiet_at = time.monotonic() + Torch.linger_seconds
+            return seconds
+
+        timed(count := 1)  # it may load a kernel, or grow a pool
+        while (seconds := timed(count)) < goal:
             count = math.ceil(count * 1.2 * goal / seconds)
-        run = partial(_batch, statement, count)
+
+        def run(_: int) -> Sample:
+            if name == OURS:
+                time.sleep(max(0, self._quiet_at - time.monotonic()))
+            if switches:  # the card takes a while to change from one process to another
+                statement.seconds(1)
+            return Sample(timed(count) / count)
+
         return Contender(name, "ours" if name == OURS else "baseline", run), seconds / count
 
     @contextlib.contextmanager
@@ -148,7 +171,3 @@ class Sweep:
             note = f"In '{label}', {source!r} failed, and is left out: {one_line(error)}"
             self._session.note(note)
             self._log(note)
-
-
-def _batch(statement: Timed, count: int, _: int) -> Sample:
-    return Sample(statement.seconds(count) / count)
