@@ -20,7 +20,7 @@ from . import _moves
 
 _ALIGNMENT = 64
 _MADV_WIPEONFORK = 18
-# Below one huge page, starting a thread takes longer than the page faults that it would take over.
+# Below one huge page, starting a thread takes longer than the work that it would take over.
 _SMALL_BYTES = 2 << 20
 
 
@@ -46,9 +46,12 @@ def snapshot(
     blanks = (_blank(like, memory, start) for like, start in zip(sources, starts, strict=True))
     if len(memory) < _SMALL_BYTES:
         copies.extend(blanks)
+        download(copies, sources)
+        if during is not None:
+            during()
     else:
         meanwhile(partial(_populate, memory), partial(copies.extend, blanks))
-    download(copies, sources, during)
+        download(copies, sources, during)
     by_source = dict(zip(firsts, copies, strict=True))
     return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
 

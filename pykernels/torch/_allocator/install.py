@@ -32,7 +32,12 @@ _TOO_LATE = (
 
 
 def version_of(torch: Any) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    return _numbers_in(str(torch.__version__))
+
+
+@functools.cache  # each scope of use_pool asks several times
+def _numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def prepare() -> Callable[[], None]:
