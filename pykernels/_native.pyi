@@ -320,6 +320,12 @@ def list_blocks(pool: Pool | None, /) -> list[tuple[int, int, int, int, int, int
     """Return the fields of each pk_block_info, from `pointer` on."""
 
 def default_pool_address(space: Space, device: DeviceLike, /) -> int: ...
+def alloc_block(pool: Pool, nbytes: int, stream: StreamLike, /) -> int:
+    """Return the address of a block that no buffer owns."""
+
+def free_block(block: int, stream: int, after_legacy: bool, /) -> int:
+    """Free it after the stream's work, or failing that after all, and return the status."""
+
 def fence_reuse(pointer: int, /) -> None:
     """Call pk_fence_reuse, keeping the GIL."""
 

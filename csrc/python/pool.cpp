@@ -75,6 +75,37 @@ PyObject* pool_memory_info(Pool* self, PyObject*) {
   return make_tuple(info.data(), info.size());
 }
 
+// For another library's allocator, which frees the block by its address. As `empty` does, it keeps
+// the GIL unless it may wait.
+PyObject* alloc_block(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  PoolArgument pool;
+  StreamArgument stream;
+  if (!check_argument_count(count, 3) || !pool.parse(values[0]) || !stream.parse(values[2])) {
+    return nullptr;
+  }
+  const size_t bytes = PyLong_AsSize_t(values[1]);
+  if (PyErr_Occurred()) return nullptr;
+  void* block = nullptr;
+  const auto take = [&](auto call) { return call(pool.handle(), bytes, stream.handle(), &block); };
+  const pk_status status = take(pk_try_alloc);
+  const bool taken = status == PK_ERROR_NOT_READY
+                         ? check_without_gil([&] { return take(pk_alloc); })
+                         : check(status);
+  return taken ? PyLong_FromVoidPtr(block) : nullptr;
+}
+
+PyObject* free_block(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  if (!check_argument_count(count, 3)) return nullptr;
+  void* block = PyLong_AsVoidPtr(values[0]);
+  pk_stream stream = PyLong_AsVoidPtr(values[1]);
+  if (PyErr_Occurred()) return nullptr;
+  pk_status status = values[2] == Py_True ? pk_record_stream(block, nullptr) : PK_SUCCESS;
+  if (status == PK_SUCCESS) status = pk_free(block, stream);
+  // This last one needs no driver: the block returns after a later device-wide fence.
+  if (status != PK_SUCCESS) status = pk_free(block, PK_STREAM_UNKNOWN);
+  return PyLong_FromLong(status);
+}
+
 void append_block(const pk_block_info* block, void* list) {
   if (PyErr_Occurred()) return;
   const Ref row(Py_BuildValue("NKKiiiiy", PyLong_FromVoidPtr(block->pointer),
@@ -123,6 +154,8 @@ PyType_Spec spec = {"pykernels._native.Pool", sizeof(Pool), 0,
 PyMethodDef functions[] = {
     {"list_blocks", list_blocks, METH_O, nullptr},
     {"default_pool_address", as_method(default_pool_address), METH_FASTCALL, nullptr},
+    {"alloc_block", as_method(alloc_block), METH_FASTCALL, nullptr},
+    {"free_block", as_method(free_block), METH_FASTCALL, nullptr},
     {"fence_reuse", fence_reuse, METH_O, nullptr},
     {}};
 

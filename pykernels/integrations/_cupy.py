@@ -11,10 +11,10 @@ import numpy as np
 
 from .._base.stream_handles import LEGACY_STREAM, PER_THREAD_STREAM
 from .._buffer.memory_buffer import MemoryBuffer
-from .._cffi import ffi, lib
+from .._cffi import lib
 from .._errors import DeviceError, OutOfMemoryError
 from .._memory.pools import default_pool
-from .._native import current_workspace, empty, fence_reuse
+from .._native import alloc_block, current_workspace, empty, fence_reuse
 from .._runtime import check
 from ._per_thread import per_thread
 
@@ -115,19 +115,15 @@ class _PerThreadBlock:
     """A block on a per-thread stream, which only its own thread can name."""
 
     _thread = per_thread  # the module's names may be gone when the last arrays die
-    _block = ffi.NULL
+    pointer = 0
 
     def __init__(self, nbytes: int, device: int) -> None:
-        pool, block = ffi.new("pk_pool**"), ffi.new("void**")
-        check(lib.pk_default_pool(lib.PK_DEVICE, device, pool))
         self._maker = per_thread.token
-        check(lib.pk_alloc(pool[0], nbytes, per_thread.stream, block))
-        self._block = block[0]
-        self.pointer = int(ffi.cast("uintptr_t", self._block))
+        self.pointer = alloc_block(default_pool("device", device), nbytes, PER_THREAD_STREAM)
 
     def __del__(self) -> None:
-        if self._block:
-            self._thread.free(self._block, self._thread.stream, self._maker)
+        if self.pointer:
+            self._thread.free(self.pointer, self._thread.stream, self._maker)
 
 
 class _Allocator:
@@ -176,7 +172,6 @@ class _Allocator:
             return _PerThreadBlock(nbytes, device)
         elif not self._keeps_its_handle(stream):
             stream = stream.ptr  # a bare handle is not touched again
-        # Asking for the pool drops the GIL, which a busy thread then keeps for milliseconds.
         pool = None if current_workspace() is None else default_pool("device", device)
         return empty(nbytes, _BYTE, device=device, stream=stream, pool=pool)
 

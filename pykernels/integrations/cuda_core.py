@@ -1,6 +1,6 @@
 """Our pools as memory resources of cuda.core, and our buffers as its buffers."""
 
-from typing import Any, SupportsIndex, SupportsInt
+from typing import SupportsIndex, SupportsInt
 
 from cuda.core import Buffer, MemoryResource, Stream
 from cuda.core.graph import GraphBuilder
@@ -11,7 +11,6 @@ from .._base.enums import MemorySpace
 from .._base.stream_handles import StreamLike
 from .._buffer import export
 from .._buffer.memory_buffer import MemoryBuffer
-from .._cffi import ffi, lib
 from .._errors import DeviceError, ExchangeError, InvalidTypeError, InvalidValueError
 from .._memory.pools import Pool, default_pool
 from .._runtime import backend, check
@@ -45,15 +44,13 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
     def allocate(self, size: SupportsIndex, *, stream: Stream | GraphBuilder) -> Buffer:
         """Return `size` bytes for use on `stream`, which by default also orders their free."""
         nbytes, handle = parse_count("size", size), _handle_of(stream)
-        out = ffi.new("void**")
-        check(lib.pk_alloc(self._pool._handle, nbytes, handle, out))
+        block = _native.alloc_block(self._pool, nbytes, handle)
         # With the stream checked, cuda.core calls deallocate even if this fails.
-        return Buffer.from_handle(int(ffi.cast("uintptr_t", out[0])), nbytes, self, stream=stream)
+        return Buffer.from_handle(block, nbytes, self, stream=stream)
 
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: Stream | GraphBuilder) -> None:
         """Free a block after the work now in `stream`, without waiting. Buffers call this."""
-        block, handle = ffi.cast("void*", int(ptr)), _handle_of(stream)
-        check(per_thread.free(block, handle))
+        check(per_thread.free(int(ptr), _handle_of(stream)))
 
     @property
     def pool(self) -> Pool:
@@ -102,7 +99,7 @@ def _require_gpu() -> None:
         raise DeviceError("cuda.core needs a GPU's memory, which the cpu backend does not have.")
 
 
-def _handle_of(stream: object) -> Any:
+def _handle_of(stream: object) -> int:
     if isinstance(stream, GraphBuilder):
         stream = stream.stream
     if not isinstance(stream, Stream):
@@ -110,4 +107,4 @@ def _handle_of(stream: object) -> Any:
             f"A memory resource takes a cuda.core Stream or GraphBuilder, not {stream!r}. "
             "Device.create_stream wraps other libraries' streams."
         )
-    return ffi.cast("pk_stream", _native.handle_of(stream))
+    return int(stream.__cuda_stream__()[1])
