@@ -184,6 +184,9 @@ def empty_like_each(
     shareable: bool,
     /,
 ) -> list[MemoryBuffer]: ...
+def share_block(pointer: int, /) -> tuple[bytes, int]:
+    """Return the pk_share_handle of the block around `pointer`, and its offset there."""
+
 def open_shared(
     handle: bytes,
     stream: StreamLike,

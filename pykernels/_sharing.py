@@ -9,10 +9,8 @@ from ._base.arguments import parse_axes, parse_offset
 from ._base.dtypes import Dtype
 from ._base.enums import SPACE_NAMES
 from ._base.stream_handles import StreamLike
-from ._cffi import ffi, lib
 from ._errors import InvalidValueError, our_errors
 from ._pickling import stored_dtype
-from ._runtime import check, pointer_info
 
 if TYPE_CHECKING:
     from ._buffer.memory_buffer import MemoryBuffer
@@ -71,14 +69,6 @@ class SharedHandle:
 def share(buffer: _native.Buffer) -> SharedHandle:
     handle = SharedHandle()
     handle._shape, handle._strides, handle._dtype = buffer.shape, buffer.strides, buffer.dtype
-    handle._space, handle._block, handle._offset = SPACE_NAMES[buffer._space], b"", 0
-    pointer = buffer.pointer
-    if buffer.size:
-        block = ffi.new("pk_share_handle*")
-        status = _native.interruptibly(lib.pk_share, ffi.cast("void*", pointer), block)
-        if status == lib.PK_ERROR_INVALID_VALUE:
-            raise InvalidValueError("Only a buffer made with shareable=True can be shared.")
-        check(status)
-        handle._block = bytes(ffi.buffer(block))
-        handle._offset = pointer - int(ffi.cast("uintptr_t", pointer_info(pointer).base))
+    handle._space, pointer = SPACE_NAMES[buffer._space], buffer.pointer
+    handle._block, handle._offset = _native.share_block(pointer) if buffer.size else (b"", 0)
     return handle

@@ -1,10 +1,26 @@
-// Buffers over another process's memory.
+// Handles for other processes, and buffers over their memory.
 #include <cstring>
 
 #include "python/module.h"
 
 namespace pk::python {
 namespace {
+
+PyObject* share_block(PyObject*, PyObject* address) {
+  const char* pointer = static_cast<char*>(PyLong_AsVoidPtr(address));
+  if (PyErr_Occurred()) return nullptr;
+  pk_share_handle handle{};
+  const pk_status status = interruptibly_without_gil([&] { return pk_share(pointer, &handle); });
+  if (status == PK_ERROR_INVALID_VALUE) {
+    return PyErr_Format(imports.value_error,
+                        "Only a buffer made with shareable=True can be shared.");
+  }
+  pk_pointer_info info{};
+  info.struct_size = sizeof info;
+  if (!check(status) || !check(pk_get_pointer_info(pointer, &info))) return nullptr;
+  return Py_BuildValue("y#n", handle.bytes, static_cast<Py_ssize_t>(sizeof handle.bytes),
+                       pointer - static_cast<char*>(info.base));
+}
 
 PyObject* open_shared(PyObject*, PyObject* args) {
   const char* bytes = nullptr;
@@ -49,7 +65,9 @@ PyObject* open_shared(PyObject*, PyObject* args) {
   return object.release();
 }
 
-PyMethodDef functions[] = {{"open_shared", open_shared, METH_VARARGS, nullptr}, {}};
+PyMethodDef functions[] = {{"share_block", share_block, METH_O, nullptr},
+                           {"open_shared", open_shared, METH_VARARGS, nullptr},
+                           {}};
 
 }  // namespace
 
