@@ -64,6 +64,9 @@ class Buffer:
     def _owner(self) -> object:
         """What keeps foreign memory alive; None for our own."""
     @property
+    def _tensor(self) -> Any:
+        """The tensor whose memory it is, or None."""
+    @property
     def _readonly(self) -> bool: ...
     @property
     def _freed(self) -> bool: ...
@@ -72,6 +75,8 @@ class Buffer:
 
         With None the host waits instead, and for ours alone.
         """
+    def _check(self) -> None:
+        """Raise if it has been freed, or if torch has moved its memory."""
     def _claim(self) -> object:
         """Return an object that keeps the memory valid past free() and the end of a workspace.
 
@@ -95,7 +100,8 @@ class Stream:
     def close(self) -> None: ...
     @property
     def _closed(self) -> bool: ...
-    def _synchronize(self) -> None: ...
+    def synchronize(self) -> None: ...
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 class Pool:
     def __new__(cls, handle: object, address: int, /) -> Self: ...
@@ -175,6 +181,17 @@ def empty_like(
 ) -> MemoryBuffer:
     """Allocate on a device. The dtype defaults to the model's, in the machine's byte order."""
 
+def empty_like_tensor(
+    model: object,
+    dtype: DTypeLike | None,
+    device: DeviceLike,
+    stream: StreamLike,
+    pool: Pool | None,
+    shareable: bool,
+    /,
+) -> MemoryBuffer | None:
+    """The same for a plain tensor. Any other object gives None."""
+
 def empty_like_each(
     models: Sequence[_End],
     dtype: DTypeLike | None,
@@ -208,19 +225,24 @@ def wrap(
     dtype: DTypeLike,
     device: DeviceLike,
     readonly: bool,
-    of_tensor: bool = False,
+    guard: object = None,
     /,
 ) -> MemoryBuffer:
-    """With `of_tensor`, each use first calls `owner.check()`, and `owner.array` is the tensor."""
+    """`guard` is a tensor's, from _interop/tensors.py. The owner must keep it alive."""
 
 def wrap_numpy(array: NDArray[Any], /) -> MemoryBuffer: ...
 def borrow(
-    obj: object, stream: StreamLike, reads: bool, owner_of: Callable[[Any, object, int], object], /
+    obj: object,
+    stream: StreamLike,
+    reads: bool,
+    tensor_owner: Callable[[Any, object, int], object],
+    capsule_owner: Callable[[Any, object, int], object],
+    /,
 ) -> MemoryBuffer | None:
     """Wrap a plain tensor or a CuPy array, after its pending work; give None for anything else.
 
-    Unless it only `reads`, the caller gets no tensor that requires grad. `owner_of` takes the
-    array, its capsule or None for a tensor, and its device or -1.
+    Unless it only `reads`, the caller gets no tensor that requires grad. The owner of device memory
+    is made from the array, the guard or capsule that it must keep, and the device.
     """
 
 def follow_torch(device: int, stream: StreamLike, /) -> None:
@@ -257,6 +279,12 @@ def copy_tensors_async(
 ) -> Any: ...
 def like_the_one_before(tensors: Sequence[object], /) -> list[bool]:
     """Say of each tensor whether it has the dtype, shape and strides of the one before."""
+
+def are_small(tensors: Sequence[object], under: int, each: int | None, /) -> bool:
+    """Say whether they are plain, begin at different addresses, and are `under` bytes in all.
+
+    With `each`, they must also be in pageable memory, and none larger than that.
+    """
 
 def survey_tensors(tensors: Sequence[object], no_grad: bool, /) -> tuple[list[int | None], bool]:
     """Return each one's device, and whether two may be the same object or begin at one address.

@@ -191,6 +191,14 @@ class BuffersLike {
     return make_buffer(layout_, to_);
   }
 
+  Ref make(const Tensor& model) {
+    layout_.ndim = model.ndim;
+    std::copy_n(model.shape, model.ndim, layout_.shape);
+    if ((keeps_dtype_ && !set_dtype_from(layout_, model.type)) || !layout_.set_c_order())
+      return nullptr;
+    return make_buffer(layout_, to_);
+  }
+
  private:
   // Numbers get the machine's byte order, which is the one that kernels read.
   bool adopt(PyObject* given) {
@@ -214,6 +222,14 @@ PyObject* empty_like(PyObject*, PyObject* const* values, Py_ssize_t count) {
   BuffersLike maker;
   if (!check_argument_count(count, 6) || !maker.parse(values + 1)) return nullptr;
   return maker.make(values[0]).release();
+}
+
+PyObject* empty_like_tensor(PyObject*, PyObject* const* values, Py_ssize_t count) {
+  if (!check_argument_count(count, 6)) return nullptr;
+  Tensor tensor;
+  if (!TensorReader().read(values[0], TensorReader::Checks::none, tensor)) Py_RETURN_NONE;
+  BuffersLike maker;
+  return maker.parse(values + 1) ? maker.make(tensor).release() : nullptr;
 }
 
 PyObject* empty_like_each(PyObject*, PyObject* const* values, Py_ssize_t count) {
@@ -250,6 +266,7 @@ PyMethodDef functions[] = {
     {"empty_beside", as_method(empty_beside), METH_FASTCALL, nullptr},
     {"numeric_dtype", numeric_dtype, METH_O, nullptr},
     {"empty_like", as_method(empty_like), METH_FASTCALL, nullptr},
+    {"empty_like_tensor", as_method(empty_like_tensor), METH_FASTCALL, nullptr},
     {"empty_like_each", as_method(empty_like_each), METH_FASTCALL, nullptr},
     {}};
 

@@ -12,7 +12,8 @@
 namespace pk::python {
 namespace {
 
-// The arguments are the array, the stream, whether it is only read, and a function for the owner.
+// The arguments are the array, the stream, whether it is only read, and the classes of the owners
+// of device memory: for a tensor, and for a capsule.
 PyObject* borrow(Arguments arguments) {
   PyObject* array = arguments[0];
   StreamArgument stream;
@@ -22,7 +23,7 @@ PyObject* borrow(Arguments arguments) {
   Tensor tensor;
   const bool of_torch =
       reader.read(array, arguments[2] == Py_True ? values : values_and_no_grad, tensor);
-  const Ref capsule = of_torch ? nullptr : read_cupy(array, stream.handle(), tensor);
+  Ref capsule = of_torch ? nullptr : read_cupy(array, stream.handle(), tensor);
   if (!of_torch && !capsule) return none_if(!PyErr_Occurred());
   Layout layout;
   layout.ndim = tensor.ndim;
@@ -32,11 +33,14 @@ PyObject* borrow(Arguments arguments) {
     return nullptr;
   }
   std::copy_n(tensor.strides, tensor.ndim, layout.strides);
-  const Ref owner(PyObject_CallFunction(arguments[3], "OOi", array,
-                                        of_torch ? Py_None : capsule.get(), tensor.device));
+  const Ref kept = of_torch ? reader.new_guard(array) : std::move(capsule);
+  if (!kept) return nullptr;
+  const Ref owner(tensor.device < 0 ? Py_NewRef(kept.get())
+                                    : PyObject_CallFunction(arguments[of_torch ? 3 : 4], "OOi",
+                                                            array, kept.get(), tensor.device));
   Ref buffer =
       owner ? new_foreign_buffer(layout, tensor.data, tensor.device, owner.get()) : nullptr;
-  if (buffer) as_buffer(buffer.get())->memory.of_tensor = of_torch;
+  if (buffer && of_torch) as_buffer(buffer.get())->memory.guard = kept.get();
   return buffer.release();
 }
 
@@ -56,7 +60,7 @@ PyObject* wrap_numpy(PyObject*, PyObject* object) {
 }
 
 PyMethodDef functions[] = {{"wrap_numpy", wrap_numpy, METH_O, nullptr},
-                           {"borrow", as_method(enter<borrow, 4>), METH_FASTCALL, nullptr},
+                           {"borrow", as_method(enter<borrow, 5>), METH_FASTCALL, nullptr},
                            {}};
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "python/tensors.h"
 #include "python/transfer.h"
 #include "python/workspace.h"
 
@@ -54,6 +55,7 @@ void Memory::release() {
   if (workspace) leave_scope(*this);
   Py_CLEAR(streams);
   Py_CLEAR(tag);
+  guard = nullptr;
   Py_CLEAR(owner);
 }
 
@@ -154,9 +156,9 @@ bool BufferUse::begin(Buffer* buffer) {
   Py_INCREF(as_object(root_));
   Memory& used = root_->memory;
   ++used.users;
-  if (!used.of_tensor) return true;
+  if (!used.guard) return true;
   // Another thread can free the buffer while Python code runs.
-  return Ref(PyObject_CallMethod(used.owner, "check", nullptr)) && buffer->check_usable();
+  return check_guard(used.guard) && buffer->check_usable();
 }
 
 BufferUse::~BufferUse() {

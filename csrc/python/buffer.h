@@ -30,11 +30,11 @@ struct Memory {
   pk_stream free_stream;
   PyObject* streams;  // a list of foreign stream objects that must live until the pk_free, or null
   PyObject* owner;    // keeps foreign memory alive
+  PyObject* guard;    // if that is a tensor's, as in tensors.h; borrowed from the owner
   PyObject* tag;      // a str, or null
   Workspace* workspace;  // whose open scope has the block, or null
   size_t place_in_workspace;
   bool block_is_freed;  // that scope ended, and freed the block while it still had users
-  bool of_tensor;       // torch can move it, so the owner's check() is called before each use
   bool copied_async;    // an asynchronous copy has touched it since the last wait for those
   int users;            // calls in progress, which put off a free()
 

@@ -5,6 +5,7 @@
 
 #include "python/exports.h"
 #include "python/module.h"
+#include "python/tensors.h"
 #include "python/views.h"
 
 namespace pk::python {
@@ -38,6 +39,8 @@ PyObject* free_memory(Buffer* self, PyObject*) {
 PyObject* enter(Buffer* self, PyObject*) {
   return self->check_usable() ? Py_NewRef(as_object(self)) : nullptr;
 }
+
+PyObject* check_memory(Buffer* self, PyObject*) { return none_if(BufferUse().begin(self)); }
 
 PyObject* leave(Buffer* self, PyObject* const*, Py_ssize_t) { return free_memory(self, nullptr); }
 
@@ -132,6 +135,11 @@ PyObject* get_owner(Buffer* self) {
   return Py_NewRef(owner ? owner : Py_None);
 }
 
+PyObject* get_tensor(Buffer* self) {
+  PyObject* guard = self->root()->memory.guard;
+  return Py_NewRef(guard ? tensor_in(guard) : Py_None);
+}
+
 PyObject* get_true_space(Buffer* self) {
   pk_space space = self->space;
   const bool asks = space == PK_PAGEABLE && self->root()->memory.owner && self->size != 0;
@@ -174,6 +182,7 @@ PyGetSetDef properties[] = {
     property<get_address>("_address"),
     property<get_space>("_space"),
     property<get_true_space>("_true_space"),
+    property<get_tensor>("_tensor"),
     property<get_owner>("_owner"),
     property<get_readonly>("_readonly"),
     property<get_freed>("_freed"),
@@ -213,6 +222,7 @@ PyMethodDef methods[] = {
     {"__enter__", as_method(enter), METH_NOARGS, "__enter__($self, /)\n--\n\n"},
     {"__exit__", as_method(leave), METH_FASTCALL, "__exit__($self, /, *exception)\n--\n\n"},
     {"_dlpack", as_method(export_dlpack), METH_FASTCALL, nullptr},
+    {"_check", as_method(check_memory), METH_NOARGS, nullptr},
     {"_claim", as_method(claim_anywhere), METH_NOARGS, nullptr},
     {"_follow", as_method(follow_on), METH_O, nullptr},
     {"_view", as_method(unchecked_view), METH_VARARGS, nullptr},
@@ -247,11 +257,11 @@ PyObject* wrap(PyObject*, PyObject* args) {
   PyObject* dtype = nullptr;
   PyObject* device_object = nullptr;
   int readonly = 0;
-  int of_tensor = 0;
+  PyObject* guard = Py_None;
   int device = -1;
   Layout layout;
-  if (!PyArg_ParseTuple(args, "OOOOOOp|p", &owner, &pointer, &shape, &strides, &dtype,
-                        &device_object, &readonly, &of_tensor) ||
+  if (!PyArg_ParseTuple(args, "OOOOOOp|O", &owner, &pointer, &shape, &strides, &dtype,
+                        &device_object, &readonly, &guard) ||
       !layout.set_dtype(dtype) || !layout.set_shape(shape) || !layout.set_strides(strides) ||
       !parse_device(device_object, device)) {
     return nullptr;
@@ -261,7 +271,7 @@ PyObject* wrap(PyObject*, PyObject* args) {
   Ref object = new_foreign_buffer(layout, data, device, owner);
   if (!object) return nullptr;
   Buffer* buffer = as_buffer(object.get());
-  buffer->memory.of_tensor = of_tensor != 0;
+  buffer->memory.guard = guard == Py_None ? nullptr : guard;
   buffer->readonly = readonly != 0;
   return object.release();
 }

@@ -1,8 +1,10 @@
 #include "python/dlpack.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <type_traits>
+#include <utility>
 
 #include "python/module.h"
 
@@ -124,9 +126,17 @@ bool find_dlpack_type(PyObject* dtype, DLDataType& type) {
 }
 
 bool set_dtype_from(Layout& layout, DLDataType type) {
-  const Ref spec(
-      PyObject_CallFunction(imports.dlpack_dtype, "((iii))", type.code, type.bits, type.lanes));
-  return spec && layout.set_dtype(spec.get());
+  // Arrays come in runs of one type. The reference is kept for the life of the process.
+  static PyObject* latest_spec = nullptr;
+  static DLDataType latest{};
+  if (!latest_spec || std::memcmp(&type, &latest, sizeof type) != 0) {
+    PyObject* spec =
+        PyObject_CallFunction(imports.dlpack_dtype, "((iii))", type.code, type.bits, type.lanes);
+    if (!spec) return false;
+    latest = type;
+    Py_XDECREF(std::exchange(latest_spec, spec));
+  }
+  return layout.set_dtype(Ref(Py_NewRef(latest_spec)).get());
 }
 
 bool add_dlpack(PyObject* module) { return PyModule_AddFunctions(module, functions) == 0; }

@@ -32,10 +32,8 @@ bool Ends::add_buffer(const Array& array, Role role) {
   add_view(array, array.buffer->element);
   // The owner and not the buffer, whose free() lets go of it.
   PyObject* owner = use.memory().owner;
-  if (role == Role::destination && use.memory().of_tensor) {
-    const Ref tensor(PyObject_GetAttrString(owner, "array"));
-    if (!tensor || !add_written(tensor.get())) return false;
-  }
+  PyObject* guard = use.memory().guard;
+  if (role == Role::destination && guard && !add_written(tensor_in(guard))) return false;
   return !owner || (keep_ == Keep::foreign_device && !array.is_foreign_device()) || need(owner);
 }
 

@@ -32,8 +32,11 @@ class Ends {
   // For a torch tensor that the call writes, and that autograd may know of.
   bool add_written(PyObject* tensor) { return append(written_, tensor); }
   // These go before and after the write, as torch's own in-place calls have them.
-  bool check_writes() const { return call_with_written(write_hooks.before); }
-  bool note_writes() const { return call_with_written(write_hooks.after); }
+  bool check_writes() const { return !written_ || check_writable(written_.get()); }
+  bool note_writes() const {
+    return !written_ ||
+           Ref(PyObject_CallFunctionObjArgs(write_hooks.after, written_.get(), nullptr));
+  }
   // For an asynchronous copy that has been started.
   void note_async() const {
     for (const BufferUse& use : uses_) use.memory().copied_async = true;
@@ -55,9 +58,6 @@ class Ends {
   void add_view(const Array& array, const ElementType& element);
   bool need(PyObject* object) { return append(needed_, object); }
   static bool append(Ref& list, PyObject* object);
-  bool call_with_written(PyObject* function) const {
-    return !written_ || Ref(PyObject_CallFunctionObjArgs(function, written_.get(), nullptr));
-  }
 
   // Enough that a single copy allocates nothing.
   std::array<std::byte, 768> first_bytes_;

@@ -49,7 +49,7 @@ PyMODINIT_FUNC PyInit__native() {
       add_pools(module.get()) && add_workspaces(module.get()) && add_buffer_type(module.get()) &&
       add_allocation(module.get()) && add_sharing(module.get()) && add_copy(module.get()) &&
       add_pairs(module.get()) && add_transfers(module.get()) && add_dlpack(module.get()) &&
-      add_tensors(module.get()) && add_views(module.get()) && add_trees(module.get()) &&
-      add_borrowing(module.get());
+      add_tensors(module.get()) && add_views(module.get()) && add_surveys(module.get()) &&
+      add_trees(module.get()) && add_borrowing(module.get());
   return ready ? module.release() : nullptr;
 }

@@ -11,6 +11,7 @@ bool add_sharing(PyObject* module);
 bool add_interrupts(PyObject* module);
 bool add_copy(PyObject* module);
 bool add_pairs(PyObject* module);
+bool add_surveys(PyObject* module);
 bool add_trees(PyObject* module);
 bool add_borrowing(PyObject* module);
 bool add_dlpack(PyObject* module);

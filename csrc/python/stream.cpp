@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "python/transfer.h"
+
 namespace pk::python {
 
 struct Stream {
@@ -89,8 +91,10 @@ PyObject* stream_close(Stream* self, PyObject*) {
 
 PyObject* stream_synchronize(PyObject* self, PyObject*) {
   StreamArgument stream;
-  return none_if(stream.parse(self) &&
-                 check_without_gil([&] { return pk_stream_synchronize(stream.handle()); }));
+  const bool waited = stream.parse(self) &&
+                      check_without_gil([&] { return pk_stream_synchronize(stream.handle()); });
+  if (waited) release_all_transfers();
+  return none_if(waited);
 }
 
 PyObject* stream_wait(Stream* self, PyObject* other_object) {
@@ -107,6 +111,13 @@ PyObject* handle_of(PyObject*, PyObject* object) {
   return stream.parse(object) ? PyLong_FromVoidPtr(stream.handle()) : nullptr;
 }
 
+PyObject* stream_protocol(PyObject* self, PyObject*) {
+  StreamArgument stream;
+  if (!stream.parse(self)) return nullptr;
+  const int64_t version_and_handle[] = {0, reinterpret_cast<int64_t>(stream.handle())};
+  return make_tuple(version_and_handle, 2);
+}
+
 PyObject* get_handle(PyObject* self, void*) { return handle_of(nullptr, self); }
 PyObject* get_device(Stream* self, void*) { return PyLong_FromLong(self->device); }
 PyObject* get_closed(Stream* self, void*) { return PyBool_FromLong(self->closed); }
@@ -117,7 +128,9 @@ PyMethodDef methods[] = {
     {"wait", as_method(stream_wait), METH_O,
      "wait($self, other, /)\n--\n\n"
      "Make later work in this stream wait for the work now in `other`. The host does not wait."},
-    {"_synchronize", stream_synchronize, METH_NOARGS, nullptr},
+    {"synchronize", stream_synchronize, METH_NOARGS,
+     "synchronize($self, /)\n--\n\nWait for the work now in the stream."},
+    {"__cuda_stream__", stream_protocol, METH_NOARGS, "__cuda_stream__($self, /)\n--\n\n"},
     {}};
 
 PyGetSetDef properties[] = {

@@ -1,9 +1,6 @@
 #include "python/tensors.h"
 
-#include <algorithm>
 #include <array>
-#include <new>
-#include <vector>
 
 #include "python/module.h"
 
@@ -17,7 +14,7 @@ struct Torch {
   const DLPackExchangeAPI* api;
   PyObject* tensor;
   PyObject* parameter;
-  PyObject *is_neg, *is_conj, *requires_grad, *untyped_storage, *data_ptr, *nbytes;
+  PyObject *is_neg, *is_conj, *is_inference, *requires_grad, *untyped_storage, *data_ptr, *nbytes;
 };
 Torch torch;
 
@@ -50,6 +47,15 @@ Ref call(PyObject* object, PyObject* method) {
   return Ref(PyObject_CallMethodObjArgs(object, method, nullptr));
 }
 
+bool find_place(PyObject* storage, uintptr_t& begin, size_t& bytes) {
+  const Ref address = call(storage, torch.data_ptr);
+  const Ref size = address ? call(storage, torch.nbytes) : nullptr;
+  if (!size) return false;
+  begin = PyLong_AsSize_t(address.get());
+  bytes = PyLong_AsSize_t(size.get());
+  return !PyErr_Occurred();
+}
+
 pk_dtype dtype_of(DLDataType type) {
   struct Known {
     uint8_t code, bits;
@@ -74,55 +80,6 @@ pk_dtype dtype_of(DLDataType type) {
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return known.dtype;
   }
   return PK_OPAQUE;
-}
-
-PyObject* survey_tensors(PyObject*, PyObject* const* arguments, Py_ssize_t given) try {
-  const Ref tensors(check_argument_count(given, 2) ? PySequence_Tuple(arguments[0]) : nullptr);
-  if (!tensors) return nullptr;
-  using enum TensorReader::Checks;
-  const auto checks = arguments[1] == Py_True ? values_and_no_grad : values;
-  const Py_ssize_t count = PyTuple_Size(tensors.get());
-  const Ref devices(PyList_New(count));
-  std::vector<const void*> starts(count);
-  TensorReader reader;
-  Tensor tensor;
-  for (Py_ssize_t i = 0; devices && i < count; ++i) {
-    PyObject* object = PyTuple_GetItem(tensors.get(), i);
-    const bool plain = reader.read(object, checks, tensor);
-    starts[i] = plain ? static_cast<void*>(tensor.data) : object;
-    PyObject* device = plain ? PyLong_FromLong(tensor.device) : Py_NewRef(Py_None);
-    if (!device || PyList_SetItem(devices.get(), i, device) != 0) return nullptr;
-  }
-  std::ranges::sort(starts);
-  const bool repeats = std::ranges::adjacent_find(starts) != starts.end();
-  return devices ? PyTuple_Pack(2, devices.get(), repeats ? Py_True : Py_False) : nullptr;
-} catch (const std::bad_alloc&) {
-  return PyErr_NoMemory();
-}
-
-bool same_form(const Tensor& a, const Tensor& b) {
-  return a.type.code == b.type.code && a.type.bits == b.type.bits && a.type.lanes == b.type.lanes &&
-         a.ndim == b.ndim && std::equal(a.shape, a.shape + a.ndim, b.shape) &&
-         std::equal(a.strides, a.strides + a.ndim, b.strides) &&
-         // DLPack need not give torch's own stride for an extent of 0 or 1.
-         std::all_of(a.shape, a.shape + a.ndim, [](int64_t extent) { return extent > 1; });
-}
-
-PyObject* like_the_one_before(PyObject*, PyObject* given) {
-  const Ref tensors(PySequence_Tuple(given));
-  const Py_ssize_t count = tensors ? PyTuple_Size(tensors.get()) : 0;
-  Ref answers(tensors ? PyList_New(count) : nullptr);
-  TensorReader reader;
-  std::array<Tensor, 2> latest{};
-  bool earlier_was_read = false;
-  for (Py_ssize_t i = 0; answers && i < count; ++i) {
-    const bool read =
-        reader.read(PyTuple_GetItem(tensors.get(), i), TensorReader::Checks::none, latest[i % 2]);
-    const bool alike = read && earlier_was_read && same_form(latest[0], latest[1]);
-    PyList_SetItem(answers.get(), i, PyBool_FromLong(alike));
-    earlier_was_read = read;
-  }
-  return answers.release();
 }
 
 bool follow_current_stream(int device, pk_stream stream) {
@@ -151,8 +108,6 @@ PyObject* set_write_hooks(PyObject*, PyObject* const* arguments, Py_ssize_t give
 
 PyMethodDef functions[] = {{"set_write_hooks", as_method(set_write_hooks), METH_FASTCALL, nullptr},
                            {"follow_torch", as_method(follow_torch), METH_FASTCALL, nullptr},
-                           {"survey_tensors", as_method(survey_tensors), METH_FASTCALL, nullptr},
-                           {"like_the_one_before", like_the_one_before, METH_O, nullptr},
                            {}};
 
 }  // namespace
@@ -209,17 +164,42 @@ bool TensorReader::has_its_values(PyObject* object, const Tensor& tensor) {
   new_owner_ = storage != storage_ ? storage.get() : nullptr;
   if (new_owner_) {
     storage_.reset();
-    const Ref begin = call(storage.get(), torch.data_ptr);
-    const Ref bytes = begin ? call(storage.get(), torch.nbytes) : nullptr;
-    if (!bytes) return false;
-    storage_begin_ = PyLong_AsSize_t(begin.get());
-    storage_bytes_ = PyLong_AsSize_t(bytes.get());
-    if (PyErr_Occurred()) return false;
+    if (!find_place(storage.get(), storage_begin_, storage_bytes_)) return false;
     storage_ = std::move(storage);
   }
   const size_t offset = reinterpret_cast<uintptr_t>(tensor.data) - storage_begin_;
   return tensor.span == 0 || (storage_begin_ != 0 && offset <= storage_bytes_ &&
                               tensor.span <= storage_bytes_ - offset);
+}
+
+Ref TensorReader::new_guard(PyObject* tensor) const {
+  return Ref(Py_BuildValue("OOKK", tensor, storage_.get(),
+                           static_cast<unsigned long long>(storage_begin_),
+                           static_cast<unsigned long long>(storage_bytes_)));
+}
+
+bool check_guard(PyObject* guard) {
+  uintptr_t begin = 0;
+  size_t bytes = 0;
+  if (!find_place(PyTuple_GetItem(guard, 1), begin, bytes)) return false;
+  return (begin == PyLong_AsSize_t(PyTuple_GetItem(guard, 2)) &&
+          bytes == PyLong_AsSize_t(PyTuple_GetItem(guard, 3))) ||
+         fail(imports.buffer_error,
+              "The tensor's storage was resized or moved after this buffer was made of it; call "
+              "as_buffer again.");
+}
+
+// Most tensors are neither kind, and then torch's modes do not matter.
+bool check_writable(PyObject* tensors) {
+  for (Py_ssize_t i = 0; i < PyList_Size(tensors); ++i) {
+    PyObject* tensor = PyList_GetItem(tensors, i);
+    if (Ref(PyObject_GetAttr(tensor, torch.requires_grad)).get() != Py_False ||
+        call(tensor, torch.is_inference).get() != Py_False) {
+      return !PyErr_Occurred() &&
+             Ref(PyObject_CallFunctionObjArgs(write_hooks.before, tensors, nullptr));
+    }
+  }
+  return true;
 }
 
 bool TensorReader::follow(pk_stream stream) const {
@@ -236,6 +216,7 @@ bool add_tensors(PyObject* module) {
     return (out = PyUnicode_InternFromString(name)) != nullptr;
   };
   return intern(torch.is_neg, "is_neg") && intern(torch.is_conj, "is_conj") &&
+         intern(torch.is_inference, "is_inference") &&
          intern(torch.requires_grad, "requires_grad") &&
          intern(torch.untyped_storage, "untyped_storage") && intern(torch.data_ptr, "data_ptr") &&
          intern(torch.nbytes, "nbytes") && PyModule_AddFunctions(module, functions) == 0;

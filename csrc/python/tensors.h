@@ -31,6 +31,15 @@ struct WriteHooks {
 };
 extern WriteHooks write_hooks;
 
+// Raises if torch would refuse an in-place write to one of this list.
+bool check_writable(PyObject* tensors);
+
+// A DLPack capsule does not stop torch from reallocating a tensor's memory. So a buffer over that
+// has a *guard*: a tuple of the tensor, its storage, and the address and size that this had.
+// This raises if the memory has moved.
+bool check_guard(PyObject* guard);
+inline PyObject* tensor_in(PyObject* guard) { return PyTuple_GetItem(guard, 0); }
+
 // Reads the tensors of one call. When it declines one it sets no error: the caller falls back to
 // _interop/tensors.py, which handles the tensor or says why it cannot.
 class TensorReader {
@@ -44,6 +53,9 @@ class TensorReader {
 
   // Of the tensor last read: what keeps its memory alive, or null if the one before had the same.
   PyObject* new_owner() const { return new_owner_; }
+
+  // For the tensor last read, if its values were checked.
+  Ref new_guard(PyObject* tensor) const;
 
   // Orders `stream` after torch's current one on each device that a tensor was on.
   bool follow(pk_stream stream) const;

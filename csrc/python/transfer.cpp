@@ -123,7 +123,7 @@ PyObject* wait(PyObject* self, PyObject* stream_object) {
 }
 
 PyObject* release_transfers(PyObject*, PyObject*) {
-  release_ended(SIZE_MAX);
+  release_all_transfers();
   Py_RETURN_NONE;
 }
 
@@ -197,6 +197,8 @@ void release_some_transfers() {
   constexpr size_t kPatience = 4;
   release_ended(kPatience);
 }
+
+void release_all_transfers() { release_ended(SIZE_MAX); }
 
 bool any_transfer_running() {
   const Transfer* transfer = queue.first;

@@ -27,6 +27,9 @@ bool wait_for_transfer(PyObject* transfer, pk_stream stream);
 // Lets go of what ended copies needed. It takes a short time however many are still running.
 void release_some_transfers();
 
+// The same for all of them, after a wait.
+void release_all_transfers();
+
 // Whether a copy was running when last polled. It calls neither the library nor Python.
 bool any_transfer_running();
 

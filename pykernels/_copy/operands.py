@@ -58,17 +58,21 @@ def _has_values(obj: object) -> bool:
 
 def host_values(values: Any, dtype: DTypeLike | None, stream: StreamLike) -> NDArray[Any]:
     """Return numpy.asarray(values, dtype), but refuse mappings and masks, and fetch tensors."""
-    if dtype is not None:
-        numeric = _native.numeric_dtype(dtype)
-        if numeric is not None:
-            return values_as(values, numeric, stream)
-        dtype = parse_dtype(dtype)
-        dtype = dtype if is_open(dtype) else as_dtype(dtype)
-    return values_as(values, dtype, stream)
+    return values_as(values, checked_dtype(dtype), stream)
+
+
+def checked_dtype(spec: DTypeLike | None) -> Dtype | None:
+    """Return the dtype to ask NumPy for, which may leave its length or unit open."""
+    if spec is None:
+        return None
+    if (numeric := _native.numeric_dtype(spec)) is not None:
+        return numeric
+    dtype = parse_dtype(spec)
+    return dtype if is_open(dtype) else as_dtype(dtype)
 
 
 def values_as(values: Any, dtype: Dtype | None, stream: StreamLike) -> NDArray[Any]:
-    """The same, for a dtype that has been checked."""
+    """Like host_values, for a dtype that has been checked."""
     if not _native.only_scalars(values):
         values = _readable(values, stream)
     try:

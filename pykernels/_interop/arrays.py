@@ -58,33 +58,21 @@ class DeviceArray:
         check(lib.pk_stream_wait(*handles, self._device))
 
 
-class _DlpackArray:
-    """A plain tensor has no capsule, since native code reads it without one."""
-
-    def __init__(self, array: Any, capsule: object) -> None:
-        self.array = array
-        self.capsule = capsule
-        self.storage = tensors.Storage(array) if tensors.is_tensor(array) else None
-
-    def check(self) -> None:
-        """Raise if the memory has moved. Native code calls this before each use."""
-        if self.storage is not None:
-            self.storage.check()
-
-
-class _DlpackDeviceArray(_DlpackArray, DeviceArray):
-    def __init__(self, array: Any, capsule: object, device: int) -> None:
-        super().__init__(array, capsule)
+class _DlpackArray(DeviceArray):
+    def __init__(self, array: Any, kept: object, device: int) -> None:
+        self._array = array
+        self._kept = kept
         self._device = device
 
     def _follow_producer(self, stream: int) -> None:
-        self.check()
-        if self.capsule is None:
-            _native.follow_torch(self._device, stream)
-            return
         # Asking for a capsule is the protocol's only way to ask for ordering.
         with our_errors():
-            _request_ordered(self.array, self._device, stream)
+            _request_ordered(self._array, self._device, stream)
+
+
+class _PlainTensor(_DlpackArray):
+    def _follow_producer(self, stream: int) -> None:
+        _native.follow_torch(self._device, stream)
 
 
 class _InterfaceArray(DeviceArray):
@@ -110,13 +98,16 @@ def find_array(obj: Any, stream: StreamLike, use: Use = "read") -> End | None:
     if type(obj) is np.ndarray:
         return obj
     if isinstance(obj, Buffer):
-        if isinstance(owner := obj._owner, DeviceArray):
-            owner.follow(_native.handle_of(stream))
+        if (owner := obj._owner) is not None:
+            obj._check()  # files reach the memory by its address
+            if isinstance(owner, DeviceArray):
+                owner.follow(_native.handle_of(stream))
         return obj
     if isinstance(obj, np.ndarray):
         masks.check(obj)
         return obj
-    if (usual := _native.borrow(obj, stream, use == "read", _owner_of)) is not None:
+    usual = _native.borrow(obj, stream, use == "read", _PlainTensor, _DlpackArray)
+    if usual is not None:
         return usual
     if type(obj) in _NO_MEMORY or isinstance(obj, np.generic):
         return None
@@ -164,14 +155,9 @@ def download(source: End, stream: StreamLike) -> NDArray[Any]:
 
 def note_write(buffer: Buffer) -> None:
     """Tell autograd of a write that is about to be made by address, as the native copies do."""
-    owner = buffer._owner
-    if isinstance(owner, _DlpackArray) and owner.storage is not None:
-        tensors.check_writes([owner.array])
-        tensors.note_writes([owner.array])
-
-
-def _owner_of(array: object, capsule: object, device: int) -> _DlpackArray:
-    return _DlpackArray(array, None) if device < 0 else _DlpackDeviceArray(array, capsule, device)
+    if (tensor := buffer._tensor) is not None:
+        tensors.check_writes([tensor])
+        tensors.note_writes([tensor])
 
 
 def _from_tensor(tensor: Any, stream: StreamLike, use: Use) -> End:
@@ -243,17 +229,17 @@ def _second_choice(array: Any) -> dict[str, Any] | None:
 def _from_dlpack(array: Any, stream: int) -> Buffer:
     device_type, device = array.__dlpack_device__()
     if device_type in (DeviceType.CPU, DeviceType.CUDA_HOST):
-        owner = _DlpackArray(array, _request_capsule(array, None))
-        device = None
+        capsule = _request_capsule(array, None)
+        device = home = None
     elif device_type in (DeviceType.CUDA, DeviceType.CUDA_MANAGED):
         if backend() == "cpu":
             raise _needs_gpu()
         # DLPack gives managed memory the device 0, wherever its work is.
         home = device if device_type == DeviceType.CUDA else current_device()
-        owner = _DlpackDeviceArray(array, _request_ordered(array, home, stream), home)
+        capsule = _request_ordered(array, home, stream)
     else:
         raise ExchangeError(f"DLPack's device type {device_type} is neither the host nor CUDA.")
-    pointer, shape, steps, element, readonly = _native.read_dlpack(owner.capsule)
+    pointer, shape, steps, element, readonly = _native.read_dlpack(capsule)
     _check_address(pointer, shape)
     dtype = dlpack.dtype_of(element)
     itemsize = element[1] * element[2] // 8
@@ -262,8 +248,10 @@ def _from_dlpack(array: Any, stream: int) -> Buffer:
         # An old capsule does not say, and JAX exports its immutable arrays in those.
         interface = getattr(array, "__cuda_array_interface__", None)
         readonly = interface is None or bool(interface["data"][1])
-    of_tensor = owner.storage is not None
-    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, of_tensor)
+    guard = tensors.guard(array) if tensors.is_tensor(array) else None
+    kept = array, capsule, guard
+    owner = kept if home is None else _DlpackArray(array, kept, home)
+    return _native.wrap(owner, pointer, shape, strides, dtype, device, readonly, guard)
 
 
 def _from_interface(array: Any, interface: dict[str, Any], stream: int) -> Buffer:

@@ -92,7 +92,7 @@ def check_writes(tensors: list[Any]) -> None:
 
 def note_writes(tensors: list[Any]) -> None:
     """Raise their versions, so that a backward pass that has saved one of them fails."""
-    sys.modules["torch"].autograd.graph.increment_version(tensors)
+    sys.modules["torch"]._C._increment_version(tensors)
 
 
 _native.set_write_hooks(check_writes, note_writes)
@@ -123,19 +123,10 @@ def resolve(tensor: Any, values: NDArray[Any]) -> None:
         np.negative(numbers[1::2], out=numbers[1::2])
 
 
-class Storage:
-    """A tensor's memory as it is now. A DLPack capsule does not stop torch from reallocating it."""
-
-    def __init__(self, tensor: Any) -> None:
-        self._storage = tensor.untyped_storage()
-        self._place = self._storage.data_ptr(), self._storage.nbytes()
-
-    def check(self) -> None:
-        if (self._storage.data_ptr(), self._storage.nbytes()) != self._place:
-            raise ExchangeError(
-                "The tensor's storage was resized or moved after this buffer was made of it; call "
-                "as_buffer again."
-            )
+def guard(tensor: Any) -> object:
+    """Return what native code compares at each use, to tell whether torch has moved the memory."""
+    storage = tensor.untyped_storage()
+    return tensor, storage, storage.data_ptr(), storage.nbytes()
 
 
 def _extent(tensor: Any) -> int:

@@ -16,14 +16,6 @@ class Stream(_native.Stream):
 
     __slots__ = ("__weakref__",)
 
-    def synchronize(self) -> None:
-        """Wait for the work now in the stream."""
-        self._synchronize()
-        _native.release_transfers()
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
-
     def __enter__(self) -> Self:
         _native.handle_of(self)  # raises if closed
         return self

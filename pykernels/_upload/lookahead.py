@@ -10,14 +10,16 @@ import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from types import CellType
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _native
 from .._errors import Error, InvalidValueError, our_errors
 
 
-class Upload(NamedTuple):
+@dataclass(slots=True)
+class Upload:
     transfer: _native.Transfer | None
     hand_over: Callable[[], object]
     """Gives the batch, once the transfer has ended."""
@@ -62,7 +64,7 @@ def _held_by(part: object) -> Iterable[object]:
 
 
 def look_ahead(
-    loader: Iterator[object], depth: int, start: Callable[[object], Upload], reuses: bool = True
+    loader: Iterator[object], depth: int, start: Callable[[object], Upload], reuses: bool
 ) -> Generator[Any, None, None]:
     """A loader that `reuses` its memory is advanced only once its previous batch has been read."""
     uploads = _Uploads(loader, depth, start, reuses)
@@ -92,7 +94,7 @@ class _Uploads:
             while self._loader is not None and len(self._ahead) <= self._depth:
                 if self._ahead and self._ahead[-1].holds_loader:
                     break
-                if self._reuses and self._ahead:
+                if self._reuses and self._ahead and self._ahead[-1].transfer is not None:
                     self._ahead.append(_finished(self._ahead.pop()))
                 try:
                     batch = next(self._loader)

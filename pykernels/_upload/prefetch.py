@@ -1,6 +1,6 @@
 """Uploading a loader's batches ahead of their use."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -8,13 +8,12 @@ from numpy.typing import DTypeLike
 from .. import _native
 from .._base.devices import DeviceLike
 from .._base.stream_handles import StreamLike
-from .._cffi import lib
 from .._copy.operands import take_arrays
 from .._errors import our_errors
 from .._interop.arrays import End
 from .._memory.pools import Pool, default_pool
 from .._memory.streams import Stream
-from .._runtime import check, new_struct, stream_device
+from .._runtime import stream_device
 from .destinations import Cast, allocate_for, parse_cast
 from .lookahead import Upload, look_ahead, parse_depth, shows_position
 
@@ -57,7 +56,8 @@ def prefetch(
     uploader = _Uploader(stream_device(handle) if device is None else device, stream, depth, cast)
     with our_errors():
         loader = iter(batches)
-    return uploader.run(loader, 0 if shows_position(batches) else depth)
+    reuses = type(batches) not in (list, tuple)
+    return uploader.run(loader, 0 if shows_position(batches) else depth, reuses)
 
 
 class _Uploader:
@@ -70,12 +70,10 @@ class _Uploader:
         self._cast = cast
         self._started = 0
         self._brake: Stream | None = None  # follows the consumer's work up to the batch before
-        # Pool.stats would take longer than the upload of a small batch.
-        self._before, self._after = (new_struct("pk_pool_stats") for _ in range(2))
 
-    def run(self, loader: Iterator[object], ahead: int) -> Generator[Any, None, None]:
+    def run(self, loader: Iterator[object], ahead: int, reuses: bool) -> Generator[Any, None, None]:
         try:
-            yield from look_ahead(loader, ahead, self._start)
+            yield from look_ahead(loader, ahead, self._start, reuses)
         finally:
             for stream in filter(None, [*self._streams, self._brake]):
                 stream.close()
@@ -88,9 +86,9 @@ class _Uploader:
         pool = default_pool("device", stream.device)  # a batch outlasts any workspace's scope
         if self._brake:
             self._brake.synchronize()
-        check(lib.pk_pool_get_stats(pool._handle, self._before))
+        before = pool.memory_info()
         buffers = allocate_for(sources, self._cast, None, stream, pool)
-        if self._brake or (self._started > self._depth and self._is_clogged(pool)):
+        if self._brake or (self._started > self._depth and _is_clogged(pool, before, buffers)):
             self._brake = self._brake or Stream(stream.device)
             self._brake.wait(self._consumer)
         tree = rebuild(buffers)
@@ -107,17 +105,15 @@ class _Uploader:
             return Upload(None, hand_over)
         return Upload(_native.copy_many_async(buffers, sources, stream), hand_over)
 
-    def _is_clogged(self, pool: Pool) -> bool:
-        """Say whether the pool grew for a batch though it had room for two.
 
-        Dropped batches then wait for the consumer's queued work, and would pile up for as long as
-        the host ran ahead of the device.
-        """
-        before, after = self._before, self._after
-        check(lib.pk_pool_get_stats(pool._handle, after))
-        if after.reserved <= before.reserved:
-            return False
-        return bool(before.reserved - before.used >= 2 * (after.total_used - before.total_used))
+def _is_clogged(pool: Pool, before: tuple[int, int], buffers: Sequence[_native.Buffer]) -> bool:
+    """Say whether the pool grew for a batch though it had room for two.
+
+    Dropped batches then wait for the consumer's queued work, and would pile up for as long as the
+    host ran ahead of the device.
+    """
+    free, reserved = before
+    return pool.memory_info()[1] > reserved and free >= 2 * sum(each.nbytes for each in buffers)
 
 
 def _is_small(sources: list[End]) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar, overload
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import _native
@@ -10,9 +11,10 @@ from .._base.containers import BUILT_IN, is_batch
 from .._base.devices import DeviceLike
 from .._base.stream_handles import StreamLike
 from .._buffer.memory_buffer import MemoryBuffer
-from .._copy.operands import host_values, take_arrays
+from .._copy.operands import checked_dtype, host_values, take_arrays
 from .._copy.single import initialize
-from .._interop.arrays import find_array
+from .._errors import our_errors
+from .._interop.arrays import End, find_array
 from .._memory.pools import Pool
 from .destinations import allocate_for, parse_cast
 
@@ -101,12 +103,23 @@ def to_device(
       dict gives an empty one.
     """
     cast = None if dtype is None and float_dtype is None else parse_cast(dtype, float_dtype)
-    source = None if isinstance(array, BUILT_IN) else find_array(array, stream)
+    source: End | None = None
+    if type(array) is np.ndarray:
+        source = array
+    elif not isinstance(array, BUILT_IN):
+        if cast is None:
+            like = _native.empty_like_tensor(array, None, device, stream, pool, shareable)
+            if like is not None and _native.try_copy(like, array, stream, "no") is None:
+                return like
+            del like
+        source = find_array(array, stream)
+    elif not isinstance(array, dict) and array and _native.only_scalars(array):
+        with our_errors():
+            source = np.asarray(array, checked_dtype(dtype))
     if source is None:
-        is_sequence = isinstance(array, (list, tuple)) and len(array) > 0
-        if is_batch(array) and not (is_sequence and _native.only_scalars(array)):
+        if is_batch(array):
             sources, rebuild = take_arrays(array, stream)
-            if sources or not is_sequence:
+            if sources or not (isinstance(array, list | tuple) and array):
                 buffers = allocate_for(sources, cast, device, stream, pool, shareable)
                 _native.copy_many(buffers, sources, stream)
                 return rebuild(buffers)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from functools import partial
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
@@ -13,12 +12,13 @@ from torch.nn.utils.rnn import PackedSequence
 
 from .. import _native
 from .._base.containers import hidden_in, is_container
-from .._base.trees import take_apart
+from .._base.trees import Rebuild, take_apart
 from .._errors import InvalidTypeError
 from . import _moves, _own_to
 
 _UNCHANGING = str, bytes, Number, np.generic, Enum, PurePath
-_take_tensors = partial(_native.take_apart, torch.Tensor)
+_Tensor = torch.Tensor
+_is_compiling = torch.compiler.is_compiling
 
 
 def check_floating(dtype: object) -> None:
@@ -29,6 +29,11 @@ def check_floating(dtype: object) -> None:
         )
 
 
+def take_usual(tree: object, levels: int = 8) -> tuple[list[Any], Rebuild] | None:
+    """Take apart plain containers of tensors and scalars. torch.compile could not trace this."""
+    return None if _is_compiling() else _native.take_apart(_Tensor, tree, levels)
+
+
 class Batch:
     """`leaves` are tensors, and objects with their own `to`, such as modules."""
 
@@ -36,8 +41,7 @@ class Batch:
         self._device = device
         self.has_objects = False
         """Whether it holds anything but containers, tensors and values that cannot change."""
-        at_once = None if torch.compiler.is_compiling() else _take_tensors  # it cannot be traced
-        self._all, self._rebuild = take_apart(tree, self._take, at_once)
+        self._all, self._rebuild = take_apart(tree, self._take, take_usual)
         self.leaves: list[Any] = self._all
         self.places, may_be_tied = _moves.survey(self._all)
         self._firsts = _first_alike(self._all, self.places) if may_be_tied else None

@@ -3,6 +3,7 @@
 import inspect
 import operator
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from .. import _native
 from .._memory.streams import Stream
 from .._upload.lookahead import Upload, look_ahead, shows_position
 from . import _moves
-from ._batches import Batch
+from ._batches import Batch, take_usual
 from ._to import finish, to
 
 
@@ -66,9 +67,11 @@ def _ahead(loader: Any, batches: Iterator[Any], settings: Settings) -> Generator
     # never asks, so if we did, the next epoch would have another order.
     shuffles = type(getattr(loader, "sampler", None)) is data.RandomSampler
     last = len(loader) if shuffles and isinstance(loader, data.DataLoader) else None
-    with Stream(settings.device.index) as stream:
-        uploader = _Uploader(settings, stream, reuses, last)
+    uploader = _Uploader(settings, reuses, last)
+    try:
         yield from look_ahead(batches, settings.depth, uploader.start, reuses)
+    finally:
+        uploader.close()
 
 
 class _Uploader:
@@ -79,10 +82,10 @@ class _Uploader:
     memory if it leaves anything behind, and any loader if it is number `last`.
     """
 
-    def __init__(self, settings: Settings, stream: Stream, reuses: bool, last: int | None) -> None:
+    def __init__(self, settings: Settings, reuses: bool, last: int | None) -> None:
         self._device, _, self._dtype = settings
         self._place = self._device.index if self._device.type == "cuda" else _moves.HOST
-        self._stream = stream
+        self._stream: Stream | None = None
         self._reuses = reuses
         self._last = last
         self._started = 0
@@ -90,14 +93,27 @@ class _Uploader:
         self._current: Any = None
 
     def start(self, tree: object) -> Upload:
-        device, home = self._device, self._current_stream()
+        """Small tensors are torch's to send: another thread would take longer to wake."""
+        self._started += 1
+        is_last, home = self._started == self._last, self._current_stream()
+        usual = take_usual(tree) if self._dtype is None else None
+        if usual is None or not _moves.are_sent_at_once(usual[0]):
+            return self._start_any(tree, home, is_last)
+        sent = [tensor.to(self._device, None, True) for tensor in usual[0]]
+        return Upload(None, partial(self._hand_over, usual[1](sent), sent, home), is_last)
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+    def _start_any(self, tree: object, home: Any, is_last: bool) -> Upload:
+        device = self._device
         batch = Batch(tree, device)
         leaves, dtypes = batch.leaves, batch.dtypes(self._dtype)
         group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
         sources = [leaves[i] for i in group]
         wanted = dtypes and [dtypes[i] for i in group]
-        # Handing so little to another thread would take longer than sending it.
-        is_sent = _moves.is_sent_at_once(sources)
+        is_sent = _moves.are_sent_at_once(sources)
         if is_sent:
             results = finish(sources, {}, wanted, device, True)
         else:
@@ -113,22 +129,24 @@ class _Uploader:
         transfer = None if is_sent else self._copy(results, sources)
 
         def hand_over() -> object:
-            if (current := self._current_stream()) is not home and current != home:
-                current.wait_stream(home)
-                for tensor in finished:
-                    if tensor.layout is torch.strided:
-                        tensor.record_stream(current)
+            self._hand_over(None, finished, home)
             if not is_late:
                 return uploaded
             moved = dict(zip(group, results, strict=True))
             return batch.around(finish(leaves, moved, dtypes, device, False))
 
-        self._started += 1
-        return Upload(
-            transfer, hand_over, self._started == self._last or (self._reuses and borrows)
-        )
+        return Upload(transfer, hand_over, is_last or (self._reuses and borrows))
+
+    def _hand_over(self, batch: object, tensors: list[Any], home: Any) -> object:
+        if (current := self._current_stream()) is not home and current != home:
+            current.wait_stream(home)
+            for tensor in tensors:
+                if tensor.layout is torch.strided:
+                    tensor.record_stream(current)
+        return batch
 
     def _copy(self, results: list[Any], sources: list[Any]) -> _native.Transfer | None:
+        self._stream = self._stream or Stream(self._device.index)
         transfer = _native.copy_tensors_async(results, sources, self._stream, True)
         if isinstance(transfer, _native.Transfer):
             return transfer

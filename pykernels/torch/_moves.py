@@ -93,15 +93,18 @@ def is_worth_it(tensors: Sequence[torch.Tensor]) -> bool:
     return len(tensors) >= MANY or sum([tensor.nbytes for tensor in tensors]) >= LARGE_BYTES
 
 
-def is_sent_at_once(tensors: Sequence[torch.Tensor]) -> bool:
-    """Say whether torch's uploads of these, if they do not block, will have read them on return.
+def are_small(tensors: Sequence[object]) -> bool:
+    """Say whether they are too few and small for us, and none is tied to another."""
+    return len(tensors) < MANY and _native.are_small(tensors, LARGE_BYTES, None)
+
+
+def are_sent_at_once(tensors: Sequence[object]) -> bool:
+    """Say whether they are small, and torch's uploads that do not block will read them at once.
 
     The driver puts so few bytes of pageable memory into the stream's own commands, and does not
     wait for its earlier work.
     """
-    return not is_worth_it(tensors) and not any(
-        tensor.nbytes > _INLINED_BYTES or tensor.is_pinned() for tensor in tensors
-    )
+    return len(tensors) < MANY and _native.are_small(tensors, LARGE_BYTES, _INLINED_BYTES)
 
 
 def empty_like_each(
@@ -177,6 +180,8 @@ def move_if_large(tensor: torch.Tensor, device: Any, dtype: Any, non_blocking: b
     if tensor.numel() < SMALL_NUMEL or device is None:
         return None
     if tensor.is_cuda and torch.device(device).type == "cuda":
+        return None
+    if tensor.numel() * tensor.element_size() < LARGE_BYTES:
         return None
     return move_to([tensor], [dtype], device, non_blocking).get(0)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 
 from . import _moves, _own_to
-from ._batches import Batch, check_floating
+from ._batches import Batch, check_floating, take_usual
 from ._module_to import module_to
 
 T = TypeVar("T")
@@ -44,12 +44,13 @@ def to(x: T, device: Any, dtype: torch.dtype | None = None, *, non_blocking: boo
             result = x.to(device, dtype, non_blocking)
     elif isinstance(x, torch.nn.Module):
         result = module_to(x, device, dtype, non_blocking)
+    elif dtype is None and (usual := take_usual(x)) is not None and _moves.are_small(usual[0]):
+        result = usual[1]([tensor.to(device, None, non_blocking) for tensor in usual[0]])
     else:
         check_floating(dtype)
         batch = Batch(x, device)
         dtypes = batch.dtypes(dtype)
         moved: dict[int, torch.Tensor] = {}
-        # Most small batches are all torch's to move, and finding that out must cost little.
         if device is not None and (None in batch.places or _moves.is_worth_it(batch.leaves)):
             target = _moves.resolve(device)
             moved = _moves.move(batch.leaves, batch.places, dtypes, target, non_blocking)

@@ -325,6 +325,25 @@ def test_a_buffer_is_refused_once_its_tensors_storage_has_been_resized(torch, de
         LATER_USES[use](view)
 
 
+def test_nor_does_a_file_reach_the_memory_that_the_storage_had(torch, device, tmp_path):
+    tensor, path = torch.ones(50, device=device), tmp_path / "ones.npy"
+    buffer = pk.as_buffer(tensor)
+    pk.save(path, buffer)
+    tensor.untyped_storage().resize_(2**20)
+    for use in lambda: pk.save(path, buffer), lambda: pk.load(path, out=buffer):
+        with pytest.raises(pk.Error, match=r"resized.*as_buffer again"):
+            use()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_empty_like_takes_a_tensors_shape_dtype_and_place(torch, device, order):
+    plain = torch.ones(3, 4, dtype=torch.int16, device=device).T
+    for tensor in plain, plain.as_subclass(type("Image", (torch.Tensor,), {})):
+        like = pk.empty_like(tensor, order=order)
+        assert (like.shape, like.dtype, like.device) == ((4, 3), "i2", tensor.device.index)
+        assert like.strides == np.empty((4, 3), "i2", order).strides
+
+
 def test_a_buffer_keeps_the_storage_that_its_tensor_gives_up(torch, device):
     tensor = torch.ones(2**20, device=device)
     buffer = pk.as_buffer(tensor)

@@ -22,7 +22,8 @@ def engine(monkeypatch):
 
     if not HAS_GPU:
         monkeypatch.setattr(_moves, "crosses", lambda place, target: target.type == "cpu")
-    monkeypatch.setattr(_moves, "is_worth_it", bool)
+    monkeypatch.setattr(_moves, "MANY", 1)
+    monkeypatch.setattr(_moves, "LARGE_BYTES", 0)
     monkeypatch.setattr(_moves, "SMALL_NUMEL", 0)
     for name in "copy_tensors", "copy_tensors_async":
         monkeypatch.setattr(pk._native, name, counted(getattr(pk._native, name)))

@@ -279,3 +279,13 @@ def test_the_gpu_is_chosen_when_an_epoch_starts(monkeypatch):
     assert asked == []
     assert list(batches) == []
     assert asked
+
+
+def test_small_batches_come_as_to_gives_them_with_their_ties(monkeypatch):
+    monkeypatch.setattr("pykernels.torch._moves.crosses", lambda *_: True)
+    x, y = torch.ones(2), torch.arange(3)
+    batches = [{"a": x, "b": [y, "name"]}, {"a": x, "b": [x, "name"]}]
+    for apart, tied in pkt.prefetch(batches, "meta"), [pkt.to(each, "meta") for each in batches]:
+        assert (apart["a"].is_meta, apart["b"][0].dtype, apart["b"][1]) == (True, y.dtype, "name")
+        assert tied["a"].is_meta
+        assert tied["a"] is tied["b"][0]
