@@ -9,7 +9,9 @@ pykernels_add_library(pykernels_sim CORE pykernels_checked
 target_link_libraries(pykernels_sim PRIVATE pykernels_sim_objects)
 set_target_properties(pykernels_sim PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/sim")
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/*.cpp)
+set(PYKERNELS_TEST_FILES "*.cpp" CACHE STRING "Patterns for the files of tests/cpp in pk_tests")
+list(TRANSFORM PYKERNELS_TEST_FILES PREPEND cpp/ OUTPUT_VARIABLE test_patterns)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS cpp/support/*.cpp ${test_patterns})
 add_executable(pk_tests ${test_sources})
 target_include_directories(pk_tests PRIVATE cpp)
 target_link_libraries(pk_tests PRIVATE pykernels_checked pykernels_sim_objects)
