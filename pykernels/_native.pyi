@@ -316,7 +316,7 @@ def take_apart(
     """
 
 def only_scalars(obj: object, /) -> bool:
-    """Say whether it is one of Python's or NumPy's scalars, or plain lists and tuples of them."""
+    """Say whether it is one of Python's or NumPy's scalars, or lists and tuples of only those."""
 
 def special_pairs(
     dsts: Sequence[object],

@@ -35,8 +35,15 @@ bool all_items(PyObject* sequence, Visit visit) {
   return true;
 }
 
+// A named tuple, for one, unless its class iterates over something else.
+bool is_like_tuple(PyObject* object) {
+  return PyTuple_Check(object) &&
+         PyType_GetSlot(Py_TYPE(object), Py_tp_iter) == PyType_GetSlot(&PyTuple_Type, Py_tp_iter);
+}
+
 bool only_scalars(PyObject* object, int levels) {
-  if (!is_sequence(object)) return is_scalar(object);
+  if (PyFloat_CheckExact(object) || PyLong_CheckExact(object)) return true;
+  if (!is_sequence(object) && !is_like_tuple(object)) return is_scalar(object);
   return levels > 0 &&
          all_items(object, [&](PyObject* item) { return only_scalars(item, levels - 1); });
 }
@@ -73,11 +80,16 @@ class Frame {
     if (step.kind == Kind::dict) return build_dict(cursor, step.items);
     const bool is_list = step.kind == Kind::list;
     Ref made((is_list ? PyList_New : PyTuple_New)(step.items));
+    bool may_form_cycle = is_list;
     for (Py_ssize_t i = 0; made && i < step.items; ++i) {
       Ref item = build(cursor);
       if (!item) return nullptr;
+      may_form_cycle |= PyObject_GC_IsTracked(item.get()) || PyDict_Check(item.get());
       (is_list ? PyList_SetItem : PyTuple_SetItem)(made.get(), i, item.release());
     }
+    // The collector would keep a tuple of buffers on its lists, and many of those make it go
+    // through the program's whole heap.
+    if (made && !may_form_cycle) PyObject_GC_UnTrack(made.get());
     return made;
   }
 

@@ -1,8 +1,9 @@
 """Mappings, sequences and dataclasses as the batches of to_device and prefetch."""
 
 import array
+import gc
 import sys
-from collections import ChainMap, UserDict, UserList, UserString, deque
+from collections import ChainMap, UserDict, UserList, UserString, deque, namedtuple
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType, SimpleNamespace
@@ -262,6 +263,7 @@ def python_calls(function):
 
 LONG = {
     "pairs of numbers": lambda n: [(i, np.float32(i)) for i in range(n)],
+    "named pairs of numbers": lambda n: [namedtuple("Point", "x y")(1, 2.0)] * n,
     "pairs of arrays": lambda n: [(VALUES, VALUES)] * n,
     "records": lambda n: [{"x": VALUES, "id": i, "tags": ["a"]} for i in range(n)],
     "inside another container": lambda n: Sample([[VALUES, i] for i in range(n)]),
@@ -273,6 +275,11 @@ def test_a_long_plain_list_costs_no_python_call_for_each_item(name):
     batch = LONG[name](500)
     pk.to_device(batch)
     assert python_calls(lambda: pk.to_device(batch)) < 500
+
+
+def test_the_collector_is_left_only_the_tuples_that_could_be_in_a_cycle():
+    tuples = pk.to_device([(VALUES, 1), (VALUES, []), (VALUES, {}), ()])
+    assert list(map(gc.is_tracked, tuples)) == [False, True, True, False]
 
 
 def test_plain_and_other_containers_mix_at_any_depth(upload):
