@@ -117,6 +117,12 @@ Py_ssize_t length(Buffer* self) {
   return -1;
 }
 
+// Python has added the length to a negative index, so one that is still negative is out of range.
+PyObject* item_at(Buffer* self, Py_ssize_t index) {
+  const Ref key(PyLong_FromSsize_t(index < 0 ? index - self->shape[0] : index));
+  return key ? subscript(self, key.get()) : nullptr;
+}
+
 PyObject* get_address(Buffer* self) {
   return self->check_usable() ? PyLong_FromVoidPtr(self->data) : nullptr;
 }
@@ -234,6 +240,8 @@ PyType_Slot slots[] = {{Py_tp_dealloc, as_slot(dealloc)},
                        {Py_tp_getset, properties},
                        {Py_mp_subscript, as_slot(subscript)},
                        {Py_mp_length, as_slot(length)},
+                       {Py_sq_item, as_slot(item_at)},
+                       {Py_sq_length, as_slot(length)},
                        {Py_bf_getbuffer, as_slot(get_buffer)},
                        {Py_bf_releasebuffer, as_slot(release_buffer)},
                        {}};

@@ -115,6 +115,13 @@ def test_empty_like_keeps_what_is_not_given(space):
     assert (other.dtype, other.device) == ("f8", 0)
 
 
+def test_a_buffer_is_a_sequence(space):
+    buffer = pk.empty(3, "i8", space=space)
+    buffer[...] = np.array([2, 3, 4])
+    assert [int(element) for element in reversed(buffer)] == [4, 3, 2]
+    assert pk.empty(buffer).shape == (2, 3, 4)
+
+
 def test_there_is_no_arithmetic():
     with pytest.raises(TypeError):
         pk.zeros(2, "f4") + 1
