@@ -33,19 +33,23 @@ HANG_SECONDS = 120
 # Waits that no test on sim can miss, each with the reason.
 SPINS = "its loop would spin instead"
 ON_A_CARD = "only torch's tensors on a GPU reach it, as in "
-BATCH_ON_A_CARD = ON_A_CARD + "test_a_batch_of_tensors_follows_torchs_current_stream"
+READ_ON_A_CARD = ON_A_CARD + "test_a_read_of_a_tensor_follows_torchs_current_stream"
 LEFT_OUT = {
     "csrc/copy/order/background.cpp immortal<Runners>().wait(copy)": SPINS,
     "csrc/copy/order/background.cpp wait(*copy)": SPINS,
     "csrc/pool/backing/paged_backing.cpp wait_for_vacated() #2": SPINS,
     "csrc/copy/paths/upload.cpp last.done()": "the upload would only overlap nothing",
-    "csrc/python/copy.cpp batch.reader.follow(stream.handle())": BATCH_ON_A_CARD,
-    "csrc/python/tensors.cpp pk_stream_wait(stream, current, device)": BATCH_ON_A_CARD,
+    "csrc/python/borrow.cpp reader.follow(stream.handle())": READ_ON_A_CARD,
+    "csrc/python/quick_ends.cpp reader_.follow(stream_)": READ_ON_A_CARD,
+    "csrc/python/tensors.cpp pk_stream_wait(stream, current, device)": READ_ON_A_CARD,
+    "csrc/python/tensors.cpp follow_current_stream(device, stream)": READ_ON_A_CARD,
+    "csrc/python/tensors.cpp follow_current_stream(device, stream.handle())": READ_ON_A_CARD,
+    "pykernels/_interop/arrays.py _native.follow_torch(self._device, stream)": READ_ON_A_CARD,
     "pykernels/torch/_epochs.py current.wait_stream(home)": (
         ON_A_CARD + "test_a_batch_that_was_cast_in_one_stream_is_ready_in_the_one_that_takes_it"
     ),
     "pykernels/torch/_epochs.py tensor.record_stream(current)": (
-        ON_A_CARD + "test_the_consumer_may_change_its_stream"
+        ON_A_CARD + "test_a_batch_is_not_reused_under_the_stream_that_took_it"
     ),
     "pykernels/torch/_moves.py torch.cuda.current_stream(target).synchronize()": (
         ON_A_CARD + "test_a_move_that_blocks_leaves_nothing_in_the_stream"
@@ -84,19 +88,19 @@ def build() -> None:
     subprocess.run([*install, *options, "."], cwd=COPY, check=True)
 
 
-def result_of(test: str, off: str | None) -> bool | None:
-    """Say whether a test passes alone; None if it hangs or does not exist."""
+def alone(test: str, off: str | None) -> Outcome:
     with contextlib.closing(run([test], off, HANG_SECONDS)) as outcomes:
-        return next((outcome.passed for outcome in outcomes), None)
+        return next(outcomes, Outcome(test, None, 0, frozenset()))
 
 
 @functools.cache
-def passes(test: str) -> bool:
-    return result_of(test, None) is True
+def with_every_wait(test: str) -> Outcome:
+    return alone(test, None)
 
 
 def kills(test: str, site: Site, times: int) -> bool:
-    return passes(test) and all(result_of(test, site.name) is False for _ in range(times))
+    fails = (alone(test, site.name).passed is False for _ in range(times))
+    return bool(with_every_wait(test).passed) and all(fails)
 
 
 def find_killer(site: Site, survey: list[Outcome]) -> str | None:
@@ -127,8 +131,17 @@ def remember(killers: dict[str, str]) -> None:
     KILLERS.write_text(json.dumps(killers, indent=0, sort_keys=True) + "\n")
 
 
+def try_out(survey: list[Outcome], left: dict[str, Site], killers: dict[str, str]) -> None:
+    """Move the waits that these tests kill from `left` to `killers`."""
+    for name, site in list(left.items()):
+        if killer := find_killer(site, survey):
+            report_kill(left.pop(name), killer)
+            killers[name] = killer
+            remember(killers)
+
+
 def search(left: dict[str, Site], killers: dict[str, str], wanted: str) -> None:
-    """Move waits from `left` to `killers`, until none is left or every test file has been tried."""
+    """Try out one test file after another, until no wait is left."""
     found = [*COPY.glob("tests/cpp/**/test_*.cpp"), *COPY.glob("tests/python/**/test_*.py")]
     paths = sorted(str(file.relative_to(COPY)) for file in found)
     files = [path for path in paths if re.search(wanted, path) and not IGNORED_FILES.search(path)]
@@ -140,14 +153,12 @@ def search(left: dict[str, Site], killers: dict[str, str], wanted: str) -> None:
         files.remove(file)
         print(f"trying    {file}, for {len(left)} waits")
         survey = list(run([file], None, HANG_SECONDS))
+        if not survey:
+            print("          none of its tests ran")
         for outcome in survey:
             if not outcome.passed:
                 print(f"          {outcome.test} fails anyway")
-        for name, site in list(left.items()):
-            if killer := find_killer(site, survey):
-                report_kill(left.pop(name), killer)
-                killers[name] = killer
-                remember(killers)
+        try_out(survey, left, killers)
 
 
 def report_kill(site: Site, killer: str) -> None:
@@ -187,6 +198,13 @@ def main() -> None:
             report_kill(site, killers[name])
         else:
             left[name] = site
+    # A wait that was reworded or moved to another file tends to keep its killer.
+    known = {
+        test for name, test in killers.items() if left and (name in sites or name not in every)
+    }
+    for language in ("tests/cpp/", "tests/python/"):
+        tests = sorted(test for test in known if test.startswith(language))
+        try_out(list(map(with_every_wait, tests)), left, killers)
     search(left, killers, arguments.tests)
     remember({name: test for name, test in killers.items() if name in every.keys() - LEFT_OUT})
     for site in left.values():

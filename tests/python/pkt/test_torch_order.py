@@ -1,9 +1,10 @@
 """Files, snapshots and torch's cache follow the work that is pending elsewhere."""
 
+import zipfile
 from types import SimpleNamespace
 
 import pytest
-from machines import SIM_QUEUED
+from machines import SIM_QUEUED, returns_only_after_drain
 from tensors import pkt, torch
 
 import pykernels as pk
@@ -33,12 +34,24 @@ def test_a_save_follows_a_download_into_a_host_tensor(tmp_path, machine, name, s
 
 @pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
 @pytest.mark.parametrize("view", [torch.Tensor.detach, torch.t])
-def test_a_load_follows_a_download_into_a_host_tensor(tmp_path, machine, name, view):
-    pkt.save({"x": view(torch.ones(SHAPE)).contiguous()}, tmp_path / name)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["as stored", "cast"])
+def test_a_load_follows_a_download_into_a_host_tensor(tmp_path, machine, name, view, dtype):
+    pkt.save({"x": view(torch.ones(SHAPE, dtype=dtype)).contiguous()}, tmp_path / name)
     tensor, transfer = being_filled(machine)
     pkt.load(tmp_path / name, out={"x": view(tensor)})
     transfer.wait()
     assert (tensor == 1).all()
+
+
+def test_a_checksum_follows_a_download_into_a_host_tensor(tmp_path, machine):
+    tensor, stream = torch.zeros(SHAPE), pk.Stream()
+    sevens = pk.full(SHAPE, 7, "f4")
+    pkt.save([tensor], tmp_path / "a.pt")  # a first save is slow to begin
+    machine.stall(stream.handle)
+    pk.copy_async(tensor, sevens, stream=stream)
+    returns_only_after_drain(machine, lambda: pkt.save([tensor], tmp_path / "a.pt"))
+    with zipfile.ZipFile(tmp_path / "a.pt") as archive:
+        assert archive.testzip() is None
 
 
 @pytest.mark.backend("sim")

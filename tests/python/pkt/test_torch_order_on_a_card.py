@@ -17,20 +17,26 @@ def kernels_are_loaded():
     """The first launch of a kernel may wait for the device, which would hide a missing wait."""
     pk.warm_up()
     torch.cuda._sleep(1)
-    torch.zeros(COUNT, device=DEVICE).fill_(1).half().min()
+    ones = torch.zeros(COUNT, device=DEVICE).fill_(1)
+    ones.min(), ones.half().min()
     torch.cuda.synchronize()
 
 
-def test_a_batch_of_tensors_follows_torchs_current_stream():
-    sources = [torch.zeros(COUNT, device=DEVICE) for _ in range(2)]
-    targets, stream = [np.zeros(COUNT, "f4") for _ in sources], pk.Stream()
-    pk.copy_many(targets, sources, stream=stream)  # it sets up the staging
+@pytest.mark.parametrize("way", ["in a batch", "by rows", "as a buffer"])
+def test_a_read_of_a_tensor_follows_torchs_current_stream(way):
+    source, target = torch.zeros(2, COUNT, device=DEVICE), np.zeros((2, COUNT), "f4")
+    buffer, stream = pk.as_buffer(source), pk.Stream()
+    read = {
+        "in a batch": lambda: pk.copy_many([target], [source], stream=stream),
+        "by rows": lambda: pk.gather(target, source, [1, 0], stream=stream),
+        "as a buffer": lambda: pk.copy(target, buffer, stream=stream),
+    }[way]
+    read()  # it sets up the staging
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(CYCLES)
-        for source in sources:
-            source.fill_(7)
-        pk.copy_many(targets, sources, stream=stream)
-    assert all((target == 7).all() for target in targets)
+        source.fill_(7)
+        read()
+    assert (target == 7).all()
 
 
 def test_a_move_that_blocks_leaves_nothing_in_the_stream():
@@ -54,3 +60,17 @@ def test_a_batch_that_was_cast_in_one_stream_is_ready_in_the_one_that_takes_it()
             least.append(next(batches).min())
     torch.cuda.synchronize()
     assert list(map(int, least)) == list(range(1, 7))
+
+
+def test_a_batch_is_not_reused_under_the_stream_that_took_it():
+    batches = iter(pkt.prefetch([torch.full((COUNT,), float(step)) for step in range(3)]))
+    next(batches)  # by now all three are allocated, in the default stream
+    with torch.cuda.stream(torch.cuda.Stream()):
+        batch = next(batches)
+        batch.min()  # so that the next needs no memory from the driver, which may wait
+        torch.cuda._sleep(CYCLES)
+        least = batch.min()
+    del batch
+    others = [torch.zeros(COUNT, device=DEVICE) for _ in range(8)]
+    torch.cuda.synchronize()
+    assert least == 1 and not others[0].any()

@@ -93,5 +93,24 @@ TEST(a_suspension_lets_a_copy_take_the_blocks_that_it_works_in) {
   });
 }
 
+TEST(a_gather_within_a_device_follows_the_upload_of_its_source) {
+  need_sim();
+  const OwnStream uploader, stream;
+  const Form form{kInt32, {100, 30}};
+  const Extents rows = random_rows(40, 100);
+  const Array chosen = indices(Memory::device, rows);
+  const Array dst(Memory::device, {kInt32, {40, 30}});
+  for (const Memory memory : {Memory::heap, Memory::pinned}) {
+    const Array host(memory, form);
+    const Array src(Memory::device, form);
+    src.expect(host);
+    dst.expect_rows(src, rows);
+    const StallUntilAwaited stall(uploader);
+    CHECK_OK(copy_async(src, host, uploader));
+    CHECK_OK(gather(dst, src, chosen, stream));
+    dst.check(stream);
+  }
+}
+
 }  // namespace
 }  // namespace pk::test

@@ -337,5 +337,25 @@ TEST(an_upload_that_fails_leaves_nothing_on_the_link) {
   });
 }
 
+// With one thread the calls to the driver are the same every time, so each is failed once.
+TEST(a_tail_that_its_stream_cannot_be_made_to_follow_is_waited_for) {
+  need_sim();
+  in_fresh_process({"PYKERNELS_THREADS=1"}, [] {
+    const OwnStream stream;
+    Pairs pairs;
+    pairs.add_pieces(Memory::device, Memory::heap, 4, kMiB / 2);
+    CHECK_OK(pairs.copy(stream));
+    CHECK(has_queued_work());
+    for (uint64_t nth = 1, failures = 1; failures != 0; ++nth) {
+      CHECK_OK(pk_stream_synchronize(stream));
+      pk_status status = PK_SUCCESS;
+      pk_sim_fail_call(nth, kDriverError, 0);
+      failures = rise_of(PK_SIM_FAILURES, [&] { status = pairs.copy(stream); });
+      pk_sim_fail_call(0, 0, 0);
+      CHECK(status == PK_SUCCESS || !has_queued_work());
+    }
+  });
+}
+
 }  // namespace
 }  // namespace pk::test
