@@ -10,6 +10,7 @@
 #include "copy/order/foreign_work.h"
 #include "copy/paths/device_rows.h"
 #include "copy/paths/many.h"
+#include "copy/paths/scratch.h"
 #include "copy/paths/strided.h"
 
 namespace pk {
@@ -71,30 +72,60 @@ void read_rows(const GivenRows& rows, IndexTable& table, const char* role, pk_st
   table.check(rows.limit, rows.layout.from.dtype != PK_UINT64, role);
 }
 
-// False, with nothing written, unless all is on one device and the indices pass the check there.
-bool copy_rows_on_device(const RowPairing& pairing, const GivenRows* to, const GivenRows* from,
-                         pk_stream stream, Transfer* left) {
-  const End& first = (to != nullptr ? to : from)->end;
-  const End& second = (from != nullptr ? from : to)->end;
-  if (!first.on_device() || pairing.layout.count() == 0 || pairing.dst_overlaps_itself ||
-      (to != nullptr && to->limit == 0) || (from != nullptr && from->limit == 0)) {
-    return false;
+// An end's indices on the stream's device, where they are sent first if they are on the host.
+class RowsOnDevice {
+ public:
+  RowsOnDevice(const GivenRows* given, const Order& order) : rows_(given) {
+    if (given == nullptr || given->end.on_device()) return;
+    const Layout& layout = given->layout;
+    const size_t bytes = layout.count() * layout.from.bytes;
+    std::byte* memory = memory_.emplace(PK_DEVICE, bytes, *order.stream()).data();
+    rows_ = &sent_.emplace(scatter_side(layout, memory, layout.from),
+                           End(memory, bytes, Hold(memory)), given->limit);
+    copy_layout(gather_side(layout, memory, layout.from), rows_->end, given->end, order,
+                Pinned::complete);
   }
+
+  const GivenRows* get() const { return rows_; }
+
+ private:
+  const GivenRows* rows_;
+  std::optional<Scratch> memory_;
+  std::optional<GivenRows> sent_;
+};
+
+// False, with nothing written, unless both arrays are on one device and the indices pass the check
+// there.
+bool copy_rows_on_device(const RowPairing& pairing, const GivenRows* to, const GivenRows* from,
+                         pk_stream stream, Timing timing, Transfer* left) {
+  // On an H100's host, checking this many takes longer than sending them and awaiting a verdict.
+  constexpr int64_t kManyRows = 8192;
+  const bool may_send = timing == Timing::safe && pairing.layout.dims[0].extent >= kManyRows;
+  const auto is_fit = [&](const GivenRows* rows) {
+    return rows == nullptr || (rows->limit != 0 && (may_send || rows->end.on_device()));
+  };
+  if (!is_fit(to) || !is_fit(from) || pairing.layout.count() == 0 || pairing.dst_overlaps_itself)
+    return false;
   const auto end_of = [](Span span, const void* anchor, const char* role) {
     return End(span.begin, span.bytes, find_block(span.begin, span.bytes, anchor, role));
   };
   const End dst = end_of(pairing.dst, pairing.layout.dst, "destination");
   const End src = end_of(pairing.src, pairing.layout.src, "source");
-  const std::array all{&dst, &src, &first, &second};
-  const auto is_here = [&](const End* end) {
-    return end->device == first.device && !end->overruns();
+  const std::array all{&dst, &src, &(to != nullptr ? to : from)->end,
+                       &(from != nullptr ? from : to)->end};
+  const auto is_reached = [&](const End* end) {
+    return (!end->on_device() || end->device == dst.device) && !end->overruns();
   };
-  if (!std::ranges::all_of(all, is_here) || dst.overlaps(src)) return false;
+  if (!dst.on_device() || !src.on_device() || dst.overlaps(src) ||
+      !std::ranges::all_of(all, is_reached))
+    return false;
   const Order order(stream, dst, src);
   if (order.capturing()) return false;
   for (const End* end : all) await_background(end == &dst ? dst.span() : Span{}, end->span());
   order.follow(all);
-  if (!queue_checked_rows(pairing.layout, to, from, order)) return false;
+  const RowsOnDevice dst_rows(to, order);
+  const RowsOnDevice src_rows(from, order);
+  if (!queue_checked_rows(pairing.layout, dst_rows.get(), src_rows.get(), order)) return false;
   const std::array ends{&dst, &src};
   hand_over(order.leave_queued(ends), ends, order, left);
   return true;
@@ -163,7 +194,7 @@ void copy_rows(const pk_view& dst, const pk_view* dst_rows, const pk_view& src,
   const bool overwrites_indices = is_overwritten(given_to) || is_overwritten(given_from);
   if (!overwrites_indices &&
       copy_rows_on_device(pairing, given_to ? &*given_to : nullptr,
-                          given_from ? &*given_from : nullptr, stream, left)) {
+                          given_from ? &*given_from : nullptr, stream, timing, left)) {
     return;
   }
   if (given_to) read_rows(*given_to, to, "destination", stream);

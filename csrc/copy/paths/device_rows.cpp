@@ -63,6 +63,7 @@ bool queue_checked_rows(Layout layout, const GivenRows* to, const GivenRows* fro
       check(*to, layout.dst_indices, next + table_bytes);
     }
     order.wait_for_stream();
+    verdict->note_idle();
     if (fault == 0) queue_kernels(context, layout, order.handle());
   });
   return fault == 0;

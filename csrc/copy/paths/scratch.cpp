@@ -14,7 +14,7 @@ Scratch::Scratch(pk_space space, size_t bytes, Stream& stream) : space_(space), 
 Scratch::~Scratch() {
   try {
     // To a pinned pool, a default stream's handle would mean the current device's.
-    space_ == PK_PINNED ? Hold(data_).free(stream_.shared_from_this())
+    space_ == PK_PINNED ? Hold(data_).free(idle_ ? nullptr : stream_.shared_from_this())
                         : free_block(data_, stream_.handle());
   } catch (const std::exception&) {
     Hold(data_).free_regardless(&stream_);

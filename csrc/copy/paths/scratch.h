@@ -15,11 +15,14 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
 
   std::byte* data() const { return data_; }
+  // For pinned memory whose work has been waited for, and that gets no more. It saves an event.
+  void note_idle() { idle_ = true; }
 
  private:
   pk_space space_;
   Stream& stream_;
   std::byte* data_;
+  bool idle_ = false;
 };
 
 }  // namespace pk

@@ -70,6 +70,25 @@ TEST(with_indices_on_the_device_the_last_row_still_wins_and_bad_ones_write_nothi
   }
 }
 
+TEST(many_indices_on_the_host_are_sent_to_be_checked_with_the_same_outcome) {
+  constexpr int64_t kRows = 9000;
+  const OwnStream stream;
+  const Array src(Memory::device, {kInt32, {kRows, 2}});
+  Extents rows(kRows);
+  for (int64_t i = 0; i < kRows; ++i) rows[static_cast<size_t>(i)] = i * 7 % kRows - i % 2 * kRows;
+  with_and_without_kernels([&] {
+    const Array dst(Memory::device, {kInt32, {kRows, 2}});
+    Extents changed = rows;
+    changed.back() = kRows;
+    CHECK_INVALID(scatter(dst, src, changed, {}, stream));
+    CHECK_INVALID(scatter(dst, src, rows, changed, stream));
+    dst.check(stream);
+    check_scatter(dst, src, rows, random_rows(kRows, kRows), stream);
+    changed.back() = changed.front();
+    check_scatter(dst, src, changed, {}, stream);
+  });
+}
+
 TEST(a_source_is_broadcast_to_the_rows) {
   with_and_without_kernels([] {
     for_each_direction([](Memory to, Memory from) {
