@@ -50,6 +50,20 @@ TEST(a_request_that_fits_no_hole_gets_the_idle_pages_before_new_ones) {
   CHECK_EQ(plan->moved, 2 * kPage);
 }
 
+TEST(a_large_block_of_moved_pages_gets_room_at_both_ends) {
+  Fixture at;
+  constexpr uintptr_t kWide = 2 * kBase;
+  at.heap.make_gap(at.heap.add_extent(at.zone, kWide, 32 * kPage));
+  const auto site = [&] {
+    return plan_moves(at.zone, 8 * kPage, 0, at.heap.clean(), nullptr)->fill.address;
+  };
+  CHECK_EQ(site(), kBase + 8 * kPage);  // of new pages
+  for (const size_t page : {0, 1, 3, 4, 5}) at.free(page);
+  CHECK_EQ(site(), kWide + 12 * kPage);
+  at.free(7);
+  CHECK_EQ(site(), kBase + 8 * kPage);  // where a flank saves a page
+}
+
 bool aborts(const std::function<void()>& body) {
   const pid_t child = fork();
   if (child == 0) {
