@@ -204,14 +204,16 @@ void* PagedBacking::extend(PoolZone& served, size_t size, const PoolRequest* req
   }
   const auto ledger = books_.lock();
   Heap& heap = ledger->heap();
+  UnfencedAddresses& unfenced = ledger->unfenced_addresses();
   while (!move.donors.empty()) {
     Range* donor = move.donors.pop();
     donor->state = Range::State::vacated;
     ++donor->lane->references;
-    if (donor->round > fenced_round()) ledger->unfenced_addresses() += donor->size;
+    if (donor->round > fenced_round()) unfenced.bytes += donor->size;
     zone.vacated.push(donor);
   }
   const size_t fresh = move.fill->size - move.moved;
+  unfenced.grew_past |= fresh != 0 && unfenced.bytes != 0;
   ledger->counters.add_reserved(fresh, fresh / zone.page_bytes, move.moved / zone.page_bytes);
   // The new owner comes after every pending free on these pages, since all were in its own stream.
   Lane& lane = own.lane() != nullptr ? *own.lane() : heap.clean();

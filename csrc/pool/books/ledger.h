@@ -31,6 +31,12 @@
 
 namespace pk {
 
+// Addresses that pages have left, and that stay mapped until a round with no fence yet.
+struct UnfencedAddresses {
+  size_t bytes = 0;
+  bool grew_past = false;  // the pool has taken new pages while there were any
+};
+
 class Ledger {
  public:
   using Zones = std::vector<std::unique_ptr<PoolZone>>;
@@ -73,8 +79,7 @@ class Ledger {
   void end_wait(Block* block);
   // The latest round that any freed memory waits for; see stream/rounds.h.
   Round latest_round() const { return latest_round_; }
-  // Bytes of addresses that pages have left, and that stay mapped until a round with no fence yet.
-  size_t& unfenced_addresses() { return unfenced_addresses_; }
+  UnfencedAddresses& unfenced_addresses() { return unfenced_addresses_; }
   FencePlan& fence_plan() { return fence_plan_; }
 
   // ---- For the Backing. Whoever changes the zones holds its lock too ----
@@ -112,7 +117,7 @@ class Ledger {
   BlockQueue released_;  // waiting, and not yet taken
   size_t waiting_ = 0;
   Round latest_round_ = 0;
-  size_t unfenced_addresses_ = 0;
+  UnfencedAddresses unfenced_addresses_;
   RecentBlocks recent_;
 };
 

@@ -88,13 +88,17 @@ void Reclaimer::fence_for_growth(const Stream* except, bool pending) {
   if (ledger->gone()) return;
   const bool any_waiting = ledger->waiting() != 0;
   const Round fenced = fenced_round();
-  if (std::exchange(fenced_at_last_look_, fenced) != fenced) ledger->unfenced_addresses() = 0;
-  const bool for_addresses = ledger->unfenced_addresses() >= kAddressesWorthAFence;
+  UnfencedAddresses& vacated = ledger->unfenced_addresses();
+  if (std::exchange(fenced_at_last_look_, fenced) != fenced) vacated = {};
+  const bool for_addresses = vacated.bytes >= kAddressesWorthAFence;
+  // Pages that move leave parts of pages on either side, which are lost to large requests until the
+  // addresses between can be mapped again. That matters while the pool grows.
+  const bool for_remnants = vacated.grew_past && vacated.bytes >= kWorthAFence;
   const bool for_memory = pending && ledger->latest_round() > fenced &&
                           unfenced_bytes(ledger->heap(), except, fenced) >= kWorthAFence;
   ledger.unlock();
   // On an old driver a pool grows rather than wait, but its addresses must come back some time.
-  if (for_addresses || for_memory) fence(for_addresses);
+  if (for_addresses || for_remnants || for_memory) fence(for_addresses);
   if (any_waiting && deferred_.has_unknown_users()) {
     if (const FencePermit permit; permit) deferred_.fence_unknown_users(false);
   }

@@ -85,6 +85,22 @@ TEST(fenced_blocks_of_one_stream_keep_neither_pages_nor_addresses_for_ever) {
   CHECK(pk_sim_count(PK_SIM_MAPPINGS) - pk_sim_count(PK_SIM_PAGES) <= 2 * kGiB / kPage);
 }
 
+TEST(a_growing_pool_soon_maps_again_the_addresses_that_fenced_pages_have_left) {
+  need_sim();
+  const OwnPool pool;
+  uint8_t* block = allocate_fenced(pool, kBytes, nullptr);
+  allocate_fenced(pool, kPage, nullptr);
+  CHECK_OK(pk_free(block, nullptr));
+  allocate_fenced(pool, 2 * kBytes, nullptr);
+  CHECK_EQ(pool.stats().pages_moved, 2);
+  bool reissued = false;
+  for (int i = 0; i < 4; ++i) {
+    reissued |= allocate_fenced(pool, kBytes, nullptr) == block;
+    pk_sim_drain();
+  }
+  CHECK(reissued);
+}
+
 // The most memory that four streams reserve, when each runs layers of some size and is awaited.
 size_t peak_of_streams_in_turn(bool fenced) {
   const std::array<OwnStream, 4> streams;
