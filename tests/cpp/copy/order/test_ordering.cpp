@@ -334,5 +334,15 @@ TEST(follow_covers_a_transfer_to_foreign_memory) {
   CHECK_EQ(pk_sim_free(foreign), 0);
 }
 
+TEST(a_small_upload_packs_its_source_after_the_kernel_that_writes_it) {
+  need_sim();
+  const OwnStream stream;
+  const Array src(Memory::pinned, {kUInt8, {100}, {3}});
+  const Array dst(Memory::device, {kUInt8, {100}});
+  const Bytes filled = queue_fill(src.view().data, 3 * 99 + 1, stream);
+  CHECK_OK(copy(dst, src, stream));
+  CHECK_BYTES(read_bytes(dst.view().data, 100, stream), ByteSpan(filled).first(100));
+}
+
 }  // namespace
 }  // namespace pk::test
