@@ -129,12 +129,14 @@ class _PerThreadBlock:
 class _Allocator:
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
+        # Every array comes through here, so these are looked up once.
+        self._current_device, self._current_stream = cuda.runtime.getDevice, cuda.get_current_stream
+        self._pointer, self._memory = cuda.MemoryPointer, cuda.UnownedMemory
         self._devices: set[int] = set()
         self._meeting = threading.RLock()
 
     def device(self, nbytes: int) -> Any:
-        cuda = self._cuda
-        device = cuda.runtime.getDevice()
+        device = self._current_device()
         if device not in self._devices:
             self._meet(device)
         try:
@@ -143,14 +145,15 @@ class _Allocator:
             owner = self._take_after_collecting(nbytes, device)
         pointer = owner.pointer
         fence_reuse(pointer)
-        return cuda.MemoryPointer(cuda.UnownedMemory(pointer, nbytes, owner, device), 0)
+        return self._pointer(self._memory(pointer, nbytes, owner, device), 0)
 
     def pinned(self, nbytes: int) -> Any:
         cuda = self._cuda
-        stream = cuda.get_current_stream()
+        stream = self._current_stream()
         stream = stream if self._keeps_its_handle(stream) else None
+        pool = None if current_workspace() is None else default_pool("pinned")
         try:
-            buffer = empty(nbytes, _BYTE, stream=stream, pool=default_pool("pinned"))
+            buffer = empty(nbytes, _BYTE, space="pinned", stream=stream, pool=pool)
         except OutOfMemoryError as error:
             # On this error alone, CuPy goes on to copy without pinned memory.
             raise cuda.runtime.CUDARuntimeError(lib.PK_ERROR_OUT_OF_MEMORY) from error
@@ -158,14 +161,15 @@ class _Allocator:
 
     def _keeps_its_handle(self, stream: Any) -> bool:
         """Whether the stream lives as long as this object, which a buffer then keeps."""
-        # One from Stream.from_external can be closed by its real owner.
-        foreign = getattr(stream, "_foreign_stream_ref", None) is not None
         return (
-            isinstance(stream, self._cuda.Stream) and not foreign and stream.ptr > PER_THREAD_STREAM
+            stream.ptr > PER_THREAD_STREAM
+            and isinstance(stream, self._cuda.Stream)
+            # One from Stream.from_external can be closed by its real owner.
+            and getattr(stream, "_foreign_stream_ref", None) is None
         )
 
     def _take(self, nbytes: int, device: int) -> MemoryBuffer | _PerThreadBlock:
-        stream = self._cuda.get_current_stream(device)
+        stream = self._current_stream(device)
         if stream.ptr <= LEGACY_STREAM:
             stream = None
         elif stream.ptr == PER_THREAD_STREAM:
