@@ -115,11 +115,14 @@ def save_async(
 
 
 def _pickled_copy(state: Any) -> tuple[bytes, list[torch.Tensor]]:
-    """Pickling a thousand tensors takes half as long as their download, so they overlap."""
+    """The state is pickled while the memory for its likely storages gets its pages."""
     likely, found = _pickle.likely_storages(state), []
-    early = _snapshot.snapshot(
-        _pickle.as_bytes(likely), during=lambda: found.append(_pickle.take_apart(state))
-    )
+
+    def prepare() -> list[torch.Tensor]:
+        found.append(_pickle.take_apart(state))
+        return _pickle.as_bytes(likely)
+
+    early = _snapshot.snapshot_of([storage.nbytes() for storage in likely], prepare)
     ((pickled, storages),) = found
     # torch keeps one Python object for each storage.
     copies = dict(zip(map(id, likely), early, strict=True))
@@ -187,7 +190,7 @@ def _fetcher(storages: list[torch.Tensor]) -> Fetch:
             targets.append(scratch[used : (used := used + nbytes)])
             sources.append(storages[number][start : start + nbytes])
         if sources:
-            _snapshot.download(targets, sources)
+            _snapshot.plan_download(targets, sources)()
         return found
 
     return fetch

@@ -24,12 +24,7 @@ _MADV_WIPEONFORK = 18
 _SMALL_BYTES = 2 << 20
 
 
-def snapshot(
-    tensors: Sequence[torch.Tensor],
-    *,
-    private: bool = True,
-    during: Callable[[], None] | None = None,
-) -> list[torch.Tensor]:
+def snapshot(tensors: Sequence[torch.Tensor], *, private: bool = True) -> list[torch.Tensor]:
     """Return their values after the current streams' work, in C order. Ties are copied once.
 
     If they are `private`, a forked child gets zeros in their place. Otherwise a loader's worker
@@ -37,23 +32,37 @@ def snapshot(
     """
     firsts = {_view_of(tensor): tensor for tensor in tensors}
     sources = list(firsts.values())
-    starts = [0, *accumulate(t.nbytes + -t.nbytes % _ALIGNMENT for t in sources)]
+    copies = snapshot_of([source.nbytes for source in sources], lambda: sources, private=private)
+    by_source = dict(zip(firsts, copies, strict=True))
+    return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
+
+
+def snapshot_of(
+    sizes: Sequence[int], prepare: Callable[[], Sequence[torch.Tensor]], *, private: bool = True
+) -> list[torch.Tensor]:
+    """The same for the tensors of these sizes that `prepare` returns, with no regard for ties.
+
+    The memory takes as long to get its pages as to fill, so all work in Python is done meanwhile.
+    """
+    starts = [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
     memory = host_memory(starts.pop())
     if private:
         with suppress(OSError):
             memory.madvise(_MADV_WIPEONFORK)
     copies: list[torch.Tensor] = []
-    blanks = (_blank(like, memory, start) for like, start in zip(sources, starts, strict=True))
+    planned: list[Callable[[], None]] = []
+
+    def plan() -> None:
+        sources = prepare()
+        copies.extend(_blank(like, memory, at) for like, at in zip(sources, starts, strict=True))
+        planned.append(plan_download(copies, sources))
+
     if len(memory) < _SMALL_BYTES:
-        copies.extend(blanks)
-        download(copies, sources)
-        if during is not None:
-            during()
+        plan()
     else:
-        meanwhile(partial(_populate, memory), partial(copies.extend, blanks))
-        download(copies, sources, during)
-    by_source = dict(zip(firsts, copies, strict=True))
-    return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
+        meanwhile(partial(_populate, memory), plan)
+    planned.pop()()
+    return copies
 
 
 def _populate(memory: mmap.mmap) -> None:
@@ -90,15 +99,10 @@ def host_memory(nbytes: int) -> mmap.mmap:
     )
 
 
-def download(
-    targets: Sequence[torch.Tensor],
-    sources: Sequence[torch.Tensor],
-    during: Callable[[], None] | None = None,
-) -> None:
-    """Copy each source to its target on the host, in one batch for each device.
-
-    This thread calls `during`, if there is one, while another makes the copies.
-    """
+def plan_download(
+    targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]
+) -> Callable[[], None]:
+    """Return a call that copies each source to its target on the host, a batch for each device."""
     groups: dict[int | None, list[int]] = {}
     with torch.no_grad():
         for position, place in enumerate(_moves.survey(sources)[0]):
@@ -106,17 +110,17 @@ def download(
             groups.setdefault(place if is_in_reach else None, []).append(position)
     for_torch = groups.pop(None, [])
     sources = [source.detach() if source.requires_grad else source for source in sources]
-    streams = {place: _moves.current_stream(place) for place in groups if place is not None}
+    batches = [
+        (_moves.current_stream(place), at, [targets[i] for i in at], [sources[i] for i in at])
+        for place, at in groups.items()
+        if place is not None
+    ]
 
-    def copy_batches() -> None:
-        for place, stream in streams.items():
-            into, given = ([end[i] for i in groups[place]] for end in (targets, sources))
+    def download() -> None:
+        for stream, positions, into, given in batches:
             if _native.copy_tensors(into, given, stream, False) is NotImplemented:
-                for_torch.extend(groups[place])
+                for_torch.extend(positions)
+        for position in for_torch:
+            targets[position].copy_(sources[position])
 
-    if during is None:
-        copy_batches()
-    else:
-        meanwhile(copy_batches, during)
-    for position in for_torch:
-        targets[position].copy_(sources[position])
+    return download
