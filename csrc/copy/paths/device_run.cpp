@@ -17,13 +17,15 @@ constexpr size_t kMostTransfers = 4;
 size_t DeviceRun::add(Span span) {
   starts_.push_back(round_up(bytes_, kAlignment));
   spans_.push_back(span);
+  if (span.bytes < kSmallSpan) ++small_spans_;
   bytes_ = starts_.back() + span.bytes;
   return starts_.back();
 }
 
-size_t DeviceRun::small_spans() const {
-  return static_cast<size_t>(
-      std::ranges::count_if(spans_, [](Span span) { return span.bytes < kSmallSpan; }));
+Kernels DeviceRun::kernels() const {
+  if (!kernels_) return Kernels::none;
+  const bool mostly_large = small_spans_ * kSmallSpan < bytes_ / 2;
+  return mostly_large ? Kernels::rare : kernels_for(bytes_);
 }
 
 void DeviceRun::queue(const Slot& slot, size_t offset, size_t bytes) const {

@@ -15,12 +15,12 @@ class DeviceRun {
 
   // Returns where in the run it begins.
   size_t add(Span span);
-  size_t small_spans() const;
+  size_t small_spans() const { return small_spans_; }
   // Kernels, which the context must have, will scatter or gather those.
   void use_kernels() { kernels_ = true; }
 
   size_t bytes() const { return bytes_; }
-  Kernels kernels() const { return kernels_ ? kernels_for(bytes_) : Kernels::none; }
+  Kernels kernels() const;
   size_t index_at(size_t offset) const {
     return static_cast<size_t>(std::ranges::upper_bound(starts_, offset) - starts_.begin()) - 1;
   }
@@ -44,6 +44,7 @@ class DeviceRun {
   std::vector<Span> spans_;
   std::vector<size_t> starts_;
   size_t bytes_ = 0;
+  size_t small_spans_ = 0;
   bool kernels_ = false;
 };
 

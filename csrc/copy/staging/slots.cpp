@@ -147,14 +147,13 @@ SlotLease::SlotLease(Context& context, Direction direction, Kernels kernels)
     : buffer_(context, direction), stream_(context) {
   const bool unmapped =
       kernels != Kernels::none && (!buffer_->pinned || !context.maps(buffer_->memory));
-  if (kernels == Kernels::heavy || unmapped) {
+  if (kernels == Kernels::heavy || kernels == Kernels::rare || unmapped) {
     on_device_ = buffer_->on_device();
     if (on_device_ == nullptr && unmapped) {
       fail(PK_ERROR_OUT_OF_MEMORY, "Device %d has no room for the %s that this copy works in.",
            context.device(), describe_bytes(kAllSlotBytes).c_str());
     }
-    // Chunks of a download in two streams finish out of turn, which halved the rate of a batch.
-    if (direction == Direction::upload) second_stream_.emplace(context);
+    if (kernels != Kernels::rare) second_stream_.emplace(context);
   }
 }
 

@@ -26,7 +26,8 @@ inline constexpr size_t kSlotBytes = 6 * MiB;
 inline constexpr size_t kSlotCount = 8;
 
 // What kernels do with a copy's slots. Light work is quicker in the pinned memory itself.
-enum class Kernels : uint8_t { none, light, heavy };
+// Rare kernels are as heavy ones, but most chunks need none.
+enum class Kernels : uint8_t { none, light, heavy, rare };
 inline Kernels kernels_for(size_t bytes) {
   return bytes > 256 * KiB ? Kernels::heavy : Kernels::light;
 }
@@ -45,8 +46,9 @@ bool slots_are_pinned();
 // One copy's share of the slots, and private streams to move them on.
 class SlotLease {
  public:
-  // For heavy kernels, slots have device memory, and an upload's take turns on two streams: the
-  // link then goes on during a kernel.
+  // For heavy kernels, slots have device memory, and take turns on two streams: the link then goes
+  // on during a kernel. Rare ones get one stream, since unlike chunks would finish out of turn,
+  // which halved the rate of a download.
   SlotLease(Context& context, Direction direction, Kernels kernels);
   ~SlotLease();
   SlotLease(const SlotLease&) = delete;
