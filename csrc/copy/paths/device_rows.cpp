@@ -1,7 +1,7 @@
 #include "copy/paths/device_rows.h"
 
 #include <algorithm>
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include "base/bytes.h"
@@ -16,13 +16,13 @@ namespace {
 // or as much as the indices take.
 constexpr size_t kFewSeenBytes = 512 * KiB;
 
-bool reserve_pinned(std::optional<Scratch>& word, Stream& stream) {
+// Null on a machine that pins no memory.
+std::unique_ptr<Scratch> pinned_word(Stream& stream) {
   try {
-    word.emplace(PK_PINNED, sizeof(uint32_t), stream);
-    return true;
+    return std::make_unique<Scratch>(PK_PINNED, sizeof(uint32_t), stream);
   } catch (const Error& error) {
     if (!is_refusal(error.code())) throw;
-    return false;
+    return nullptr;
   }
 }
 
@@ -35,13 +35,13 @@ bool queue_checked_rows(Layout layout, const GivenRows* to, const GivenRows* fro
   const size_t table_bytes = count * sizeof(int64_t);
   const size_t seen_words = to != nullptr ? divide_up(static_cast<size_t>(to->limit), 32) : 0;
   const size_t seen_bytes = seen_words * sizeof(uint32_t);
-  std::optional<Scratch> verdict;
   if (count > kernels::kMostItems ||
       layout.count() / count * std::max(layout.to.bytes, layout.from.bytes) > kernels::kMostItems ||
-      seen_bytes > std::max(kFewSeenBytes, table_bytes) || !context.has_kernels() ||
-      !reserve_pinned(verdict, *order.stream())) {
+      seen_bytes > std::max(kFewSeenBytes, table_bytes) || !context.has_kernels()) {
     return false;
   }
+  const std::unique_ptr<Scratch> verdict = pinned_word(*order.stream());
+  if (!verdict) return false;
   const Scratch memory(PK_DEVICE,
                        (to != nullptr && from != nullptr ? 2 : 1) * table_bytes + seen_bytes,
                        *order.stream());
