@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20...4.1)
-project(pykernels VERSION 0.2.0 LANGUAGES C CXX)
+project(pykernels VERSION 0.3.0 LANGUAGES C CXX)
 
 option(PYKERNELS_PYTHON "Build the Python extensions and the benchmark's library" ON)
 option(PYKERNELS_TESTS "Build pk_tests and the library with the sim backend" OFF)

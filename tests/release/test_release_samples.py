@@ -17,7 +17,7 @@ from toolchains import require_package
 import pykernels as pk
 
 HERE = Path(__file__).resolve().parent
-FIRST, SECOND = HERE / "0.1.0", HERE / "0.2.0"
+FIRST, SECOND, THIRD = HERE / "0.1.0", HERE / "0.2.0", HERE / "0.3.0"
 RECORDING = DATA / "recording-v1.csv"
 MIB = 1 << 20
 
@@ -140,6 +140,29 @@ def test_checkpoints_load_as_tensors_and_into_a_module_with_ties():
     model[1].weight = model[0].weight
     pkt.load(SECOND / "module.safetensors", out=model)
     assert model[1].weight is model[0].weight and model[0].weight.tolist() == MATRIX.tolist()
+
+
+def test_a_tie_that_was_written_once_loads_under_both_names():
+    state = pk.load(THIRD / "tied.safetensors")
+    found = {name: buffer.to_numpy().tolist() for name, buffer in state.items()}
+    assert found == {"0.weight": MATRIX.tolist(), "1.weight": MATRIX.tolist()}
+
+
+def test_shards_load():
+    state = pk.load(THIRD / "shards")
+    loaded = {key: described(found.to_numpy()) for key, found in state.items()}
+    assert loaded == {"matrix": described(MATRIX), "steps": described(STEPS)}
+
+
+def test_a_training_state_loads_with_its_views():
+    require_package("torch")
+    import pykernels.torch as pkt
+
+    state = pkt.load(THIRD / "state.pt")
+    matrix, row = state["model"]["matrix"], state["model"]["row"]
+    assert (matrix.tolist(), state["step"], state["betas"]) == (MATRIX.tolist(), 7, (0.5, 0.75))
+    assert row.data_ptr() == matrix[1].data_ptr() and row.tolist() == MATRIX[1].tolist()
+    assert pk.inspect(THIRD / "state.pt").metadata == {"run": "sample"}
 
 
 @pytest.mark.parametrize(

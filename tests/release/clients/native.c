@@ -478,6 +478,45 @@ static void bytes_pass_through_a_file(void) {
 }
 #endif
 
+#if PK_ABI_VERSION >= 3
+static void the_callers_memory_is_pinned_and_copied(void) {
+  char* memory = guarded(64);
+  void* block;
+  uint64_t available = 0;
+  int acted = 1;
+  OK(pk_available_host_memory(&available));
+  OK(pk_populate(memory, 64, 0, &acted));
+  CHECK(available > 0 && !acted);
+  memcpy(memory, "pinned", 7);
+  OK(pk_pin(memory, 64));
+  OK(pk_alloc(NULL, 7, stream, &block));
+  OK(pk_memcpy_with(block, memory, 7, stream, PK_COPY_COMPLETE));
+  OK(pk_unpin(memory));
+  CHECK(holds(block, "pinned", 7));
+  OK(pk_free(block, stream));
+}
+
+static void an_allocator_stands_on_a_pool(void) {
+  pk_pool* pool;
+  void *block, *refused;
+  pk_block* exported;
+  OK(pk_pool_create(NEW(pk_pool_options, .space = PK_DEVICE, .limit = 64 * MIB), &pool));
+  OK(pk_pool_begin_use(pool));
+  CHECK(pk_pool_suspend(pool, 1, NULL) != PK_SUCCESS);
+  OK(pk_pause_fences());
+  OK(pk_alloc(pool, 1024, stream, &block));
+  OK(pk_resume_fences());
+  OK(pk_fence_reuse(block));
+  OK(pk_export(block, stream, &exported));
+  pk_release(exported);
+  CHECK(pk_alloc(pool, 65 * MIB, stream, &refused) == PK_ERROR_OUT_OF_MEMORY);
+  CHECK(pk_last_error_kind() == PK_FAILURE_MEMORY && pk_last_error_device() == 0);
+  OK(pk_free(block, stream));
+  OK(pk_pool_end_use(pool));
+  OK(pk_pool_destroy(pool));
+}
+#endif
+
 int main(void) {
   devices_are_described_and_chosen();
   OK(pk_stream_create(0, &stream));
@@ -503,6 +542,10 @@ int main(void) {
   a_suspended_pool_comes_back_with_its_bytes();
   rows_are_scattered_and_gathered();
   bytes_pass_through_a_file();
+#endif
+#if PK_ABI_VERSION >= 3
+  the_callers_memory_is_pinned_and_copied();
+  an_allocator_stands_on_a_pool();
 #endif
   each_kind_of_pool_can_be_the_source();
   OK(pk_stream_destroy(stream));
