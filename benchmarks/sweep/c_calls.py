@@ -32,9 +32,10 @@ def views(*arrays: Any) -> Any:
     return pk.ffi.gc(pk.ffi.new("pk_view[]", fields), lambda _: (buffers, extents))
 
 
-def ranges(rows: Sequence[Any]) -> Any:
-    """The rows, one after another in a file."""
-    fields = [(pk.ffi.cast("void*", word(r)), i * r.nbytes, r.nbytes) for i, r in enumerate(rows)]
+def ranges(rows: Sequence[Any], size: int = 0) -> Any:
+    """The rows, one after another in a file. `size` is that of each there, if not its own."""
+    size = size or rows[0].nbytes
+    fields = [(pk.ffi.cast("void*", word(row)), i * size, size) for i, row in enumerate(rows)]
     return pk.ffi.new("pk_file_range[]", fields)
 
 
@@ -61,6 +62,8 @@ RECIPES = {
     **{f.__name__: f for f in (views, ranges, words, pitched, new_event, new_struct, Cell, mmap)},
     **dict.fromkeys(("out", "out2"), "Cell()"),
     "FLOAT": "pk.lib.PK_FLOAT32",
+    "HALF": "pk.lib.PK_FLOAT16",
+    "floats": "np.zeros_like(x_np)",
     "DEVICE": "pk.lib.PK_DEVICE",
     "ANY": "-1",
     "s": "stream.handle",
@@ -181,6 +184,11 @@ _CASES = [
       for label, ours, shapes in (
           ("pk_read", "pk_read(y_pk, x_file.fd, 0, nbytes, 0)", EACH),
           ("pk_read_many", "pk_read_many(x_file.fd, ranges(ys_pk), m, 0)", LISTS))),
+    Case("pk_read_cast",
+         "pk_read_cast(x_file.fd, ranges([yhalf_pk], nbytes), 1, HALF, FLOAT, 0, 0)",
+         ["libc_pread(x_file.fd, floats, nbytes, 0); "
+          "pk_copy(views(yhalf_pk), views(floats), 0, 0)"],
+         "x_np.astype('f2')", EACH),
     *(Case(label, ours,
            ["cuMemcpy(bounce, x_pk, nbytes); libc_pwrite(y_file.fd, bounce, nbytes, 0)"],
            "x_np", shapes)

@@ -6,7 +6,9 @@
 #include "base/workers.h"
 #include "copy/host/prefault.h"
 #include "copy/paths/device_run.h"
+#include "copy/staging/pacing.h"
 #include "copy/staging/staging.h"
+#include "file/piece_reader.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -54,6 +56,22 @@ void for_each_part(const std::vector<Part>& parts, size_t from, size_t bytes, Vi
   }
 }
 
+size_t in_file(const FloatCast* cast, size_t bytes) {
+  return cast != nullptr ? cast->in_file(bytes) : bytes;
+}
+
+// Moves these bytes of the run. place(part, at) gives the memory of a part's byte `at`.
+template <class Place>
+void move_piece(OpenFile& file, FloatCast* cast, const std::vector<Part>& parts, size_t from,
+                size_t bytes, Store store, Place place) {
+  PieceReader reader(file, cast, store);
+  for_each_part(parts, from, bytes, [&](const Part& part, size_t at, size_t count) {
+    const uint64_t offset = part.offset + in_file(cast, at);
+    file.writes() ? file.transfer(place(part, at), offset, count)
+                  : reader.add(place(part, at), offset, in_file(cast, count));
+  });
+}
+
 size_t threads_of(const OpenFile& file, size_t bytes) {
   if (file.access().one_thread) return 1;
   return std::min(threads_for(bytes), file.access().reopened ? Descriptors::kMost : SIZE_MAX);
@@ -61,8 +79,9 @@ size_t threads_of(const OpenFile& file, size_t bytes) {
 
 class FilePayload final : public Payload {
  public:
-  FilePayload(OpenFile& file, const Group& group, Context& context, Direction direction)
-      : file_(file), run_(context, direction), turn_(file) {
+  FilePayload(OpenFile& file, const Group& group, FloatCast* cast, Context& context,
+              Direction direction)
+      : file_(file), cast_(cast), run_(context, direction), turn_(file) {
     auto range = group.ranges.begin();
     for (const End& end : group.ends) {
       const size_t start = run_.add(end.span());
@@ -76,18 +95,21 @@ class FilePayload final : public Payload {
   void transfer(Context& context, Direction direction) {
     for (;; turn_.next()) {
       const size_t left = run_.bytes() - done_;
-      done_ += stage(context, direction, *this, left, threads_of(file_, left));
+      const size_t threads = threads_of(file_, std::max(left, in_file(cast_, left)));
+      demotes_ = !file_.writes() && cast_ == nullptr &&
+                 store_for_upload(true, threads, can_demote()) == Store::demoted;
+      done_ += stage(context, direction, *this, left, threads);
       if (done_ == run_.bytes()) return;
     }
   }
 
-  void on_host(std::byte* slot, size_t offset, size_t bytes, Store /*store*/) noexcept override {
+  void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
     offset += done_;
-    for_each_part(parts_, offset, bytes, [&](const Part& part, size_t at, size_t count) {
-      file_.transfer(slot + (part.in_run + at - offset), part.offset + at, count);
-    });
-    // The kernel has left them in this core's cache, where the device is slow to find them.
-    if (!file_.writes()) demote(slot, bytes);
+    move_piece(file_, cast_, parts_, offset, bytes, store,
+               [&](const Part& part, size_t at) { return slot + (part.in_run + at - offset); });
+    // The kernel has left them in this core's cache, where the device is slow to find them. Moving
+    // them takes longer than the read, so it needs threads to spare.
+    if (demotes_) demote(slot, bytes);
   }
   void on_device(const Slot& slot, size_t offset, size_t bytes) override {
     // After a failure a slot may hold another copy's bytes.
@@ -101,7 +123,7 @@ class FilePayload final : public Payload {
   void add(size_t in_run, const pk_file_range& range) {
     Part* last = parts_.empty() ? nullptr : &parts_.back();
     if (last && last->in_run + last->bytes == in_run &&
-        last->offset + last->bytes == range.offset) {
+        last->offset + in_file(cast_, last->bytes) == range.offset) {
       last->bytes += range.bytes;
     } else {
       parts_.push_back({in_run, range.offset, range.bytes, nullptr});
@@ -109,18 +131,21 @@ class FilePayload final : public Payload {
   }
 
   OpenFile& file_;
+  FloatCast* cast_;
   DeviceRun run_;
   std::vector<Part> parts_;
   Turn turn_;
   size_t done_ = 0;  // in earlier turns
+  bool demotes_ = false;
 };
 
-void transfer_on_host(OpenFile& file, const Group& group) {
+void transfer_on_host(OpenFile& file, const Group& group, FloatCast* cast) {
   std::vector<Part> parts;
   size_t total = 0;
   Prefault prefault(Access::write);
   for (const pk_file_range& range : group.ranges) {
-    if (!file.writes()) prefault.add({static_cast<std::byte*>(range.data), range.bytes}, total);
+    if (!file.writes() && range.data != nullptr)
+      prefault.add({static_cast<std::byte*>(range.data), range.bytes}, total);
     parts.push_back({total, range.offset, range.bytes, static_cast<std::byte*>(range.data)});
     total += range.bytes;
   }
@@ -134,8 +159,8 @@ void transfer_on_host(OpenFile& file, const Group& group) {
       if (turn.is_over()) return;
       const size_t offset = next.fetch_add(piece);
       prefault.before_touching(offset, piece);
-      for_each_part(parts, offset, piece, [&](const Part& part, size_t at, size_t count) {
-        file.transfer(part.memory + at, part.offset + at, count);
+      move_piece(file, cast, parts, offset, piece, Store::cached, [](const Part& part, size_t at) {
+        return part.memory != nullptr ? part.memory + at : nullptr;
       });
     });
     if (next >= total) return;
@@ -144,13 +169,13 @@ void transfer_on_host(OpenFile& file, const Group& group) {
 
 }  // namespace
 
-void transfer_group(OpenFile& file, const Group& group) {
-  if (const End& first = group.ends.front(); first.on_device()) {
-    Context& context = find_context(first.device);
+void transfer_group(OpenFile& file, const Group& group, FloatCast* cast) {
+  if (!group.ends.empty() && group.ends.front().on_device()) {
+    Context& context = find_context(group.ends.front().device);
     const Direction direction = file.writes() ? Direction::download : Direction::upload;
-    FilePayload(file, group, context, direction).transfer(context, direction);
+    FilePayload(file, group, cast, context, direction).transfer(context, direction);
   } else {
-    transfer_on_host(file, group);
+    transfer_on_host(file, group, cast);
   }
   file.throw_if_failed();
 }

@@ -84,15 +84,17 @@ void OpenFile::transfer(std::byte* memory, uint64_t offset, size_t bytes) noexce
     if (moved > 0) {
       done += moved;
     } else if (moved == 0 || errno != EINTR) {
-      const int cause = moved != 0 ? errno : (writes_ ? ENOSPC : ENODATA);
-      if (int none = 0; cause_.compare_exchange_strong(none, cause)) failed_at_ = at;
-      return;
+      return note_failure(moved != 0 ? errno : (writes_ ? ENOSPC : ENODATA), offset + done);
     }
   }
   if (writes_ && bytes >= kLargeWrite) {
     sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes),
                     SYNC_FILE_RANGE_WRITE);
   }
+}
+
+void OpenFile::note_failure(int cause, uint64_t offset) noexcept {
+  if (int none = 0; cause_.compare_exchange_strong(none, cause)) failed_at_ = offset;
 }
 
 void OpenFile::throw_if_failed() const {

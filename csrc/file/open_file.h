@@ -32,6 +32,7 @@ class OpenFile {
 
   // Reads or writes all these bytes, unless something has failed. For several threads at once.
   void transfer(std::byte* memory, uint64_t offset, size_t bytes) noexcept;
+  void note_failure(int cause, uint64_t offset) noexcept;
   bool failed() const { return cause_ != 0; }
   void throw_if_failed() const;
 

@@ -673,6 +673,12 @@ typedef struct pk_file_range {
 pk_status pk_read_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
 pk_status pk_write_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
 
+/* pk_read_many of `file_dtype` elements, which arrive as `dtype`, rounded as by pk_copy. Both are
+ * real floating types. A range's `bytes` are those in the file; with null `data` it is read but not
+ * kept. Unless `overflowed` is NULL, it gets whether any finite value has become infinite. */
+pk_status pk_read_cast(int fd, const pk_file_range* ranges, size_t count, int32_t dtype,
+                       int32_t file_dtype, pk_stream stream, int* overflowed);
+
 #ifdef __cplusplus
 }
 #endif

@@ -18,7 +18,6 @@ from .inspecting import ArrayInfo, CheckpointInfo, inspect
 from .library import Library, Place
 from .loading import Owner, Source, check_copies, opening, scales_to_keep, warn_of_unfilled
 from .loading import load as load_from
-from .magnitudes import on_host as magnitude_on_host
 from .mismatch import advise
 from .names import SHARDS, TORCH, as_path, format_to_save, sharded
 from .pieces import strides_of
@@ -65,7 +64,6 @@ __all__ = [
     "listed",
     "load",
     "load_from",
-    "magnitude_on_host",
     "meanwhile",
     "named_leaves",
     "opening",

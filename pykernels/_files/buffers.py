@@ -18,7 +18,6 @@ from .._copy.operands import as_source
 from .._errors import InvalidValueError
 from .._interop.arrays import as_buffer, as_target, note_write
 from .._memory.pools import Pool, default_pool
-from . import magnitudes
 from .library import Place
 from .stored import Element, Ints, Stored, name_of
 
@@ -105,16 +104,6 @@ class Buffers:
 
     def unpack_many(self, scratch: Any, targets: Sequence[Any], stored: Sequence[Stored]) -> None:
         _native.copy_many(targets, [view_of(scratch, one) for one in stored], self._stream)
-
-    def magnitude(self, scratch: Any, floats: Stored) -> float:
-        if scratch.device is None:
-            return magnitudes.on_host(np.asarray(scratch), floats)
-        # The sign and most of the exponent are enough, and are all that crosses the link.
-        size = floats.element.itemsize
-        top = np.empty(floats.shape, f"u{max(size // 4, 1)}")
-        first = floats.offset + size - top.itemsize
-        _native.copy(top, scratch._view(first, floats.shape, (size,), top.dtype), self._stream)
-        return magnitudes.from_top_bits(top, floats.element)
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
         single.initialize(view_of(scratch, stored), as_source(source, self._stream), self._stream)

@@ -1,26 +1,26 @@
 """Refusing a cast that would wrap an integer, or make a finite float infinite.
 
-Whether values fit depends on the data. The usual floats are screened in bulk, wherever they lie in
-the scratch array, by one bound on their magnitudes. Any that the bound does not clear, and all
-other types, are read to the host and scanned one by one. Rounding is no fault.
+Whether values fit depends on the data. Among the usual floats, the library's threads tell as they
+read. An array that they do not clear, or that has another type, is read to the host and scanned.
+Rounding is no fault.
 """
 
 import math
 import sys
+from collections.abc import Iterable
 from functools import cache, partial
-from itertools import compress, groupby
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import OutOfRangeError
-from . import magnitudes, pieces, transfer
-from .contents import Memo
+from . import pieces, transfer
+from .contents import Contents, Memo
 from .errors import brief
-from .library import Library
-from .reading import Piece, Reader, Targets
-from .stored import Stored, name_of
+from .reading import Piece, Reader, Targets, are_usual_floats, read_runs
+from .stored import name_of
 from .threads import in_threads
 
 # Small enough that a full scratch array gives a dozen threads one each.
@@ -44,85 +44,52 @@ class _Cast(NamedTuple):
     target: str
     low: Any
     high: Any
-    screens: bool
-    """Whether a bound on magnitudes can clear it."""
 
 
-class RangeCheck:
-    """Raises OutOfRangeError if a value in the file is beyond the range of its target's dtype."""
-
-    def __init__(self, targets: Targets, library: Library) -> None:
-        self._targets, self._library = targets, library
-        contents, arrays = targets.contents, targets.arrays
-        casts = Memo[tuple[int, Any], _Cast | None](
-            lambda key: _cast(contents.forms[key[0]], key[1])
-        )
-        self._casts = {
-            row: cast
-            for row, number in enumerate(contents.form_numbers)
-            if not targets.pointers[row] and (cast := casts[number, arrays[row].dtype])
-        }
-        self._unsure = {row for row, cast in self._casts.items() if not cast.screens}
-
-    def read_all(self, ranges: transfer.Ranges) -> None:
-        """Make the whole check, by reads of its own."""
-        self._screen_all(ranges)
-        self.read_unsure(ranges)
-
-    def _screen_all(self, ranges: transfer.Ranges) -> None:
-        reader = Reader(ranges, self._targets.contents, self._library.scratch, self.screen)
-        for row, cast in self._casts.items():
-            if cast.screens:
-                reader.read_pieces(row, self._targets.devices[row], transfer.SCRATCH_BYTES)
-        reader.drain()
-
-    def screen(self, scratch: Any, waiting: list[Piece]) -> None:
-        """Note which of these pieces may hold a misfit, for read_unsure."""
-        casts = self._casts
-        for (element, cast), run in groupby(
-            waiting, lambda p: (p.packed.element, casts.get(p.row))
+def require_fit(ranges: transfer.Ranges, targets: Targets, rows: Iterable[int]) -> None:
+    """Raise OutOfRangeError if a value for one of these is beyond the range of its dtype."""
+    contents, casts = targets.contents, dict[int, _Cast]()
+    for row in rows:
+        form = contents.forms[contents.form_numbers[row]]
+        if targets.as_stored[row] or not form.nbytes:
+            continue
+        if bounds := _narrower_range(
+            form.element.name, target := name_of(targets.arrays[row].dtype)
         ):
-            if cast is None or not cast.screens:
-                continue
-            together = list(run)
-            begin = together[0].begin
-            nbytes = together[-1].begin + together[-1].packed.nbytes - begin
-            floats = Stored(element, (nbytes // element.itemsize,), begin, nbytes)
-            if not self._library.magnitude(scratch, floats) <= cast.high:
-                self._unsure.update(piece.row for piece in together)
+            casts[row] = _Cast(target, *bounds)
+    if not casts:
+        return
 
-    def read_unsure(self, ranges: transfer.Ranges) -> None:
-        """Check the arrays that cannot be screened, and those that screening has not cleared."""
-        if not self._unsure:
-            return
-        reader = Reader(
-            ranges, self._targets.contents, host_scratch, partial(self._scan, ranges.path)
-        )
-        for row in sorted(self._unsure):
-            reader.read_pieces(row, None, _PIECE_BYTES)
-        reader.drain()
-        self._unsure.clear()
-
-    def _scan(self, path: str, scratch: Any, waiting: list[Piece]) -> None:
-        jobs = [partial(_surely_fits, scratch, piece, self._casts[piece.row]) for piece in waiting]
+    def scan(scratch: Any, waiting: list[Piece]) -> None:
+        jobs = [partial(_surely_fits, scratch, piece, casts[piece.row]) for piece in waiting]
         fits = in_threads(jobs, sum(piece.packed.nbytes for piece in waiting))
         for piece in compress(waiting, (not fit for fit in fits)):
-            name, cast = self._targets.contents.names[piece.row], self._casts[piece.row]
+            name, cast = contents.names[piece.row], casts[piece.row]
             if (value := _find_misfit(scratch, piece, cast)) is not None:
                 raise OutOfRangeError(
-                    f"Cannot load {path!r}: {brief(name) if name else 'it'} holds {value!s}, "
-                    f"which does not fit {cast.target}. Load it with a wider dtype."
+                    f"Cannot load {ranges.path!r}: {brief(name) if name else 'it'} holds "
+                    f"{value!s}, which does not fit {cast.target}. Load it with a wider dtype."
                 )
 
+    reader = Reader(ranges, contents, host_scratch, scan)
+    for row in _not_cleared(ranges, contents, casts):
+        reader.read_pieces(row, None, _PIECE_BYTES)
+    reader.drain()
 
-def _cast(form: Stored, dtype: Any) -> _Cast | None:
-    """Return None if nothing in such an array can be out of range."""
-    source, target = form.element, name_of(dtype)
-    if not form.nbytes or not (bounds := _narrower_range(source.name, target)):
-        return None
-    low, high = bounds
-    screens = source.name in magnitudes.FORMATS and not source.is_swapped and low == -high
-    return _Cast(target, low, high, screens)
+
+def _not_cleared(ranges: transfer.Ranges, contents: Contents, casts: dict[int, _Cast]) -> list[int]:
+    """Let the library try its casts. It also sees the gaps that are read, which do not count."""
+    trials = Memo[tuple[str, str], transfer.CastRanges](
+        lambda types: transfer.CastRanges(ranges, *types, kept=False)
+    )
+    tried = {}
+    for row, cast in casts.items():
+        if are_usual_floats((stored := contents.at(row)).element, cast.target):
+            tried[row] = trials[stored.element.name, cast.target]
+            read_runs(tried[row], pieces.runs_of(stored), 0, 0)
+    for trial in trials.values():
+        trial.flush()
+    return [row for row in casts if row not in tried or tried[row].overflowed]
 
 
 def host_scratch(nbytes: int, _device: int | None) -> tuple[Any, int]:

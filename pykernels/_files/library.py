@@ -51,8 +51,5 @@ class Library(Protocol):
         All dtypes are ones that the library converts, and no stride is negative.
         """
 
-    def magnitude(self, scratch: Any, floats: Stored) -> float:
-        """Return a bound on the absolute values in a run of the scratch array. It may be NaN."""
-
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
         """The reverse, for C order."""

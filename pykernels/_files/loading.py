@@ -1,6 +1,5 @@
 """The steps of a load: choose, check, allocate, and only then read."""
 
-import operator
 import os
 import sys
 import traceback
@@ -18,7 +17,7 @@ from .background import await_saves
 from .checkpoint import UNNAMED, File, inflated, open_checkpoint
 from .contents import Contents, Memo
 from .errors import bad_file, brief, listed, saying
-from .fitting import RangeCheck, is_exact
+from .fitting import is_exact, require_fit
 from .library import Library, Place
 from .names import as_path
 from .reading import Targets
@@ -108,15 +107,9 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
             with file.opened() as fd:
                 if reads_all:  # doubles the kernel's read-ahead
                     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-                ranges = _ranges(file, fd, library, advance)
-                if given is not None or request.dtype is None:
-                    reading.fill(ranges, in_file, library)
-                    continue
-                # Nobody has these arrays yet, so their values are checked as they pass.
-                check, again = RangeCheck(in_file, library), _ranges(file, fd, library)
-                check.read_unsure(again)
-                reading.fill(ranges, in_file, library, check.screen)
-                check.read_unsure(again)
+                unsure = reading.fill(_ranges(file, fd, library, advance), in_file, library)
+                if given is None and unsure:  # nobody has these arrays yet, so it is not too late
+                    require_fit(_ranges(file, fd, library), in_file, unsure)
     return result[UNNAMED] if is_npy else result
 
 
@@ -152,7 +145,7 @@ def _ranges(
 
 def _require_fit(file: File, targets: Targets, library: Library) -> None:
     with file.opened() as fd:
-        RangeCheck(targets, library).read_all(_ranges(file, fd, library))
+        require_fit(_ranges(file, fd, library), targets, range(len(targets.arrays)))
 
 
 def _check_copies(
@@ -162,7 +155,7 @@ def _check_copies(
     for file in files:
         parts = file.arrays.only(filter(places.__contains__, file.arrays))
         arrays, count = [places[name][0] for name in parts], len(parts)
-        on_host = Targets(parts, arrays, [0] * count, [None] * count, [False] * count)
+        on_host = Targets(parts, arrays, [0] * count, [False] * count, [None] * count)
         _require_fit(file, on_host, library)
 
 
@@ -246,8 +239,7 @@ def _allocate(
         shapes = contents.spread([form.shape for form in contents.forms])
         new, addresses, device = library.allocate(shapes, dtypes)
         result.update(zip(contents.names, new, strict=True))
-        pointers = list(map(operator.mul, addresses, as_they_are))
-        targets.append(Targets(contents, new, pointers, [device] * len(new), [True] * len(new)))
+        targets.append(Targets(contents, new, addresses, as_they_are, [device] * len(new)))
     return result, targets
 
 
@@ -281,7 +273,7 @@ def _match(
     """Of tied arrays, one is filled, once the checkpoint is seen to have the same for all."""
     stored = {name: array for file in files for name, array in file.arrays.items()}
     filled = {places[name].identity: name for name in stored}
-    pointers = {}
+    as_stored = {}
     for name, array in stored.items():
         place, label = places[name], f"`out[{name!r}]`" if name else "`out`"
         if place.shape != array.shape:
@@ -293,18 +285,17 @@ def _match(
             library.check_cast(array.element, place.array)
         except Error as error:
             raise type(error)(f"Cannot fill {label}: {error}") from None
-        as_it_is = library.is_stored_as(array.element, place.array.dtype)
         if filled[place.identity] == name:
-            pointers[name] = (as_it_is and place.pointer) or 0
+            as_stored[name] = library.is_stored_as(array.element, place.array.dtype)
     if len(filled) < len(stored):
         require_ties_agree(files, {name: places[name].identity for name in stored})
     return [
         Targets(
             contents,
             [places[name].array for name in contents],
-            [pointers[name] for name in contents],
+            [places[name].pointer or 0 for name in contents],
+            [as_stored[name] for name in contents],
             [places[name].device for name in contents],
-            [places[name].pointer is not None for name in contents],
         )
-        for contents in (f.arrays.only(filter(pointers.__contains__, f.arrays)) for f in files)
+        for contents in (f.arrays.only(filter(as_stored.__contains__, f.arrays)) for f in files)
     ]

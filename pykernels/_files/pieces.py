@@ -15,6 +15,9 @@ Key: TypeAlias = tuple[slice, ...]
 
 # Reading across a smaller gap is cheaper than another system call.
 _SMALL_GAP = 1024
+# Listing a run takes as long as reading some hundreds of bytes. Many short ones are quicker to read
+# with their gaps, and to pick out by a strided copy.
+_LONG_RUN, _FEW_RUNS = 1024, 512
 
 
 def strides_of(stored: Stored) -> Ints:
@@ -67,8 +70,8 @@ class Runs(NamedTuple):
         return layout.is_c_contiguous(packed.shape, strides_of(packed), packed.element.itemsize)
 
 
-def runs_of(stored: Stored) -> Runs:
-    """For an array that is not empty."""
+def runs_of(stored: Stored, gap: int = _SMALL_GAP) -> Runs:
+    """For an array that is not empty. A run reaches across gaps of fewer bytes than `gap`."""
     shape, strides = stored.shape, strides_of(stored)
     if stored.strides is None:
         return Runs(
@@ -84,7 +87,7 @@ def runs_of(stored: Stored) -> Runs:
         extent, step = shape[axis], abs(strides[axis])
         if extent == 1:
             continue
-        if not outer and step - length < _SMALL_GAP:
+        if not outer and step - length < gap:
             length = together = length + (extent - 1) * step
         else:
             outer.insert(0, (extent, step))
@@ -93,6 +96,15 @@ def runs_of(stored: Stored) -> Runs:
     low, packed_low = (layout.byte_span(shape, steps, 1)[0] for steps in (strides, tuple(packed)))
     in_runs = Stored(stored.element, shape, -packed_low, together, tuple(packed))
     return Runs(stored.offset + low, length, outer, in_runs)
+
+
+def runs_in_order(stored: Stored) -> Runs | None:
+    """Return runs that are just the array's elements in C order, unless they cost too much."""
+    runs = runs_of(stored, 1)
+    is_quick = runs.length >= _LONG_RUN or runs.nbytes <= _FEW_RUNS * runs.length
+    if not is_quick:
+        runs = runs_of(stored)
+    return runs if runs.is_the_array() else None
 
 
 def split(stored: Stored, most: int, key: Key | None = None) -> Iterator[tuple[Key, Runs]]:

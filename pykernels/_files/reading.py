@@ -7,7 +7,7 @@ from .._base.dtypes import DTYPE_NAMES
 from . import pieces, transfer
 from .contents import Contents, Memo
 from .library import Library
-from .stored import Stored, name_of
+from .stored import Element, Stored, name_of
 
 _CAST_IN_PLACE = set(DTYPE_NAMES.values())
 
@@ -18,10 +18,10 @@ class Targets(NamedTuple):
     contents: Contents
     arrays: list[Any]
     pointers: list[int]
-    """0 unless the file's elements can go there as they are, in C order."""
+    """0 unless the array is its elements in C order, and nothing else."""
+    as_stored: list[bool]
+    """Whether each has the very bytes of the file's elements."""
     devices: list[int | None]
-    dense: list[bool]
-    """Whether each array is its elements in C order, and nothing else."""
 
 
 class Piece(NamedTuple):
@@ -33,8 +33,6 @@ class Piece(NamedTuple):
     """Which part it is, unless it is the whole."""
     packed: Stored
     """Where it lies in the scratch array."""
-    begin: int
-    """Where its runs begin there. They take `packed.nbytes`, with any gaps that were read too."""
 
 
 Consumer: TypeAlias = Callable[[Any, list[Piece]], None]
@@ -47,7 +45,7 @@ def read_runs(ranges: transfer.Ranges, runs: pieces.Runs, base: int, pointer: in
         return
     for offsets in runs.offsets(transfer.MOST_RANGES):
         ranges.add_runs(pointer, offsets + base, runs.length)
-        pointer += len(offsets) * runs.length
+        pointer += ranges.in_memory(len(offsets) * runs.length)
 
 
 class Reader:
@@ -73,11 +71,10 @@ class Reader:
             parts = self._splits[number, most] = list(pieces.split(form, most))
         for key, runs in parts:
             element, shape, offset, nbytes, strides = runs.packed
-            # With no padding between them, pieces of one type can be scanned as one array.
-            begin, address = self._scratch.take(nbytes, device, self.drain, element.itemsize)
+            begin, address = self._scratch.take(nbytes, device, self.drain)
             read_runs(self._ranges, runs, base, address)
             packed = Stored(element, shape, begin + offset, nbytes, strides)
-            self._waiting.append(Piece(row, key if len(parts) > 1 else None, packed, begin))
+            self._waiting.append(Piece(row, key if len(parts) > 1 else None, packed))
 
     def drain(self) -> None:
         self._ranges.flush()
@@ -86,50 +83,83 @@ class Reader:
             self._consume(self._scratch.array, waiting)
 
 
-def fill(
-    ranges: transfer.Ranges, targets: Targets, library: Library, inspect: Consumer | None = None
-) -> None:
-    """`inspect` sees all that passes through the scratch array."""
-    contents, arrays, pointers, devices, dense = targets
+def fill(ranges: transfer.Ranges, targets: Targets, library: Library) -> list[int]:
+    """Return the rows of the arrays in which a cast may have overflowed."""
+    contents, arrays, pointers, as_stored, _ = targets
     forms = contents.forms
-    if all(pointers) and all(form.strides is None for form in forms):
+    if all(as_stored) and all(pointers) and all(form.strides is None for form in forms):
         ranges.add_each(pointers, contents.offsets, contents.sizes)
         ranges.flush()
-        return
+        return []
+
+    def casting(types: tuple[Element, Any]) -> transfer.Ranges | None:
+        source, target = types[0], name_of(types[1])
+        # torch rounds a float64 twice on the way to 16 bits, so that is left to each library.
+        is_alike = source.name != "float64" or target == "float32"
+        if not (
+            is_alike and are_usual_floats(source, target) and getattr(types[1], "isnative", True)
+        ):
+            return None
+        casts.append(transfer.CastRanges(ranges, source.name, target, kept=True))
+        return casts[-1]
+
+    casts, indirect = list[transfer.CastRanges](), list[int]()
+    by_types = Memo(casting)
+    in_order = Memo[int, pieces.Runs | None](
+        lambda n: pieces.runs_in_order(forms[n]._replace(offset=0))
+    )
+    for row, (number, offset) in enumerate(
+        zip(contents.form_numbers, contents.offsets, strict=True)
+    ):
+        element, _, _, nbytes, strides = forms[number]
+        if not nbytes:
+            continue
+        reads = ranges if as_stored[row] else by_types[element, arrays[row].dtype]
+        if reads is None or not pointers[row]:
+            indirect.append(row)
+        elif strides is None:
+            reads.add(pointers[row], offset, nbytes)
+        elif runs := in_order[number]:
+            read_runs(reads, runs, offset, pointers[row])
+        else:
+            indirect.append(row)
+    for reads in *casts, ranges:
+        reads.flush()
+    if indirect:
+        _fill_through_scratch(ranges, targets, indirect, library)
+    return list(range(len(arrays))) if any(cast.overflowed for cast in casts) else indirect
+
+
+def are_usual_floats(source: Element, target: str) -> bool:
+    """Say whether CastRanges takes the two."""
+    return source.name in transfer.FLOATS and target in transfer.FLOATS and not source.is_swapped
+
+
+def _fill_through_scratch(
+    ranges: transfer.Ranges, targets: Targets, rows: list[int], library: Library
+) -> None:
+    contents, arrays, pointers, _, devices = targets
 
     def unpack(scratch: Any, waiting: list[Piece]) -> None:
-        if inspect is not None:
-            inspect(scratch, waiting)
         together: list[tuple[Any, Stored]] = []
-        for row, key, packed, _ in waiting:
+        for row, key, packed in waiting:
             part = arrays[row] if key is None else arrays[row][key]
-            if dense[row] and row in simple:
+            if row in simple:
                 together.append((part, packed))
             else:
                 library.unpack(part, scratch, packed)
         if together:
             library.unpack_many(scratch, *zip(*together, strict=True))
 
-    runs_in_order: Memo[int, pieces.Runs | None] = Memo(lambda n: _runs_in_order(forms[n]))
-    piece_bytes: Memo[tuple[int, Any], int | None] = Memo(
-        lambda key: _bytes_with_temporaries(forms[key[0]], key[1])
-    )
     reader, simple = Reader(ranges, contents, library.scratch, unpack), set[int]()
-    for row, number in enumerate(contents.form_numbers):
-        if not forms[number].nbytes:
-            continue
-        if pointers[row] and (runs := runs_in_order[number]):
-            read_runs(ranges, runs, contents.offsets[row], pointers[row])
-            continue
-        if (most := piece_bytes[number, arrays[row].dtype]) is None:
+    for row in rows:
+        most = _bytes_with_temporaries(
+            contents.forms[contents.form_numbers[row]], arrays[row].dtype
+        )
+        if most is None and pointers[row]:
             simple.add(row)
         reader.read_pieces(row, devices[row], transfer.SCRATCH_BYTES if most is None else most)
     reader.drain()
-
-
-def _runs_in_order(form: Stored) -> pieces.Runs | None:
-    runs = pieces.runs_of(form._replace(offset=0))
-    return runs if runs.is_the_array() else None
 
 
 def _bytes_with_temporaries(stored: Stored, dtype: Any) -> int | None:

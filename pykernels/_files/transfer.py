@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,16 @@ from .._runtime import check
 from .errors import bad_file, system_errors
 
 Advance: TypeAlias = Callable[[int], object] | None
+
+Size = TypeVar("Size", int, NDArray[np.int64])
+
+FLOATS = {
+    "float16": (lib.PK_FLOAT16, 2),
+    "bfloat16": (lib.PK_BFLOAT16, 2),
+    "float32": (lib.PK_FLOAT32, 4),
+    "float64": (lib.PK_FLOAT64, 8),
+}
+"""What CastRanges converts among, with the library's dtype and the size of each."""
 
 # A load promises to need 64 MiB at most. That is the scratch array, the temporaries that unpacking
 # one piece may take, and the ranges that wait, at some 200 bytes each.
@@ -49,7 +59,7 @@ def _progress_bar(path: str, total: int) -> Iterator[Advance]:
 
 
 class Ranges:
-    """Those of one file, which are read or written at a flush."""
+    """Those of one file, which are read or written at a flush. Sizes are the file's."""
 
     def __init__(
         self, call: Any, fd: int, path: str, stream: Callable[[], int], advance: Advance
@@ -75,9 +85,14 @@ class Ranges:
         if len(self._waiting) + 3 * len(offsets) > 3 * MOST_RANGES:
             self.flush()
         rows = np.empty((len(offsets), 3), np.int64)
-        rows[:, 0] = np.arange(pointer, pointer + len(offsets) * length, length)
+        step = self.in_memory(length)
+        rows[:, 0] = np.arange(pointer, pointer + len(offsets) * step, step) if step else 0
         rows[:, 1], rows[:, 2] = offsets, length
         self._waiting.frombytes(rows.tobytes())
+
+    def in_memory(self, nbytes: Size) -> Size:
+        """Return how much memory some bytes of the file take."""
+        return nbytes
 
     def flush(self) -> None:
         if not self._waiting:
@@ -85,7 +100,7 @@ class Ranges:
         rows, self._waiting = np.frombuffer(self._waiting, np.int64).reshape(-1, 3), array("q")
         if len(rows) > 1:
             rows = rows.take(rows[:, 1].argsort(kind="stable"), axis=0)
-        for batch in _in_steps(rows) if self._advance else [rows]:
+        for batch in _in_steps(rows, self.in_memory) if self._advance else [rows]:
             self._transfer(batch)
             if self._advance:
                 self._advance(int(batch[:, 2].sum()))
@@ -93,7 +108,9 @@ class Ranges:
     def _transfer(self, rows: NDArray[np.int64]) -> None:
         ranges = ffi.from_buffer("pk_file_range[]", rows)
         stream = ffi.cast("pk_stream", self._stream())
-        status = _native.interruptibly(self._call, self._fd, ranges, len(rows), stream)
+        status = _native.interruptibly(
+            self._call, self._fd, ranges, len(rows), *self._options(stream)
+        )
         if status != lib.PK_ERROR_FILE:
             return check(status)
         if (cause := ffi.errno) == errno.ENODATA:
@@ -101,14 +118,39 @@ class Ranges:
         with system_errors(self.path):
             raise OSError(cause, os.strerror(cause))
 
+    def _options(self, stream: Any) -> tuple[Any, ...]:
+        return (stream,)
 
-def _in_steps(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+
+class CastRanges(Ranges):
+    """Reads of floats that are cast on the way. If they are not `kept`, their pointers are 0."""
+
+    def __init__(self, like: Ranges, source: str, target: str, *, kept: bool) -> None:
+        super().__init__(lib.pk_read_cast, like._fd, like.path, like._stream, like._advance)
+        (self._source, self._read), (self._target, written) = FLOATS[source], FLOATS[target]
+        self._written, self._answer = written * kept, ffi.new("int*")
+        self.overflowed = False
+        """Whether a finite value has become infinite."""
+
+    def in_memory(self, nbytes: Size) -> Size:
+        return nbytes // self._read * self._written
+
+    def _transfer(self, rows: NDArray[np.int64]) -> None:
+        super()._transfer(rows)
+        self.overflowed |= bool(self._answer[0])
+
+    def _options(self, stream: Any) -> tuple[Any, ...]:
+        return self._target, self._source, stream, self._answer
+
+
+def _in_steps(rows: NDArray[np.int64], in_memory: Callable[[Any], Any]) -> list[NDArray[np.int64]]:
     """Cut the long ranges, and group them all into batches of about one size."""
     step = _BYTES_BETWEEN_NEWS
     counts = -(-rows[:, 2] // step)
     cut = np.repeat(rows, counts, axis=0)
     done = (np.arange(len(cut)) - np.repeat(np.cumsum(counts) - counts, counts)) * step
-    cut[:, :2] += done[:, None]
+    cut[:, 0] += in_memory(done)
+    cut[:, 1] += done
     cut[:, 2] = np.minimum(cut[:, 2] - done, step)
     return np.split(cut, np.flatnonzero(np.diff((np.cumsum(cut[:, 2]) - 1) // step)) + 1)
 
@@ -125,11 +167,9 @@ class Scratch:
         self._size = self._used = self._pointer = 0
         self.array: Any = None
 
-    def take(
-        self, nbytes: int, device: int | None, drain: Callable[[], None], alignment: int = 256
-    ) -> tuple[int, int]:
+    def take(self, nbytes: int, device: int | None, drain: Callable[[], None]) -> tuple[int, int]:
         """Return an offset in `array`, and its address. With no room, it calls `drain` first."""
-        offset = self._used + -self._used % alignment
+        offset = self._used + -self._used % 256
         if device != self._device or offset + nbytes > self._size:
             drain()
             offset = 0

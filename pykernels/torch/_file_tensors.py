@@ -1,6 +1,5 @@
 """Tensors, as loading and saving see them."""
 
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -12,7 +11,7 @@ from .._base.stream_handles import ANY_STREAM
 from .._cffi import ffi, lib
 from .._copy import single
 from .._errors import DeviceError, InvalidTypeError, InvalidValueError
-from .._files import Element, Ints, Place, Stored, magnitude_on_host, strides_of, view_of
+from .._files import Element, Ints, Place, Stored, strides_of, view_of
 from .._interop import tensors as _tensors
 from .._interop.arrays import as_buffer
 from .._runtime import backend, check
@@ -144,12 +143,6 @@ class Tensors:
                 else:
                     for part, source in zip(parts, sources, strict=True):
                         part.copy_(source)
-
-    def magnitude(self, scratch: Any, floats: Stored) -> float:
-        if scratch.is_cpu:
-            return magnitude_on_host(scratch.numpy(), floats)
-        values = _view(_elements(scratch, floats.element), floats)
-        return float(torch.linalg.vector_norm(values, math.inf))
 
     def pack(self, scratch: Any, stored: Stored, source: Any) -> None:
         _follow(source, self.stream())

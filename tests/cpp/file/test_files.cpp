@@ -6,12 +6,15 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <deque>
 
 #include "base/file.h"
 #include "file/descriptors.h"
 #include "file/file_system.h"
+#include "support/array_support.h"
+#include "support/convert_support.h"
 #include "sweep/sweep.h"
 
 namespace pk::test {
@@ -86,6 +89,75 @@ TEST(a_batch_mixes_memories_sizes_and_orders) {
   CHECK_BYTES(contents_of(copy), written);
 }
 
+constexpr std::array<Element, 4> kFloats{kFloat16, {PK_BFLOAT16, 2, false}, kFloat32, kFloat64};
+
+Bytes cast_all(const Bytes& values, Element to, Element from) {
+  Bytes result(values.size() / from.bytes * to.bytes);
+  for (size_t i = 0; i < values.size() / from.bytes; ++i) {
+    cast_one(reinterpret_cast<std::byte*>(&result[i * to.bytes]), to,
+             reinterpret_cast<const std::byte*>(&values[i * from.bytes]), from);
+  }
+  return result;
+}
+
+TEST(floats_are_cast_as_they_are_read_in_ranges_of_any_length) {
+  in_fresh_process({kFourThreads}, [] {
+    const Bytes contents = random_bytes(3 * kMiB);
+    const File file = new_file(false, contents);
+    for (const Element from : kFloats) {
+      for (const Element to : kFloats) {
+        for (const Memory memory : {Memory::heap, Memory::device}) {
+          const Note note(name_of(memory), ", dtype ", from.dtype, " to ", to.dtype);
+          const Buffer target(memory, 3 * kMiB / from.bytes * to.bytes);
+          Bytes expected = target.initial();
+          std::vector<pk_file_range> ranges;
+          for (size_t i = 0, offset = 1, at = 0; i < 400; ++i) {
+            const size_t bytes = (i == 300 ? 2 * kMiB / from.bytes + 1 : i % 50) * from.bytes;
+            ranges.push_back({target.data() + at, offset, bytes});
+            const Bytes cast = cast_all({&contents[offset], &contents[offset + bytes]}, to, from);
+            std::ranges::copy(cast, &expected[at]);
+            offset += bytes + (i % 90 == 0 ? 2000 : i % 3);
+            at += cast.size() + i % 2 * to.bytes;
+          }
+          CHECK_OK(pk_read_cast(file.get(), ranges.data(), ranges.size(), to.dtype, from.dtype,
+                                nullptr, nullptr));
+          CHECK_BYTES(target.read(), expected);
+        }
+      }
+    }
+  });
+}
+
+TEST(a_cast_reports_a_finite_value_that_overflows_but_no_infinity_or_nan) {
+  constexpr size_t kCount = 9001;
+  const auto overflows = [](Element to, Element from, double value, size_t place) {
+    std::vector<double> values(kCount, -1.5);
+    values[1] = NAN;
+    values[2] = -INFINITY;
+    values[place] = value;
+    const auto* first = reinterpret_cast<const uint8_t*>(values.data());
+    const File file = new_file(true, cast_all({first, first + 8 * kCount}, from, kFloat64));
+    const Buffer target(Memory::device, kCount * to.bytes);
+    std::array<int, 2> answers{-1, -1};
+    for (const size_t kept : {0, 1}) {
+      const pk_file_range range{kept != 0 ? target.data() : nullptr, 0, kCount * from.bytes};
+      CHECK_OK(pk_read_cast(file.get(), &range, 1, to.dtype, from.dtype, nullptr, &answers[kept]));
+    }
+    CHECK_EQ(answers[0], answers[1]);
+    return answers[0] == 1;
+  };
+  for (const size_t place : {size_t{0}, size_t{8195}, kCount - 1}) {
+    CHECK(!overflows(kFloat16, kFloat32, 65519, place) &&
+          overflows(kFloat16, kFloat32, -65520, place));
+    CHECK(!overflows(kFloat16, kFloats[1], 65280, place) &&
+          overflows(kFloat16, kFloats[1], 65536, place));
+    CHECK(!overflows(kFloats[1], kFloat32, 3.39e38, place) &&
+          overflows(kFloats[1], kFloat32, 3.4e38, place));
+    CHECK(!overflows(kFloat32, kFloat64, 3.4e38, place) &&
+          overflows(kFloat32, kFloat64, 1e39, place));
+  }
+}
+
 // A size limit refuses the last range. If the writes came in order, all before it are in the file.
 TEST(host_and_device_ranges_are_written_in_the_order_given) {
   in_fresh_process({kFourThreads}, [] {
@@ -157,6 +229,15 @@ TEST(bad_arguments_change_nothing) {
   CHECK_INVALID(pk_write_many(file.get(), in_file, 2, nullptr));
   const pk_file_range past_the_block[] = {{data, 0, kSmall}, {data + kSmall, kSmall, 1}};
   CHECK_INVALID(pk_write_many(file.get(), past_the_block, 2, nullptr));
+  const auto cast = [&](uint64_t offset, size_t bytes, int32_t to, int32_t from) {
+    const pk_file_range range{data, offset, bytes};
+    return pk_read_cast(file.get(), &range, 1, to, from, nullptr, nullptr);
+  };
+  CHECK_INVALID(cast(0, 8, PK_INT32, PK_FLOAT32));
+  CHECK_INVALID(cast(0, 8, PK_FLOAT32, -1));
+  CHECK_INVALID(cast(0, 6, PK_FLOAT16, PK_FLOAT32));
+  CHECK_INVALID(cast(0, kSmall / 2 * 2, PK_FLOAT32, PK_FLOAT16));
+  check_fails(ENODATA, cast(kSmall - 4, 8, PK_FLOAT16, PK_FLOAT32));
   check_fails(ENODATA, pk_read(data, file.get(), 1, kSmall, nullptr));
   check_fails(EBADF, pk_read(data, -1, 0, 1, nullptr));
   check_fails(EISDIR, pk_read(data, File(open("/", O_RDONLY)).get(), 0, 1, nullptr));
@@ -241,6 +322,8 @@ SWEEP(files_are_read_and_written) {
       const pk_file_range to{target.data(), 0, kSmall};
       TRY(pk_write_many, file.get(), &from, 1, nullptr);
       TRY(pk_write, file.get(), kSmall, source.data() + kSmall, kLarge - kSmall, nullptr);
+      const pk_file_range floats{target.data() + kSmall, 0, 4096};
+      TRY(pk_read_cast, file.get(), &floats, 1, PK_FLOAT16, PK_FLOAT32, nullptr, nullptr);
       TRY(pk_read_many, file.get(), &to, 1, nullptr);
       TRY(pk_read, target.data() + kSmall, file.get(), kSmall, kLarge - kSmall, nullptr);
       CHECK_BYTES(target.read(), source.initial());

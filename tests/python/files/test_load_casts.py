@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import pykernels as pk
-from pykernels._files import fitting, magnitudes, transfer
+from pykernels._files import fitting, transfer
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def read(monkeypatch):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("f2", "bfloat16"), ("bfloat16", "f2"), ("f4", "f2"), ("f4", "bfloat16"), ("f8", "f2")],
+    [("f2", "bfloat16"), ("bfloat16", "f2"), ("f4", "f2"), ("f4", "bfloat16"), ("f8", "f4")],
 )
 def test_a_cast_of_ordinary_values_reads_the_file_once_in_one_batch(
     path, read, space, source, target
@@ -122,7 +122,6 @@ def test_one_misfit_is_found_anywhere_in_any_batch(
     path, monkeypatch, space, source, misfit, name, place
 ):
     monkeypatch.setattr(transfer, "SCRATCH_BYTES", 1000)
-    monkeypatch.setattr(magnitudes, "_PART_BYTES", 64)
     state = {"a": np.ones(7, source), "b": -np.ones(1501, source), "c": np.ones(3, source)}
     state[name][place] = misfit
     save_file(state | {"steps": np.array([2**40])}, path)
@@ -180,3 +179,22 @@ def test_so_does_a_load_of_a_scale_alone_from_a_shard_of_its_own(tmp_path):
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {name: name for name in QUANTIZED}}))
     assert pk.load(index, dtype="f2", select=SCALES[:1])[SCALES[0]].dtype == "f4"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("source", "target"), [("longdouble", "f4"), (">f8", "f4"), ("f8", "float8_e5m2")]
+)
+def test_an_overflow_in_rarer_types_gives_the_error_and_no_warning(tmp_path, source, target):
+    np.save(tmp_path / "a.npy", np.array([1, 1e300], source))
+    with pytest.raises(OverflowError, match="does not fit"):
+        pk.load(tmp_path / "a.npy", dtype=target)
+
+
+@pytest.mark.parametrize("target", ["f2", "f8"])
+def test_a_cast_in_steps_for_a_progress_bar_puts_each_where_it_belongs(path, monkeypatch, target):
+    monkeypatch.setattr(transfer, "_BYTES_BETWEEN_NEWS", 1000)
+    save_file({"x": (values := np.arange(2000, dtype="f4"))}, path)
+    out = {"x": pk.zeros(2000, target)}
+    for loaded in pk.load(path, dtype=target, progress=True), pk.load(path, out=out, progress=True):
+        assert loaded["x"].to_numpy().tolist() == values.tolist()

@@ -1,0 +1,49 @@
+// One thread's reads for one piece of a transfer.
+//
+// Short ranges that lie close together in the file share a system call, as do any that are cast.
+// They pass through a buffer that is small enough to stay in the core's cache.
+#pragma once
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "file/float_cast.h"
+#include "file/open_file.h"
+
+namespace pk {
+
+class PieceReader {
+ public:
+  // `cast` may be null. `store` is for what is cast.
+  PieceReader(OpenFile& file, FloatCast* cast, Store store) noexcept;
+  // Makes the reads that still wait. A failure is the file's to report.
+  ~PieceReader() { flush(); }
+  PieceReader(const PieceReader&) = delete;
+  PieceReader& operator=(const PieceReader&) = delete;
+
+  // `bytes` are the file's. With a cast, `memory` may be null.
+  void add(std::byte* memory, uint64_t offset, size_t bytes) noexcept;
+
+ private:
+  struct Range {
+    std::byte* memory;
+    uint64_t offset;
+    size_t bytes;
+  };
+  struct Free {
+    void operator()(std::byte* memory) const { std::free(memory); }
+  };
+
+  void flush() noexcept;
+
+  OpenFile& file_;
+  FloatCast* cast_;
+  Store store_;
+  size_t window_;  // the most bytes of one shared call
+  std::unique_ptr<std::byte, Free> buffer_;
+  size_t count_ = 0;
+  std::array<Range, 256> waiting_;  // only the first `count_` are initialized
+};
+
+}  // namespace pk
