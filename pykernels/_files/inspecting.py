@@ -8,6 +8,7 @@ from .._base.dtypes import parse_dtype
 from .._errors import Error
 from .background import await_saves
 from .checkpoint import open_checkpoint
+from .contents import Memo
 from .errors import Path
 from .names import as_path
 from .stored import Element
@@ -49,10 +50,10 @@ def inspect(path: Path) -> CheckpointInfo:
     and runs nothing from a pickle.
     """
     await_saves(name := as_path(path))
-    info = CheckpointInfo({}, {})
+    info, dtypes = CheckpointInfo({}, {}), Memo(_dtype)
     with ExitStack() as stack:
         for file in open_checkpoint(name, None, stack, pickles=True):
-            forms = [ArrayInfo(_dtype(f.element), f.shape, f.nbytes) for f in file.arrays.forms]
+            forms = [ArrayInfo(dtypes[f.element], f.shape, f.nbytes) for f in file.arrays.forms]
             info.arrays.update(zip(file.arrays.names, file.arrays.spread(forms), strict=True))
             info.metadata.update(file.metadata)
     return info

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,7 +39,8 @@ def key_of(index: Any) -> Hashable:
     if type(index) is tuple:
         return tuple(map(key_of, index))
     if type(index) is slice:
-        return slice, key_of(index.start), key_of(index.stop), key_of(index.step)
+        bounds = index.start, index.stop, index.step
+        return (slice, *bounds) if {*map(type, bounds)} <= {int, NoneType} else object()
     return index if index is None or index is ... or type(index) is int else object()
 
 
@@ -93,7 +95,9 @@ def runs_of(stored: Stored, gap: int = _SMALL_GAP) -> Runs:
             outer.insert(0, (extent, step))
             packed[axis] = together if strides[axis] > 0 else -together
             together *= extent
-    low, packed_low = (layout.byte_span(shape, steps, 1)[0] for steps in (strides, tuple(packed)))
+    low = packed_low = 0
+    if min(strides, default=0) < 0:
+        low, packed_low = (layout.byte_span(shape, way, 1)[0] for way in (strides, tuple(packed)))
     in_runs = Stored(stored.element, shape, -packed_low, together, tuple(packed))
     return Runs(stored.offset + low, length, outer, in_runs)
 
