@@ -599,7 +599,7 @@ pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, p
                        pk_transfer** out);
 
 /* dst[i] = src[rows[i]] along the first dimension, and otherwise as pk_copy. `rows` has one
- * dimension and an integer type; a negative index counts from the end. The host checks every index
+ * dimension and an integer type; a negative index counts from the end. The call checks every index
  * before anything is written, so under capture `rows` must be in pageable memory, and a replay
  * uses the indices of that moment. There may be up to 2^36, and each takes 8 bytes of host memory.
  */

@@ -496,6 +496,18 @@ static void the_callers_memory_is_pinned_and_copied(void) {
   OK(pk_free(block, stream));
 }
 
+static void floats_are_cast_as_they_are_read(void) {
+  const double stored[2] = {1.5, 1e300};
+  float loaded[2] = {0, 0};
+  int overflowed = 0;
+  FILE* file = tmpfile();
+  CHECK(file != NULL && fwrite(stored, sizeof stored, 1, file) == 1 && fflush(file) == 0);
+  const pk_file_range range = {loaded, 0, sizeof stored};
+  OK(pk_read_cast(fileno(file), guarded_copy(&range, sizeof range), 1, PK_FLOAT32, PK_FLOAT64,
+                  stream, &overflowed));
+  CHECK(loaded[0] == 1.5F && overflowed && fclose(file) == 0);
+}
+
 static void an_allocator_stands_on_a_pool(void) {
   pk_pool* pool;
   void *block, *refused;
@@ -545,6 +557,7 @@ int main(void) {
 #endif
 #if PK_ABI_VERSION >= 3
   the_callers_memory_is_pinned_and_copied();
+  floats_are_cast_as_they_are_read();
   an_allocator_stands_on_a_pool();
 #endif
   each_kind_of_pool_can_be_the_source();

@@ -599,7 +599,7 @@ pk_status pk_copy_many(const pk_view* dsts, const pk_view* srcs, size_t count, p
                        pk_transfer** out);
 
 /* dst[i] = src[rows[i]] along the first dimension, and otherwise as pk_copy. `rows` has one
- * dimension and an integer type; a negative index counts from the end. The host checks every index
+ * dimension and an integer type; a negative index counts from the end. The call checks every index
  * before anything is written, so under capture `rows` must be in pageable memory, and a replay
  * uses the indices of that moment. There may be up to 2^36, and each takes 8 bytes of host memory.
  */
@@ -672,6 +672,12 @@ typedef struct pk_file_range {
  * would write the same byte are an error. */
 pk_status pk_read_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
 pk_status pk_write_many(int fd, const pk_file_range* ranges, size_t count, pk_stream stream);
+
+/* pk_read_many of `file_dtype` elements, which arrive as `dtype`, rounded as by pk_copy. Both are
+ * real floating types. A range's `bytes` are those in the file; with null `data` it is read but not
+ * kept. Unless `overflowed` is NULL, it gets whether any finite value has become infinite. */
+pk_status pk_read_cast(int fd, const pk_file_range* ranges, size_t count, int32_t dtype,
+                       int32_t file_dtype, pk_stream stream, int* overflowed);
 
 #ifdef __cplusplus
 }
