@@ -13,14 +13,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds, std::chrono::nanoseconds;
 
-// A lock that nobody takes for this long is not in constant use.
-constexpr nanoseconds kQuiet{600};
-// After this long a waiter takes the lock whenever it is free.
-constexpr microseconds kPatience{200};
+// On a Xeon, a pool's lock is taken every 110 to 220 ns by one thread in a tight loop, and every
+// 750 ns by threads that alternate. A new thread's caches then take some 30 us to fill.
+constexpr nanoseconds kBusyInterval{500};
+// A waiter spins for this long, and leaves a busy lock alone. Then it sleeps between its tries.
+constexpr microseconds kPatience{500};
 constexpr nanoseconds kFirstPause{250};
 constexpr nanoseconds kLongestPause{32'000};
-// After this long it sleeps between its tries.
-constexpr microseconds kSpinning{500};
 
 constinit std::atomic<uint32_t> forks{0};
 
@@ -72,11 +71,11 @@ class AllLocks {
   }
 
   static void enter() {
-    if (!Lock::take(busy)) Lock::contend(busy);
+    if (!busy.take()) busy.contend();
   }
-  static void leave() { busy.store(Lock::State::free, std::memory_order_release); }
+  static void leave() { busy.give(); }
 
-  static constinit inline std::atomic<Lock::State> busy{Lock::State::free};
+  static constinit inline Lock::State busy;
   static constinit inline Lock* first = nullptr;
 };
 
@@ -94,21 +93,18 @@ namespace {
 Lock::Lock() { AllLocks::add(*this); }
 Lock::~Lock() { AllLocks::remove(*this); }
 
-// The answer is only a hint, since another waiter may set the mark again.
-bool Lock::stays_free(std::atomic<State>& state) {
-  State seen = State::free;
-  if (!state.compare_exchange_strong(seen, State::watched, std::memory_order_relaxed)) return false;
-  spin_for(kQuiet);
-  return state.load(std::memory_order_relaxed) == State::watched;
-}
-
-void Lock::contend(std::atomic<State>& state) {
+void Lock::State::contend() {
+  constexpr uint32_t kBurst = 2;  // a free and an allocation in a row make no lock busy
+  const uint32_t uses_before = uses.load(std::memory_order_relaxed);
   const auto start = Clock::now();
+  bool patient = true;
   for (nanoseconds pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    patient ? spin_for(pause) : std::this_thread::sleep_for(microseconds(50));
     const auto waited = Clock::now() - start;
-    waited < kSpinning ? spin_for(pause) : std::this_thread::sleep_for(microseconds(50));
-    if (state.load(std::memory_order_relaxed) == State::taken) continue;
-    if ((waited >= kPatience || stays_free(state)) && take(state)) return;
+    patient = waited < kPatience;
+    const uint32_t served = uses.load(std::memory_order_relaxed) - uses_before;
+    if (patient && served > kBurst + waited / kBusyInterval) continue;
+    if (!taken.load(std::memory_order_relaxed) && take()) return;
   }
 }
 

@@ -12,8 +12,8 @@
 namespace pk {
 
 // One atomic exchange when free, and a plain store to unlock. A thread that finds it taken backs
-// off, and for a while leaves it to any thread that keeps taking it. So busy threads have long
-// turns, each at full speed with the data in its own cache.
+// off, and stays out for a while if others are taking it at a high rate. So threads in tight loops
+// have long turns, each at full speed with the data in its own cache.
 class Lock {
  public:
   Lock();
@@ -22,34 +22,37 @@ class Lock {
   Lock& operator=(const Lock&) = delete;
 
   bool try_lock() {
-    if (!take(state_)) return false;
+    if (!state_.take()) return false;
     set_owner(pthread_self());
     return true;
   }
   [[gnu::always_inline]] void lock() {
     PK_ASSERT(!held());
     if (try_lock()) return;
-    contend(state_);
+    state_.contend();
     set_owner(pthread_self());
   }
   void unlock() {
     PK_ASSERT(held());
     set_owner({});
-    state_.store(State::free, std::memory_order_release);
+    state_.give();
   }
   // By this thread. Only for PK_ASSERT: a release does not define it.
   bool held() const;
 
  private:
   friend class AllLocks;
-  // `watched` is free too. A waiter sets it, to learn whether anyone takes the lock meanwhile.
-  enum class State : uint8_t { free, taken, watched };
+  struct State {
+    bool take() { return !taken.exchange(true, std::memory_order_acquire); }
+    void give() {
+      uses.store(uses.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+      taken.store(false, std::memory_order_release);
+    }
+    void contend();  // takes it, after a take() has failed
 
-  static bool take(std::atomic<State>& state) {
-    return state.exchange(State::taken, std::memory_order_acquire) != State::taken;
-  }
-  static bool stays_free(std::atomic<State>& state);
-  static void contend(std::atomic<State>& state);
+    std::atomic<bool> taken{false};
+    std::atomic<uint32_t> uses{0};  // only the holder writes it
+  };
 
 #ifdef PK_CHECKED
   void set_owner(pthread_t thread) { owner_.store(thread, std::memory_order_relaxed); }
@@ -57,7 +60,7 @@ class Lock {
 #else
   void set_owner(pthread_t /*thread*/) {}
 #endif
-  std::atomic<State> state_{State::free};
+  State state_;
   Lock* previous_ = nullptr;
   Lock* next_ = nullptr;
 };
