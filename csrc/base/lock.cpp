@@ -13,9 +13,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds, std::chrono::nanoseconds;
 
-// On a Xeon, a pool's lock is taken every 110 to 220 ns by one thread in a tight loop, and every
-// 750 ns by threads that alternate. A new thread's caches then take some 30 us to fill.
-constexpr nanoseconds kBusyInterval{500};
+// On a Xeon, one thread in a tight loop takes a pool's lock every 110 to 220 ns. Threads that
+// alternate manage no better than this, as each finds the books in another core's cache.
+constexpr nanoseconds kBusyInterval{800};
 // A waiter spins for this long, and leaves a busy lock alone. Then it sleeps between its tries.
 constexpr microseconds kPatience{500};
 constexpr nanoseconds kFirstPause{250};
