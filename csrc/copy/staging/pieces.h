@@ -14,6 +14,7 @@
 #include <new>
 
 #include "base/assert.h"
+#include "base/speculative.h"
 #include "base/wait.h"
 #include "base/workers.h"
 #include "copy/staging/payload.h"
@@ -128,7 +129,9 @@ class Pieces final : public Job {
       const Piece& piece = pieces[count] = claim();
       if (piece.chunk == nullptr) break;
       if (count == 0) ++comparing_;
-      payload_.on_host(&kept[count * piece_], piece.offset, piece.bytes, Store::cached);
+      speculatively([&] {
+        payload_.on_host(&kept[count * piece_], piece.offset, piece.bytes, Store::cached);
+      });
       store_bytes(piece.memory, &kept[count * piece_], piece.bytes, store());
       --piece.chunk->unfinished;
     }
