@@ -34,7 +34,9 @@ def test_a_save_follows_a_download_into_a_host_tensor(tmp_path, machine, name, s
 
 @pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
 @pytest.mark.parametrize("view", [torch.Tensor.detach, torch.t])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["as stored", "cast"])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.float16, torch.int16], ids=["as stored", "cast", "by torch"]
+)
 def test_a_load_follows_a_download_into_a_host_tensor(tmp_path, machine, name, view, dtype):
     pkt.save({"x": view(torch.ones(SHAPE, dtype=dtype)).contiguous()}, tmp_path / name)
     tensor, transfer = being_filled(machine)
