@@ -24,6 +24,6 @@ def test_a_snapshot_with_other_values_ends_the_run(monkeypatch):
     from benchmarks.checkpoints import training
     from pykernels.torch import _snapshot
 
-    monkeypatch.setattr(_snapshot, "download", lambda _targets, _sources, during: during())
+    monkeypatch.setattr(_snapshot, "plan_download", lambda _targets, _sources: lambda: None)
     with pytest.raises(WrongBytesError, match="save_async"):
         list(training.measure(Session.open(0, plan.QUICK, lambda _: None)))
