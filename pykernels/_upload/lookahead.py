@@ -110,7 +110,14 @@ class _Uploads:
         return bool(self._ahead)
 
     def take(self) -> object:
-        return _finished(self._ahead.popleft()).hand_over()
+        try:
+            upload = _finished(self._ahead.popleft())
+        except BaseException as error:
+            # After Ctrl-C, closing must not wait in its turn. A dropped transfer holds its ends.
+            if not isinstance(error, Error):
+                self._ahead.clear()
+            raise
+        return upload.hand_over()
 
     def close(self) -> None:
         self._loader = None
