@@ -306,6 +306,9 @@ def try_copy_rows(
 def try_copy_rows_async(
     dst: object, dst_rows: object, src: object, src_rows: object, stream: StreamLike, /
 ) -> Any: ...
+def try_compare(answers: NDArray[Any], buffer: _End, value: NDArray[Any], outcomes: int, /) -> Any:
+    """Call pk_compare, or return NotImplemented if the buffer must be downloaded instead."""
+
 def take_apart(
     usual: type | None, tree: object, levels: int, /
 ) -> tuple[list[Any], Rebuild] | None:

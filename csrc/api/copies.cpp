@@ -2,6 +2,7 @@
 
 #include "api/boundary.h"
 #include "copy/paths/calls.h"
+#include "copy/paths/compare.h"
 #include "copy/paths/contiguous.h"
 #include "stream/streams.h"
 
@@ -90,6 +91,14 @@ PK_EXPORT pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_v
 PK_EXPORT pk_status pk_scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
                                const pk_view* source_rows, pk_stream stream, pk_transfer** out) {
   return scatter(dst, src, rows, source_rows, stream, Timing::safe, out);
+}
+
+PK_EXPORT pk_status pk_compare(const pk_view* dst, const pk_view* src, const void* value,
+                               uint32_t outcomes, pk_stream stream) {
+  return guarded_retrying([&] {
+    compare_view(read_argument(dst, "dst"), required(src, "src"),
+                 &required(static_cast<const std::byte*>(value), "value"), outcomes, stream);
+  });
 }
 
 PK_EXPORT pk_status pk_copy_async(const pk_view* dst, const pk_view* src, pk_stream stream,

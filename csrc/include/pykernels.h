@@ -611,6 +611,23 @@ pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_view* rows,
 pk_status pk_scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
                      const pk_view* source_rows, pk_stream stream, pk_transfer** out);
 
+/* How an element stands to a value. If either is NaN, they are unordered. */
+typedef enum pk_outcome {
+  PK_OUTCOME_LESS = 1,
+  PK_OUTCOME_EQUAL = 2,
+  PK_OUTCOME_GREATER = 4,
+  PK_OUTCOME_UNORDERED = 8
+} pk_outcome;
+
+/* Compares an array on a GPU with `value`, which is one element of its type in pageable memory.
+ * `dst` is a PK_BOOL array on the host. It gets, for each element, whether the outcome is one of
+ * the pk_outcome bits in `outcomes`; or, if it is 0-d, whether any element's is. The call is
+ * ordered as pk_copy, is complete on return, and borrows a byte of device memory for each answer.
+ * It gives PK_ERROR_NOT_SUPPORTED, and writes nothing, unless a kernel can do the work: `src` must
+ * be in a GPU's memory, with real, aligned elements in the machine's byte order. */
+pk_status pk_compare(const pk_view* dst, const pk_view* src, const void* value, uint32_t outcomes,
+                     pk_stream stream);
+
 /* These start after the work now in `stream`, and return without waiting for it. Leave both ends
  * alone, and keep foreign memory valid, until the transfer is complete; freeing one of our blocks
  * meanwhile is safe. The views themselves may go at once. `out` gets NULL if the copy is already

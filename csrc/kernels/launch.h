@@ -23,6 +23,7 @@ inline constexpr uint32_t kBlockThreads = 256;
   X(convert_many, Conversion, ConvertMany)   \
   X(convert_dense, DenseCast, ConvertDense)  \
   X(check_rows, RowCheck, CheckRows)         \
+  X(compare_all, Comparison, Compare)        \
   X(fill, Filling, Fill)                     \
   X(move_segments, Segments, MoveSegments)
 
@@ -134,6 +135,24 @@ struct RowCheck {
   uint64_t limit;
   uint64_t seen;   // unless 0, a cleared bit for each row, in 32-bit words
   uint64_t fault;  // a 32-bit word, set to 1 by an index that is out of bounds or `seen` before
+};
+
+// How the bits of a real type stand for its values.
+struct Encoding {
+  uint64_t sign;      // 0 if it has none
+  uint64_t infinity;  // 0 unless it is a float
+  uint32_t bytes;
+  bool is_bool;
+};
+
+// The source's elements are aligned and in the machine's byte order, and the destination's are
+// bool.
+struct Comparison {
+  Walk walk;
+  Encoding encoding;
+  uint64_t value;
+  uint32_t outcomes;  // the pk_outcome bits that give true
+  uint64_t found;     // unless 0, a byte that any true answer sets, in place of the destination
 };
 
 struct Filling {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/access.h"
+#include "kernels/comparing.h"
 #include "kernels/converting.h"
 
 namespace pk::kernels {

@@ -186,7 +186,25 @@ PyObject* try_copy_rows(Arguments arguments) {
                                                       : declined();
 }
 
+// The arguments are the answers, the buffer, an array of one value, and the outcomes.
+PyObject* try_compare(Arguments arguments) {
+  Ends ends(3, Ends::Keep::foreign_device);
+  const auto outcomes = static_cast<uint32_t>(PyLong_AsUnsignedLong(arguments[3]));
+  if (PyErr_Occurred() || !ends.add(arguments[0], Role::destination) ||
+      !ends.add(arguments[1], Role::source) || !ends.add(arguments[2], Role::source)) {
+    return nullptr;
+  }
+  const pk_view* views = ends.views();
+  const pk_status status = interruptibly_without_gil(
+      [&] { return pk_compare(views, views + 1, views[2].data, outcomes, nullptr); });
+  // A download needs neither kernels nor memory from the default pool.
+  const bool may_download = status == PK_ERROR_NOT_SUPPORTED || status == PK_ERROR_OUT_OF_MEMORY ||
+                            status == PK_ERROR_SUSPENDED;
+  return may_download ? declined() : none_if(check(status));
+}
+
 PyMethodDef functions[] = {
+    {"try_compare", as_method(enter<try_compare, 4>), METH_FASTCALL, nullptr},
     {"copy", as_method(enter<copy<Mode::ordered>, 3>), METH_FASTCALL, nullptr},
     {"copy_async", as_method(enter<copy<Mode::async>, 3>), METH_FASTCALL, nullptr},
     {"try_copy", as_method(enter<try_copy<Mode::ordered>, 4>), METH_FASTCALL, nullptr},

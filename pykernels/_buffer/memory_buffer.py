@@ -38,8 +38,9 @@ class MemoryBuffer(_native.Buffer):
 
     - Basic indexing gives views, which keep the memory alive, and takes assignments. `len` and
       iteration go along the first axis. There is no arithmetic.
-    - Comparisons, `in`, `bool`, `int`, `float`, `complex`, `format` and use as an index fetch the
-      values, and give NumPy's answer or its error. A buffer hashes by identity, unless it is 0-d.
+    - Comparisons, `in`, `bool`, `int`, `float`, `complex`, `format` and use as an index give
+      NumPy's answer or its error. They fetch the values, except to compare a large device buffer
+      with a number. A buffer hashes by identity, unless it is 0-d.
     - `str` shows the values, after pending work. `repr` never waits.
     - Dropping the last reference frees the memory, as does the end of `with buf:`. A free never
       waits, and is safe while another thread copies the buffer.

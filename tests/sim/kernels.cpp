@@ -81,6 +81,12 @@ std::vector<Range> touches(const Tiles& tiles) {
 std::vector<Range> touches(const Conversion& job) { return touches(job.walk); }
 std::vector<Range> touches(const Filling& job) { return {touches(job.walk).front()}; }
 
+std::vector<Range> touches(const Comparison& job) {
+  std::vector<Range> ranges = touches(job.walk);
+  if (job.found != 0) ranges.front() = {job.found, job.found + 1};
+  return ranges;
+}
+
 std::vector<Range> touches(const DenseCast& job) {
   return {{job.dst, job.dst + job.count * dtype_bytes(job.to)},
           {job.src, job.src + job.count * dtype_bytes(job.from)}};

@@ -46,6 +46,11 @@ struct End {
   Hold block;                    // if it is ours
 };
 
+// The end that spans these bytes, with the checks of find_block.
+inline End find_end(Span span, const void* anchor, const char* role) {
+  return {span.begin, span.bytes, find_block(span.begin, span.bytes, anchor, role)};
+}
+
 using Ends = std::span<const End* const>;
 
 }  // namespace pk

@@ -16,10 +16,6 @@
 namespace pk {
 namespace {
 
-End find_end(Span span, const pk_view& view, const char* role) {
-  return {span.begin, span.bytes, find_block(span.begin, span.bytes, view.data, role)};
-}
-
 void hand_over(bool queued, Ends ends, const Order& order, Transfer* left) {
   if (!queued || left == nullptr) return;
   order.queue([&] {
@@ -57,7 +53,7 @@ GivenRows find_rows(const pk_view& rows, int64_t limit, IndexTable& table) {
   const pk_view view{
       sizeof(pk_view), table.values().data(), rows.shape, nullptr, 1, PK_INT64, 0, 0};
   const Layout layout = make_layout(view, rows);
-  return {layout, find_end(layout.src_span(), rows, "array of rows"), limit};
+  return {layout, find_end(layout.src_span(), rows.data, "array of rows"), limit};
 }
 
 // Reads them, and throws for one that is outside `role`.
@@ -106,11 +102,8 @@ bool copy_rows_on_device(const RowPairing& pairing, const GivenRows* to, const G
   };
   if (!is_fit(to) || !is_fit(from) || pairing.layout.count() == 0 || pairing.dst_overlaps_itself)
     return false;
-  const auto end_of = [](Span span, const void* anchor, const char* role) {
-    return End(span.begin, span.bytes, find_block(span.begin, span.bytes, anchor, role));
-  };
-  const End dst = end_of(pairing.dst, pairing.layout.dst, "destination");
-  const End src = end_of(pairing.src, pairing.layout.src, "source");
+  const End dst = find_end(pairing.dst, pairing.layout.dst, "destination");
+  const End src = find_end(pairing.src, pairing.layout.src, "source");
   const std::array all{&dst, &src, &(to != nullptr ? to : from)->end,
                        &(from != nullptr ? from : to)->end};
   const auto is_reached = [&](const End* end) {
@@ -147,8 +140,8 @@ int64_t count_rows(const pk_view* dst_rows, const pk_view* src_rows) {
 void copy_view(const pk_view& dst, const pk_view& src, pk_stream stream, Transfer* left) {
   Layout layout = make_layout(dst, src);
   if (layout.count() == 0) return;
-  const End target = find_end(layout.dst_span(), dst, "destination");
-  const End source = find_end(layout.src_span(), src, "source");
+  const End target = find_end(layout.dst_span(), dst.data, "destination");
+  const End source = find_end(layout.src_span(), src.data, "source");
   const Order order(stream, target, source);
   // A scalar sent to a single element is a fill too, and as such it can be captured.
   if (src.ndim == 0 && order.capturing()) layout.dims[0].src_stride = 0;

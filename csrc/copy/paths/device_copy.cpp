@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <concepts>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -10,7 +12,7 @@
 #include "base/bytes.h"
 #include "copy/host/walk.h"
 #include "copy/layout/cast_steps.h"
-#include "kernels/cast.h"
+#include "kernels/converting.h"
 
 namespace pk {
 namespace {
@@ -128,6 +130,10 @@ bool is_pair(Element element) {
   return element.dtype == PK_COMPLEX64 || element.bytes > sizeof(uint64_t);
 }
 
+bool is_signed_integer(pk_dtype dtype) {
+  return visit_dtype(dtype, []<class T>(T) { return std::signed_integral<T>; });
+}
+
 pk_dtype part_dtype(Element element) {
   return !is_pair(element) ? element.dtype
                            : (element.dtype == PK_COMPLEX64 ? PK_FLOAT32 : PK_FLOAT64);
@@ -195,6 +201,20 @@ void split_pairs(Layout& layout) {
   simplify(layout);
 }
 
+kernels::Encoding encoding_of(Element element) {
+  const uint64_t top = uint64_t{1} << (8 * element.bytes - 1);
+  const uint64_t infinity = visit_dtype(element.dtype, []<class T>(T) -> uint64_t {
+    if constexpr (std::is_integral_v<T> || std::is_same_v<T, Bool> || sizeof(T) > sizeof(double)) {
+      return 0;
+    } else {
+      return kernels::cast_word<T, float>(std::bit_cast<uint32_t>(HUGE_VALF));
+    }
+  });
+  const bool has_sign = infinity != 0 || is_signed_integer(element.dtype);
+  return {has_sign ? top : 0, infinity, static_cast<uint32_t>(element.bytes),
+          element.dtype == PK_BOOL};
+}
+
 // False unless the destination is dense, and the value repeats every 4 bytes or fewer.
 bool queue_memset(Context& context, const Layout& layout, const std::byte* value,
                   StreamHandle stream) {
@@ -256,9 +276,24 @@ void queue_row_check(Context& context, kernels::RowCheck job, const Layout& indi
   job.indices = address_of(indices.src);
   job.stride = indices.dims[0].src_stride;
   job.from = parts_of(indices.from, alignment(indices, indices.src, &Dim::src_stride));
-  job.is_signed = visit_dtype(indices.from.dtype, []<class T>(T) { return std::is_signed_v<T>; });
+  job.is_signed = is_signed_integer(indices.from.dtype);
   job.count = static_cast<uint32_t>(indices.count());
   context.launch({Kernel::check_rows, blocks_for(job.count, kernels::kBlockThreads), &job}, stream);
+}
+
+bool is_comparable(const Layout& layout) {
+  const kernels::Parts parts =
+      parts_of(layout.from, alignment(layout, layout.src, &Dim::src_stride));
+  return layout.from.dtype != PK_OPAQUE && !parts.pair && !parts.bytewise;
+}
+
+void queue_comparison(Context& context, kernels::Comparison job, const Layout& layout,
+                      StreamHandle stream) {
+  job.encoding = encoding_of(layout.from);
+  for_each_launch(layout, [&](const Layout& box) {
+    job.walk = walk_of(box);
+    context.launch({Kernel::compare_all, blocks_for(job.walk.count, kMovesPerBlock), &job}, stream);
+  });
 }
 
 void queue_rows(Context& context, Layout layout, StreamHandle stream) {

@@ -17,6 +17,12 @@ void queue_kernels(Context& context, Layout layout, StreamHandle stream);
 void queue_row_check(Context& context, kernels::RowCheck job, const Layout& indices,
                      StreamHandle stream);
 
+// Whether the kernel for comparisons can read the layout's source.
+bool is_comparable(const Layout& layout);
+// Needs kernels and such a layout. `job` has all but the walk and the encoding.
+void queue_comparison(Context& context, kernels::Comparison job, const Layout& layout,
+                      StreamHandle stream);
+
 // By the driver's copies alone, in iteration order, for ends of one type. It takes a call for each
 // plane of rows, or even each row.
 void queue_rows(Context& context, Layout layout, StreamHandle stream);

@@ -153,6 +153,21 @@ SWEEP(a_copy_through_a_temporary_on_the_device) {
               whole.part({kInt32, {600}, {}, 599 * sizeof(int32_t)}), OwnStream());
 }
 
+SWEEP(a_comparison_of_each_element_and_of_any) {
+  const OwnStream stream;
+  const Array src(Memory::device, kTurned);
+  const Array yes(Memory::heap, {{PK_BOOL, 1, false}, {}});
+  yes.write(Bytes{1});
+  const int16_t value = 7;
+  for (const Extents& shape : {kTurned.shape, Extents{}}) {
+    const Array dst(Memory::heap, {{PK_BOOL, 1, false}, shape});
+    const std::array views = {dst.view(), src.view()};
+    const uint32_t outcomes = PK_OUTCOME_LESS | PK_OUTCOME_EQUAL | PK_OUTCOME_GREATER;
+    sweep_copy({{dst}, {yes}},
+               [&] { return CALL(pk_compare, &views[0], &views[1], &value, outcomes, stream); });
+  }
+}
+
 SWEEP(gathers_in_every_direction) {
   const OwnStream stream;
   const Extents rows = random_rows(6, 6);

@@ -37,7 +37,7 @@ NO_ROW = {
         pk_workspace_(attach|detach|current|get_stats)
     """,
     "It is all the work of a call that has a row.": """
-        pk_open_shared load_buffer Pin PoolMemoryResource(.deallocate)? Pool.close
+        pk_open_shared pk_compare load_buffer Pin PoolMemoryResource(.deallocate)? Pool.close
     """,
 }
 # The class of each receiver in the rows' statements, by its source.
