@@ -12,15 +12,19 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CellType
-from typing import Any
+from typing import Any, Protocol
 
-from .. import _native
 from .._errors import Error, InvalidValueError, our_errors
+
+
+class Awaitable(Protocol):
+    def wait(self, stream: None, /) -> object:
+        """Return once the batch's sources have been read, as Transfer.wait does."""
 
 
 @dataclass(slots=True)
 class Upload:
-    transfer: _native.Transfer | None
+    transfer: Awaitable | None
     hand_over: Callable[[], object]
     """Gives the batch, once the transfer has ended."""
     holds_loader: bool = False
@@ -71,6 +75,11 @@ def look_ahead(
     try:
         while uploads.advance():
             yield uploads.take()  # in no variable, so that the caller's drop frees it
+    except (Error, GeneratorExit):
+        raise
+    except BaseException:
+        uploads.abandon()  # after Ctrl-C, wherever it arrived, closing must not wait in its turn
+        raise
     finally:
         uploads.close()
 
@@ -110,14 +119,11 @@ class _Uploads:
         return bool(self._ahead)
 
     def take(self) -> object:
-        try:
-            upload = _finished(self._ahead.popleft())
-        except BaseException as error:
-            # After Ctrl-C, closing must not wait in its turn. A dropped transfer holds its ends.
-            if not isinstance(error, Error):
-                self._ahead.clear()
-            raise
-        return upload.hand_over()
+        return _finished(self._ahead.popleft()).hand_over()
+
+    def abandon(self) -> None:
+        """A transfer that is dropped holds its ends until it is over."""
+        self._ahead.clear()
 
     def close(self) -> None:
         self._loader = None

@@ -48,7 +48,7 @@ def prefetch(
       it.
     - An error of the loader or of a copy is raised after the batches before it.
     - An error, `close()` or dropping the iterator waits for the pending copy, and releases the
-      rest.
+      rest. Ctrl-C inside `next` waits for nothing.
     """
     depth = parse_depth(depth)
     handle = _native.handle_of(stream)

@@ -11,9 +11,10 @@ from torch.utils import data
 
 from .. import _native
 from .._memory.streams import Stream
-from .._upload.lookahead import Upload, look_ahead, shows_position
+from .._upload.lookahead import Awaitable, Upload, look_ahead, shows_position
 from . import _moves
 from ._batches import Batch, take_usual
+from ._sends import Sends
 from ._to import finish, to
 
 
@@ -78,7 +79,7 @@ class _Uploader:
     """The tensors are made in the consumer's stream, whose work so far the copy follows.
 
     So torch reuses a dropped batch at once, with no record_stream, and the host cannot run ahead of
-    the device by more than the depth of large batches. An upload holds a loader that `reuses` its
+    the device by more than the depth. An upload holds a loader that `reuses` its
     memory if it leaves anything behind, and any loader if it is number `last`.
     """
 
@@ -86,6 +87,7 @@ class _Uploader:
         self._device, _, self._dtype = settings
         self._place = self._device.index if self._device.type == "cuda" else _moves.HOST
         self._stream: Stream | None = None
+        self._sends = Sends()
         self._reuses = reuses
         self._last = last
         self._started = 0
@@ -100,7 +102,8 @@ class _Uploader:
         if usual is None or not _moves.are_sent_at_once(usual[0]):
             return self._start_any(tree, home, is_last)
         sent = [tensor.to(self._device, None, True) for tensor in usual[0]]
-        return Upload(None, partial(self._hand_over, usual[1](sent), sent, home), is_last)
+        transfer = self._sends.follow(usual[0], home)
+        return Upload(transfer, partial(self._hand_over, usual[1](sent), sent, home), is_last)
 
     def close(self) -> None:
         if self._stream is not None:
@@ -113,9 +116,10 @@ class _Uploader:
         group = _moves.choose(leaves, batch.places, dtypes, device).get(_moves.HOST, [])
         sources = [leaves[i] for i in group]
         wanted = dtypes and [dtypes[i] for i in group]
-        is_sent = _moves.are_sent_at_once(sources)
-        if is_sent:
+        transfer: Awaitable | None = None
+        if is_sent := _moves.are_sent_at_once(sources):
             results = finish(sources, {}, wanted, device, True)
+            transfer = self._sends.follow(sources, home)
         else:
             results = _moves.empty_like_each(sources, wanted, device)
         finished = results
@@ -126,7 +130,8 @@ class _Uploader:
             finished = finish(leaves, dict(zip(group, results, strict=True)), dtypes, device, False)
             borrows = any(map(operator.is_, finished, leaves))
         uploaded = None if is_late else batch.around(finished)
-        transfer = None if is_sent else self._copy(results, sources)
+        if not is_sent:
+            transfer = self._copy(results, sources)
 
         def hand_over() -> object:
             self._hand_over(None, finished, home)

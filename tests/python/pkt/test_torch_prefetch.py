@@ -3,6 +3,9 @@
 import copy
 import itertools
 import pickle
+import weakref
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -59,7 +62,56 @@ def test_small_batches_are_read_before_the_loader_goes_on_though_the_device_lags
         }
 
 
-def test_it_may_do_so_with_no_gpu_too():
+@pytest.fixture
+def events(monkeypatch):
+    """Lists the uploads' events as they are recorded. Each passes only when it is asked often."""
+    recorded = []
+
+    class Event:
+        def record(self, _stream):
+            recorded.append(state := SimpleNamespace(queries=0, passed=False))
+            self.state = state
+
+        def query(self):
+            self.state.queries += 1
+            self.state.passed = self.state.queries > 34
+            return self.state.passed
+
+    monkeypatch.setattr("pykernels.torch._moves.crosses", lambda *_: True)
+    monkeypatch.setattr("pykernels.torch._epochs._Uploader._current_stream", lambda _: "stream")
+    monkeypatch.setattr("pykernels.torch._sends._unfinished", {})
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    return recorded
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float16])
+def test_a_small_batch_counts_as_unread_until_the_stream_has_passed_its_upload(events, dtype):
+    def loader():
+        for step in range(5):
+            assert [event.passed for event in events] == [True] * step
+            yield [torch.ones(2)]
+
+    assert len(list(pkt.prefetch(loader(), "meta", dtype=dtype))) == 5
+
+
+def test_and_its_sources_are_kept_until_then_even_after_an_interrupt(events):
+    def batch(step):
+        if step == 1:
+            raise KeyboardInterrupt
+        sources.append(weakref.ref(tensor := torch.ones(2)))
+        return [tensor]
+
+    sources, batches = [], map(batch, range(2))
+    with mock.patch("pykernels.torch._epochs._may_reuse_memory", return_value=False):
+        with pytest.raises(KeyboardInterrupt):
+            list(pkt.prefetch(batches, "meta"))
+        assert (events[0].queries, sources[0]() is None) == (0, False)
+        events[0].queries = 99
+        assert list(pkt.prefetch([], "meta")) == []
+    assert sources[0]() is None
+
+
+def test_the_loader_may_reuse_its_memory_with_no_gpu_too():
     assert [batch[0].item() for batch in pkt.prefetch(reusing(4), "cpu")] == [0, 1, 2, 3]
 
 

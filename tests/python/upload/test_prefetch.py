@@ -4,11 +4,13 @@ import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from machines import (
     SIM_BLOCKED_THREADS,
+    SIM_QUEUED,
     SIM_STREAMS,
     eventually,
     returns_only_after_drain,
@@ -16,6 +18,7 @@ from machines import (
 )
 
 import pykernels as pk
+from pykernels._upload.lookahead import Upload, look_ahead
 
 COUNT = 4096
 
@@ -239,6 +242,36 @@ def test_closing_waits_until_the_loaders_last_batch_has_been_read(machine):
     batches = pk.prefetch([*numbered(1), source], depth=1)
     next(batches)
     returns_only_after_drain(machine, batches.close)
+
+
+class Interrupting:
+    def __array__(self, *_, **__):
+        raise KeyboardInterrupt
+
+
+@pytest.mark.backend("sim")
+def test_an_interrupt_as_a_batch_starts_waits_for_no_earlier_one(machine):
+    stream = pk.Stream()
+    late = pk.zeros(COUNT, "u1", stream=stream)
+    machine.stall(stream.handle)
+    with pytest.raises(KeyboardInterrupt):
+        next(pk.prefetch([late, [Interrupting()]]))
+    assert machine.count(SIM_QUEUED)
+    machine.drain()
+
+
+def test_nor_does_one_in_the_loader():
+    def loader():
+        yield from range(2)
+        raise KeyboardInterrupt
+
+    def start(_):
+        return Upload(SimpleNamespace(wait=waits.append), object)
+
+    waits = []
+    with pytest.raises(KeyboardInterrupt):
+        next(look_ahead(loader(), 2, start, reuses=False))
+    assert waits == []
 
 
 @pytest.mark.backend("sim")
