@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -38,12 +39,17 @@ QuietWrites::QuietWrites() {
   sigemptyset(&blocked);
   for (const int signal : kWriteSignals) sigaddset(&blocked, signal);
   pthread_sigmask(SIG_BLOCK, &blocked, &saved_mask_);
-  sigpending(&pending_before_);
+  // Only a signal that the program has blocked can have been pending.
+  const auto was_blocked = [&](int signal) { return sigismember(&saved_mask_, signal) == 1; };
+  if (std::ranges::any_of(kWriteSignals, was_blocked)) sigpending(&pending_before_);
 }
 
 QuietWrites::~QuietWrites() {
   const int saved = errno;
+  sigset_t pending;
+  sigpending(&pending);
   for (const int signal : kWriteSignals) {
+    if (sigismember(&pending, signal) != 1) continue;
     if (sigismember(&pending_before_, signal) == 1) continue;  // the program's own
     sigset_t ours;
     sigemptyset(&ours);

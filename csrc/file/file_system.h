@@ -9,6 +9,8 @@
 
 namespace pk {
 
+inline constexpr size_t kSmallestFilePiece = 256 * KiB;
+
 struct FileAccess {
   size_t piece_bytes;  // of one system call
   bool one_thread;     // so that the calls come strictly in order
@@ -31,7 +33,7 @@ inline FileAccess choose_access(uint32_t type, bool writes) {
   if (std::ranges::count(kRemote, type) != 0) return {kSlotBytes, false, false, false};
   // Writes to one file take turns, and page faults do not. Only on tmpfs is that what limits them.
   if (writes) return {type == kTmpfs ? 1 * MiB : 2 * MiB, false, type == kTmpfs, false};
-  return {256 * KiB, false, false, false};
+  return {kSmallestFilePiece, false, false, false};
 }
 
 }  // namespace pk

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
+#include "base/wait.h"
 #include "base/workers.h"
 #include "copy/host/prefault.h"
 #include "copy/paths/device_run.h"
 #include "copy/staging/pacing.h"
 #include "copy/staging/staging.h"
-#include "file/piece_reader.h"
+#include "file/piece_calls.h"
 #include "stream/streams.h"
 
 namespace pk {
@@ -64,11 +65,9 @@ size_t in_file(const FloatCast* cast, size_t bytes) {
 template <class Place>
 void move_piece(OpenFile& file, FloatCast* cast, const std::vector<Part>& parts, size_t from,
                 size_t bytes, Store store, Place place) {
-  PieceReader reader(file, cast, store);
+  PieceCalls calls(file, cast, store);
   for_each_part(parts, from, bytes, [&](const Part& part, size_t at, size_t count) {
-    const uint64_t offset = part.offset + in_file(cast, at);
-    file.writes() ? file.transfer(place(part, at), offset, count)
-                  : reader.add(place(part, at), offset, in_file(cast, count));
+    calls.add(place(part, at), part.offset + in_file(cast, at), in_file(cast, count));
   });
 }
 
@@ -93,6 +92,8 @@ class FilePayload final : public Payload {
   }
 
   void transfer(Context& context, Direction direction) {
+    if (std::max(run_.bytes(), in_file(cast_, run_.bytes())) <= kSmallestFilePiece)
+      return transfer_in_one_slot(context, direction);
     for (;; turn_.next()) {
       const size_t left = run_.bytes() - done_;
       const size_t threads = threads_of(file_, std::max(left, in_file(cast_, left)));
@@ -120,6 +121,24 @@ class FilePayload final : public Payload {
   bool stops() const override { return turn_.is_over(); }
 
  private:
+  // With nothing to overlap, the pipeline's events and its offer to the workers are pure cost.
+  void transfer_in_one_slot(Context& context, Direction direction) {
+    const size_t bytes = run_.bytes();
+    SlotLease slots(context, direction, kernels());
+    int number = -1;
+    wait_until([&] { return (number = slots.take(bytes)) >= 0; });
+    const Slot slot = slots.for_link(number);
+    if (direction == Direction::upload) on_host(slot.host, 0, bytes, Store::cached);
+    try {
+      on_device(slot, 0, bytes);
+      context.synchronize_stream(slot.stream);
+    } catch (...) {
+      slots.drain();
+      throw;
+    }
+    if (direction == Direction::download) on_host(slot.host, 0, bytes, Store::cached);
+  }
+
   void add(size_t in_run, const pk_file_range& range) {
     Part* last = parts_.empty() ? nullptr : &parts_.back();
     if (last && last->in_run + last->bytes == in_run &&

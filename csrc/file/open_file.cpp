@@ -18,6 +18,8 @@ namespace {
 
 // Below this, neither a mapping nor an early start of the disk's work pays.
 constexpr size_t kLargeWrite = 1 * MiB;
+// The disk gains a start only while a long write goes on.
+constexpr size_t kLongWrite = 8 * MiB;
 
 [[noreturn]] void fail_file(int cause, bool writes, uint64_t offset) {
   const std::string reason =
@@ -30,17 +32,25 @@ constexpr size_t kLargeWrite = 1 * MiB;
 
 OpenFile::OpenFile(int descriptor, bool writes, uint64_t begin, uint64_t end)
     : descriptor_(descriptor), writes_(writes) {
-  struct stat facts{};
-  struct statfs system{};
-  if (fstat(descriptor, &facts) != 0) fail_file(errno, writes, begin);
-  if (writes && (fcntl(descriptor, F_GETFL) & O_APPEND) != 0) {
+  const int flags = writes ? fcntl(descriptor, F_GETFL) : 0;
+  if (flags < 0) fail_file(errno, writes, begin);
+  if ((flags & O_APPEND) != 0) {
     fail(PK_ERROR_INVALID_VALUE, "The file is open for appending, which would ignore the offset.");
   }
+  // One piece moves alike on every file system, and a remote one would ask its server what it is.
+  const bool one_piece = end - begin <= kSmallestFilePiece;
+  struct statfs system{};
+  if (!one_piece) fstatfs(descriptor, &system);
+  access_ = choose_access(static_cast<uint32_t>(system.f_type), writes);
+  if (writes && one_piece) return;
+  struct stat facts{};
+  if (fstat(descriptor, &facts) != 0) fail_file(errno, writes, begin);
   const bool regular = S_ISREG(facts.st_mode);
   const auto size = static_cast<uint64_t>(facts.st_size);
   if (!writes && regular && size < end) fail_file(ENODATA, writes, size);
-  fstatfs(descriptor, &system);
-  access_ = choose_access(static_cast<uint32_t>(system.f_type), writes);
+  // Bytes that are written over tend to be written over again, as in a file for offloading. Sending
+  // each version to the disk made such writes take twice as long.
+  starts_disk_ = writes && end >= std::max(begin, size) + kLongWrite;
   // Unlike a truncation, this cannot shorten a file that another writer has made longer.
   if (access_.mapped && regular && end - begin >= kLargeWrite &&
       (size >= end || fallocate(descriptor, 0, static_cast<off_t>(end - 1), 1) == 0)) {
@@ -87,7 +97,7 @@ void OpenFile::transfer(std::byte* memory, uint64_t offset, size_t bytes) noexce
       return note_failure(moved != 0 ? errno : (writes_ ? ENOSPC : ENODATA), offset + done);
     }
   }
-  if (writes_ && bytes >= kLargeWrite) {
+  if (starts_disk_ && bytes >= kLargeWrite) {
     sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(bytes),
                     SYNC_FILE_RANGE_WRITE);
   }

@@ -43,6 +43,7 @@ class OpenFile {
   int descriptor_;
   Descriptors descriptors_{descriptor_};
   bool writes_;
+  bool starts_disk_ = false;
   FileAccess access_{};
   Span mapping_{};
   uint64_t mapped_from_ = 0;

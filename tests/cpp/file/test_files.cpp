@@ -9,6 +9,8 @@
 #include <cmath>
 #include <cstring>
 #include <deque>
+#include <fstream>
+#include <optional>
 
 #include "base/file.h"
 #include "file/descriptors.h"
@@ -87,6 +89,34 @@ TEST(a_batch_mixes_memories_sizes_and_orders) {
   for (size_t which = 0; which < 2; ++which) CHECK_BYTES(buffers[which].read(), expected[which]);
   CHECK_OK(pk_write_many(copy.get(), ranges.data(), ranges.size(), nullptr));
   CHECK_BYTES(contents_of(copy), written);
+}
+
+// The kernel counts them, where it keeps such accounts.
+std::optional<size_t> write_calls() {
+  std::ifstream accounts("/proc/thread-self/io");
+  size_t count = 0;
+  for (std::string name; accounts >> name >> count;) {
+    if (name == "syscw:") return count;
+  }
+  return std::nullopt;
+}
+
+TEST(short_ranges_that_touch_share_a_write_and_a_gap_keeps_its_bytes) {
+  for (const Memory memory : {Memory::heap, Memory::device}) {
+    Bytes expected = random_bytes(1000);
+    const File file = new_file(false, expected);
+    const Buffer source(memory, 1000);
+    std::vector<pk_file_range> ranges;
+    for (size_t i = 0; i < 40; ++i) {
+      ranges.push_back({source.data() + 20 * i, 7 * i + i / 20, 7});
+      std::memcpy(&expected[ranges.back().offset], &source.initial()[20 * i], 7);
+    }
+    CHECK_OK(pk_write(new_file(false).get(), 0, source.data(), 1, nullptr));  // starts the staging
+    const std::optional<size_t> before = write_calls();
+    CHECK_OK(pk_write_many(file.get(), ranges.data(), ranges.size(), nullptr));
+    if (before) CHECK_EQ(write_calls().value_or(0) - *before, 2);
+    CHECK_BYTES(contents_of(file), expected);
+  }
 }
 
 constexpr std::array<Element, 4> kFloats{kFloat16, {PK_BFLOAT16, 2, false}, kFloat32, kFloat64};

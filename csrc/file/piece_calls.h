@@ -1,7 +1,7 @@
-// One thread's reads for one piece of a transfer.
+// One thread's reads or writes for one piece of a transfer.
 //
-// Short ranges that lie close together in the file share a system call, as do any that are cast.
-// They pass through a buffer that is small enough to stay in the core's cache.
+// Short ranges share a system call if they lie close together in the file, or for a write, if they
+// touch. So do any that are cast. They pass through a buffer that stays in the core's cache.
 #pragma once
 
 #include <array>
@@ -13,14 +13,14 @@
 
 namespace pk {
 
-class PieceReader {
+class PieceCalls {
  public:
   // `cast` may be null. `store` is for what is cast.
-  PieceReader(OpenFile& file, FloatCast* cast, Store store) noexcept;
-  // Makes the reads that still wait. A failure is the file's to report.
-  ~PieceReader() { flush(); }
-  PieceReader(const PieceReader&) = delete;
-  PieceReader& operator=(const PieceReader&) = delete;
+  PieceCalls(OpenFile& file, FloatCast* cast, Store store) noexcept;
+  // Makes the calls that still wait. A failure is the file's to report.
+  ~PieceCalls() { flush(); }
+  PieceCalls(const PieceCalls&) = delete;
+  PieceCalls& operator=(const PieceCalls&) = delete;
 
   // `bytes` are the file's. With a cast, `memory` may be null.
   void add(std::byte* memory, uint64_t offset, size_t bytes) noexcept;

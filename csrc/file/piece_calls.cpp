@@ -1,4 +1,4 @@
-#include "file/piece_reader.h"
+#include "file/piece_calls.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -19,13 +19,13 @@ constexpr size_t kBufferAlignment = 4 * KiB;
 
 }  // namespace
 
-PieceReader::PieceReader(OpenFile& file, FloatCast* cast, Store store) noexcept
+PieceCalls::PieceCalls(OpenFile& file, FloatCast* cast, Store store) noexcept
     : file_(file),
       cast_(cast),
       store_(store),
       window_(std::min(file.access().piece_bytes, kLargestWindow)) {}
 
-void PieceReader::add(std::byte* memory, uint64_t offset, size_t bytes) noexcept {
+void PieceCalls::add(std::byte* memory, uint64_t offset, size_t bytes) noexcept {
   if (cast_ == nullptr && bytes >= kLongRange) {
     flush();
     return file_.transfer(memory, offset, bytes);
@@ -37,7 +37,8 @@ void PieceReader::add(std::byte* memory, uint64_t offset, size_t bytes) noexcept
     if (count_ != 0) {
       const Range& last = waiting_[count_ - 1];
       // A range that goes backward wraps around to a large gap.
-      if (count_ == waiting_.size() || range.offset - (last.offset + last.bytes) >= kSmallGap ||
+      const uint64_t gap = range.offset - (last.offset + last.bytes);
+      if (count_ == waiting_.size() || (file_.writes() ? gap != 0 : gap >= kSmallGap) ||
           range.offset + range.bytes - waiting_[0].offset > window_) {
         flush();
       }
@@ -46,7 +47,7 @@ void PieceReader::add(std::byte* memory, uint64_t offset, size_t bytes) noexcept
   }
 }
 
-void PieceReader::flush() noexcept {
+void PieceCalls::flush() noexcept {
   const std::span ranges(waiting_.data(), std::exchange(count_, 0));
   if (ranges.empty()) return;
   const Range& first = ranges.front();
@@ -55,9 +56,13 @@ void PieceReader::flush() noexcept {
   if (!buffer_)
     buffer_.reset(static_cast<std::byte*>(std::aligned_alloc(kBufferAlignment, window_)));
   if (!buffer_) return file_.note_failure(ENOMEM, first.offset);
+  if (file_.writes()) {
+    for (const Range& range : ranges)
+      std::memcpy(buffer_.get() + (range.offset - first.offset), range.memory, range.bytes);
+  }
   file_.transfer(buffer_.get(), first.offset,
                  ranges.back().offset + ranges.back().bytes - first.offset);
-  if (file_.failed()) return;
+  if (file_.writes() || file_.failed()) return;
   for (const Range& range : ranges) {
     const std::byte* read = buffer_.get() + (range.offset - first.offset);
     if (cast_ == nullptr) {
