@@ -16,7 +16,7 @@ from .formats.safetensors import check_metadata
 from .formats.torch_file import from_start
 from .inspecting import ArrayInfo, CheckpointInfo, inspect
 from .library import Library, Place
-from .loading import Owner, Source, check_copies, opening, scales_to_keep, warn_of_unfilled
+from .loading import Owner, Source, check_copies, scales_to_keep, warn_of_unfilled
 from .loading import load as load_from
 from .mismatch import advise
 from .names import SHARDS, TORCH, as_path, format_to_save, sharded
@@ -66,7 +66,6 @@ __all__ = [
     "load_from",
     "meanwhile",
     "named_leaves",
-    "opening",
     "prepare_save",
     "progress_bar",
     "replacing",

@@ -65,7 +65,7 @@ def load(
     buffers = Buffers(
         stream, None if pool is not None and space == "device" else space, device, pool
     )
-    with loading.opening(path, Request.of(select, cast, strict, rename, progress)) as source:
+    with loading.Source(path, Request.of(select, cast, strict, rename, progress)) as source:
         return loading.load(source, buffers, out)
 
 

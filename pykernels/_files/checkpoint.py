@@ -5,10 +5,11 @@ import os
 import stat
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from .contents import Contents
+from .descriptors import Descriptors
 from .errors import MissingFileError, bad_file, listed, system_errors
 from .formats import index, npy, safetensors, torch_file
 from .names import SAFETENSORS, find_in, is_index, sharded
@@ -46,22 +47,30 @@ class File(NamedTuple):
     pickled: torch_file.TorchFile | None
     """If torch.save wrote it."""
 
+    @property
+    def size(self) -> int:
+        return self.version[1]
+
+    def holding(self, arrays: Contents) -> "File":
+        """Return the same file, as if it had these."""
+        return File(*self[:3], arrays, *self[4:])
+
     def opened(self) -> AbstractContextManager[int]:
         """Give a descriptor of the very file that the header came from."""
         return self._reopened() if self.fd is None else nullcontext(self.fd)
 
     @contextmanager
     def _reopened(self) -> Iterator[int]:
-        with ExitStack() as stack:
+        with Descriptors() as kept:
             with system_errors(self.path):
-                fd, facts, _ = _open_plain(self.path, stack)
+                fd, facts, _ = _open_plain(self.path, kept)
             if _version(facts) != self.version:
                 raise bad_file(self.path, "it was changed while it was being loaded")
             yield fd
 
 
 def open_checkpoint(
-    path: str, wanted: Collection[str] | None, stack: ExitStack, *, pickles: bool = False
+    path: str, wanted: Collection[str] | None, kept: Descriptors, *, pickles: bool = False
 ) -> list[File]:
     """Of an index's shards, only those with a wanted tensor are opened.
 
@@ -73,25 +82,26 @@ def open_checkpoint(
         elif path.lower().endswith(SAFETENSORS) and not os.path.lexists(path):
             path = found if os.path.exists(found := sharded(path).index) else path
     if not is_index(path):
-        return [_open(path, stack, pickles)]
+        return [_open(path, kept, pickles)]
     by_shard: dict[str, set[str]] = {}
     for name, shard in read_index(path).shards.items():
         if wanted is None or name in wanted:
             by_shard.setdefault(shard, set()).add(name)
     shards = sorted(by_shard.items())
-    files = [_open_shard(path, *shard, stack, pickles) for shard in shards[:_MOST_KEPT_OPEN]]
+    files = [_open_shard(path, *shard, kept, pickles) for shard in shards[:_MOST_KEPT_OPEN]]
     for shard, names in shards[_MOST_KEPT_OPEN:]:
-        with ExitStack() as briefly:
+        with Descriptors() as briefly:
             files.append(_open_shard(path, shard, names, briefly, pickles)._replace(fd=None))
     return files
 
 
-def inflated(file: File, stack: ExitStack) -> File:
+def inflated(file: File, kept: Descriptors) -> File:
     """Return the file, or a temporary copy if its arrays are compressed."""
     if file.pickled is None or not file.pickled.is_compressed:
         return file
     with system_errors(file.path), file.opened() as fd:
-        copy = stack.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
+        with tempfile.TemporaryFile() as temporary:
+            kept.append(copy := os.dup(temporary.fileno()))
         offsets = torch_file.inflate(fd, file.path, file.pickled, copy)
     arrays = _tensors_of(file.path, file.pickled._replace(offsets=offsets))
     return file._replace(fd=copy, arrays=Contents.of({name: arrays[name] for name in file.arrays}))
@@ -109,10 +119,10 @@ def _version(facts: os.stat_result) -> tuple[int, ...]:
     return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
-def _open_plain(path: str, stack: ExitStack) -> tuple[int, os.stat_result, bytes]:
+def _open_plain(path: str, kept: Descriptors) -> tuple[int, os.stat_result, bytes]:
     """Return the descriptor, its status and the first bytes."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # or a pipe would wait for its writer
-    stack.callback(os.close, fd)
+    kept.append(fd)
     facts = os.fstat(fd)
     if not stat.S_ISREG(facts.st_mode):
         raise bad_file(path, "it is not a regular file")
@@ -128,9 +138,9 @@ def _refuse_other_formats(path: str, start: bytes) -> None:
             raise bad_file(path, f"it is {kind}")
 
 
-def _open(path: str, stack: ExitStack, pickles: bool) -> File:
+def _open(path: str, kept: Descriptors, pickles: bool) -> File:
     with system_errors(path):
-        fd, facts, start = _open_plain(path, stack)
+        fd, facts, start = _open_plain(path, kept)
         size, metadata, pickled = facts.st_size, dict[str, str](), None
         if is_npy := start.startswith(npy.MAGIC):
             stored = npy.read_header(start, path, size)
@@ -148,19 +158,19 @@ def _open(path: str, stack: ExitStack, pickles: bool) -> File:
 
 
 def read_index(path: str) -> index.Index:
-    with system_errors(path), ExitStack() as stack:
-        fd, facts, start = _open_plain(path, stack)
+    with system_errors(path), Descriptors() as kept:
+        fd, facts, start = _open_plain(path, kept)
         _refuse_other_formats(path, start)
         return index.read(fd, path, facts.st_size)
 
 
 def _open_shard(
-    index_path: str, shard: str, names: set[str], stack: ExitStack, pickles: bool
+    index_path: str, shard: str, names: set[str], kept: Descriptors, pickles: bool
 ) -> File:
     # Beside the index as it was named, since a hub's cache links each file to a blob elsewhere.
     path = os.path.join(os.path.dirname(index_path), shard)
     try:
-        file = _open(path, stack, pickles)
+        file = _open(path, kept, pickles)
     except MissingFileError:
         raise MissingFileError(
             errno.ENOENT, f"A shard of {index_path!r} is missing", path
@@ -169,4 +179,4 @@ def _open_shard(
         raise bad_file(path, f"it lacks {listed(lacking)}, which the index places there")
     if len(names) == len(file.arrays):
         return file
-    return file._replace(arrays=file.arrays.only(filter(names.__contains__, file.arrays)))
+    return file.holding(file.arrays.only(filter(names.__contains__, file.arrays)))

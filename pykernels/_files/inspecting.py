@@ -1,6 +1,5 @@
 """pykernels.inspect."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from .._errors import Error
 from .background import await_saves
 from .checkpoint import open_checkpoint
 from .contents import Memo
+from .descriptors import Descriptors
 from .errors import Path
 from .names import as_path
 from .stored import Element
@@ -51,8 +51,8 @@ def inspect(path: Path) -> CheckpointInfo:
     """
     await_saves(name := as_path(path))
     info, dtypes = CheckpointInfo({}, {}), Memo(_dtype)
-    with ExitStack() as stack:
-        for file in open_checkpoint(name, None, stack, pickles=True):
+    with Descriptors() as kept:
+        for file in open_checkpoint(name, None, kept, pickles=True):
             forms = [ArrayInfo(dtypes[f.element], f.shape, f.nbytes) for f in file.arrays.forms]
             info.arrays.update(zip(file.arrays.names, file.arrays.spread(forms), strict=True))
             info.metadata.update(file.metadata)

@@ -4,18 +4,20 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from types import TracebackType
+from typing import Any, NamedTuple, Self
 
 from .._cffi import lib
 from .._errors import Error, InvalidTypeError, InvalidValueError
 from . import mismatch, pieces, reading, transfer
 from .background import await_saves
 from .checkpoint import UNNAMED, File, inflated, open_checkpoint
-from .contents import Contents, Memo
+from .contents import Contents
+from .descriptors import Descriptors
 from .errors import bad_file, brief, listed, saying
 from .fitting import is_exact, require_fit
 from .library import Library, Place
@@ -27,6 +29,8 @@ from .stored import Element, name_of
 from .ties import require_ties_agree
 
 _PARTLY_FILLED = "The load stopped part-way, so `out` may hold a mix of old and new values"
+_SAYING_NOTHING = nullcontext()
+_USUAL_READ_AHEAD = 128 << 10
 
 
 class Owner(NamedTuple):
@@ -41,34 +45,40 @@ class Owner(NamedTuple):
     ranges and ties are checked against them, as they would be against `out`."""
 
 
-class Source(NamedTuple):
-    """A checkpoint whose headers have been read."""
+_NO_OWNER = Owner()
 
-    path: str
+
+class Source:
+    """A checkpoint. Within a `with`, its files are open and their headers have been read."""
+
+    __slots__ = ("_pickles", "descriptors", "files", "path", "request")
     files: list[File]
-    request: Request
-    stack: ExitStack
 
+    def __init__(self, path: object, request: Request, *, pickles: bool = False) -> None:
+        self.path, self.request, self._pickles = as_path(path), request, pickles
+        self.descriptors = Descriptors()
 
-@contextmanager
-def opening(path: object, request: Request, *, pickles: bool = False) -> Iterator[Source]:
-    await_saves(name := as_path(path))
-    wanted = request.names
-    if request.dtype is not None and any(map(may_be_scale, wanted or ())):
-        wanted = None  # whether it is one depends on tensors that may be in other shards
-    try:
-        with ExitStack() as stack:
-            yield Source(
-                name, open_checkpoint(name, wanted, stack, pickles=pickles), request, stack
-            )
-    except BaseException as error:
-        traceback.clear_frames(error.__traceback__)  # or the exception would keep the arrays
-        raise
+    def __enter__(self) -> Self:
+        await_saves(self.path)
+        wanted = self.request.names
+        if self.request.dtype is not None and any(map(may_be_scale, wanted or ())):
+            wanted = None  # whether it is one depends on tensors that may be in other shards
+        try:
+            self.files = open_checkpoint(self.path, wanted, self.descriptors, pickles=self._pickles)
+        except BaseException as error:
+            self.__exit__(None, error, error.__traceback__)
+            raise
+        return self
+
+    def __exit__(self, _kind: object, _error: object, frames: TracebackType | None) -> None:
+        self.descriptors.__exit__()
+        if frames is not None:
+            traceback.clear_frames(frames)  # or the exception would keep the arrays
 
 
 def load(source: Source, library: Library, out: Any, owner: Owner | None = None) -> Any:
-    path, request, owner = source.path, source.request, owner or Owner()
-    files = [inflated(file, source.stack) for file in source.files]
+    path, request, owner = source.path, source.request, owner or _NO_OWNER
+    files = [inflated(file, source.descriptors) for file in source.files]
     uncast = scales_to_keep(source)
     if is_npy := bool(files) and files[0].is_npy:
         if request.rename is not None:
@@ -97,16 +107,16 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
             _require_fit(file, in_file, library)
     owner.before_writing(lacking)
     warn_of_unfilled(path, lacking, advice)
-    reads_all, progress = request.select is None, request.progress
+    progress = request.progress
     total = sum(file.arrays.nbytes for file in files) if progress else 0
     with (
         transfer.progress_bar(progress, path, total) as advance,
-        nullcontext() if given is None else saying(_PARTLY_FILLED),
+        _SAYING_NOTHING if given is None else saying(_PARTLY_FILLED),
     ):
         for file, in_file in zip(files, targets, strict=True):
             with file.opened() as fd:
-                if reads_all:  # doubles the kernel's read-ahead
-                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+                if request.select is None and file.size > _USUAL_READ_AHEAD:
+                    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)  # which doubles that
                 unsure = reading.fill(_ranges(file, fd, library, advance), in_file, library)
                 if given is None and unsure:  # nobody has these arrays yet, so it is not too late
                     require_fit(_ranges(file, fd, library), in_file, unsure)
@@ -114,11 +124,14 @@ def load(source: Source, library: Library, out: Any, owner: Owner | None = None)
 
 
 def check_copies(
-    source: Source, library: Library, places: Mapping[str, tuple[Any, Hashable]]
+    source: Source, library: Library, places: Mapping[str, tuple[Any, Hashable]], *, renamed: bool
 ) -> None:
-    """Check ranges and ties as for Owner.copies_to, of tensors that torch itself will read."""
-    files = [inflated(file, source.stack) for file in source.files]
-    if source.request.rename is not None:
+    """Check ranges and ties as for Owner.copies_to, of tensors that torch itself will read.
+
+    `places` has the names in the file, unless they are `renamed` as the request says.
+    """
+    files = [inflated(file, source.descriptors) for file in source.files]
+    if renamed and source.request.rename is not None:
         files, _ = _renamed(files, set(), source.request)
     unreadable = {n for f in files for n in f.arrays.names_where(lambda s: bool(s.element.problem))}
     _check_copies(files, library, {n: place for n, place in places.items() if n not in unreadable})
@@ -176,10 +189,12 @@ def scales_to_keep(source: Source) -> set[str]:
 def _choose(path: str, files: list[File], indices: Mapping[str, Any] | None) -> list[File]:
     if indices is None:
         return files
-    present = {name for file in files for name in file.arrays}
-    if lacking := [name for name in indices if name not in present]:
+    chosen = [file.holding(_parts(file, indices)) for file in files]
+    if sum([len(file.arrays.names) for file in chosen]) < len(indices):
+        present = {name for file in files for name in file.arrays}
+        lacking = [name for name in indices if name not in present]
         raise InvalidValueError(f"{path!r} has no tensor named {listed(lacking)}.")
-    return [file._replace(arrays=_parts(file, indices)) for file in files]
+    return chosen
 
 
 def _renamed(files: list[File], uncast: set[str], request: Request) -> tuple[list[File], set[str]]:
@@ -191,52 +206,55 @@ def _keeping(files: list[File], new: Mapping[str, str]) -> list[File]:
     """Return the files with only these arrays, under their new names."""
     kept = [file.arrays.only(filter(new.__contains__, file.arrays)) for file in files]
     return [
-        file._replace(arrays=replace(own, names=[new[name] for name in own]))
+        file.holding(replace(own, names=[new[name] for name in own]))
         for file, own in zip(files, kept, strict=True)
     ]
 
 
 def _refuse_problems(files: list[File]) -> None:
     for file in files:
-        if any(form.element.problem for form in file.arrays.forms):
-            name, stored = next(one for one in file.arrays.items() if one[1].element.problem)
-            raise bad_file(file.path, f"the tensor {brief(name)} {stored.element.problem}")
+        for form in file.arrays.forms:
+            if form.element.problem:
+                name, stored = next(one for one in file.arrays.items() if one[1].element.problem)
+                raise bad_file(file.path, f"the tensor {brief(name)} {stored.element.problem}")
 
 
 def _parts(file: File, indices: Mapping[str, Any]) -> Contents:
-    whole = file.arrays.only(filter(indices.__contains__, file.arrays))
-    if all(index is None for index in indices.values()):
-        return whole
-    parts, numbers = Contents(whole.names, [], [], []), dict[Hashable, int]()
+    whole, parts, numbers = file.arrays, Contents([], [], [], []), dict[Hashable, int]()
     for name, offset, number in zip(whole.names, whole.offsets, whole.form_numbers, strict=True):
-        key = number, pieces.key_of(index := indices[name])
-        if key not in numbers:
-            form, numbers[key] = whole.forms[number]._replace(offset=0), len(numbers)
+        if name not in indices:
+            continue
+        index, form = indices[name], whole.forms[number]
+        key = None if index is None else pieces.key_of(index)
+        if (new := numbers.setdefault((number, key), len(numbers))) == len(parts.forms):
             try:
-                parts.forms.append(form if index is None else pieces.select(form, index))
+                parts.forms.append(pieces.select(form, index, 0))
             except Error as error:
                 raise type(error)(f"Cannot select from {name or file.path!r}: {error}") from None
-        parts.form_numbers.append(number := numbers[key])
-        parts.offsets.append(offset + parts.forms[number].offset)
+        parts.names.append(name)
+        parts.form_numbers.append(new)
+        parts.offsets.append(offset + parts.forms[new].offset)
     return parts
 
 
 def _allocate(
     files: list[File], library: Library, cast: Any, uncast: set[str]
 ) -> tuple[dict[str, Any], list[Targets]]:
-    def choose(element: Element) -> tuple[Any, bool]:
-        dtype = cast if cast is not None and element.is_floating else library.dtype_for(element)
-        return dtype, library.is_stored_as(element, dtype)
-
     result: dict[str, Any] = {}
-    targets, chosen = [], Memo(choose)
-    for contents in (file.arrays for file in files):
-        dtypes = contents.spread([chosen[form.element][0] for form in contents.forms])
-        as_they_are = contents.spread([chosen[form.element][1] for form in contents.forms])
+    targets, chosen = [], dict[Element, tuple[Any, bool]]()
+    for file in files:
+        contents, by_form = file.arrays, []
+        for element, shape, _, _, _ in contents.forms:
+            if (choice := chosen.get(element)) is None:
+                is_cast = cast is not None and element.is_floating
+                dtype = cast if is_cast else library.dtype_for(element)
+                choice = chosen[element] = dtype, library.is_stored_as(element, dtype)
+            by_form.append((shape, *choice))
+        rows = contents.spread(by_form)
         for row, name in enumerate(contents.names if uncast else ()):
             if name in uncast:
-                dtypes[row], as_they_are[row] = library.dtype_for(contents.at(row).element), True
-        shapes = contents.spread([form.shape for form in contents.forms])
+                rows[row] = rows[row][0], library.dtype_for(contents.at(row).element), True
+        shapes, dtypes, as_they_are = zip(*rows, strict=True) if rows else ((), (), ())
         new, addresses, device = library.allocate(shapes, dtypes)
         result.update(zip(contents.names, new, strict=True))
         targets.append(Targets(contents, new, addresses, as_they_are, [device] * len(new)))

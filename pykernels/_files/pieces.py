@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._base import layout
-from .stored import Ints, Stored, c_strides
+from .stored import Element, Ints, Stored, c_strides
 
 Key: TypeAlias = tuple[slice, ...]
 
@@ -19,19 +20,22 @@ _SMALL_GAP = 1024
 # Listing a run takes as long as reading some hundreds of bytes. Many short ones are quicker to read
 # with their gaps, and to pick out by a strided copy.
 _LONG_RUN, _FEW_RUNS = 1024, 512
+_PLAIN_BOUNDS = frozenset({int, NoneType})
 
 
 def strides_of(stored: Stored) -> Ints:
     return stored.strides or c_strides(stored.shape, stored.element.itemsize)
 
 
-def select(stored: Stored, index: Any) -> Stored:
-    offset, shape, strides = _native.select(stored.shape, strides_of(stored), index)
-    nbytes = math.prod(shape) * stored.element.itemsize
-    in_order = layout.is_c_contiguous(shape, strides, stored.element.itemsize)
-    return Stored(
-        stored.element, shape, stored.offset + offset, nbytes, None if in_order else strides
-    )
+def select(form: Stored, index: Any, start: int) -> Stored:
+    """Return what an index selects, or all for None, of an array of this form at `start`."""
+    element, shape, _, nbytes, strides = form
+    if index is None:
+        return Stored(element, shape, start, nbytes, strides)
+    offset, shape, strides = _native.select(shape, strides_of(form), index)
+    nbytes = math.prod(shape) * element.itemsize
+    in_order = layout.is_c_contiguous(shape, strides, element.itemsize)
+    return Stored(element, shape, start + offset, nbytes, None if in_order else strides)
 
 
 def key_of(index: Any) -> Hashable:
@@ -40,7 +44,7 @@ def key_of(index: Any) -> Hashable:
         return tuple(map(key_of, index))
     if type(index) is slice:
         bounds = index.start, index.stop, index.step
-        return (slice, *bounds) if {*map(type, bounds)} <= {int, NoneType} else object()
+        return (slice, *bounds) if _PLAIN_BOUNDS.issuperset(map(type, bounds)) else object()
     return index if index is None or index is ... or type(index) is int else object()
 
 
@@ -102,8 +106,10 @@ def runs_of(stored: Stored, gap: int = _SMALL_GAP) -> Runs:
     return Runs(stored.offset + low, length, outer, in_runs)
 
 
-def runs_in_order(stored: Stored) -> Runs | None:
-    """Return runs that are just the array's elements in C order, unless they cost too much."""
+@lru_cache(1024)  # the shards of a model have the same few
+def runs_in_order(itemsize: int, shape: Ints, strides: Ints) -> Runs | None:
+    """Return runs that are just an array's elements in C order, unless they cost too much."""
+    stored = Stored(Element("", itemsize), shape, 0, math.prod(shape) * itemsize, strides)
     runs = runs_of(stored, 1)
     is_quick = runs.length >= _LONG_RUN or runs.nbytes <= _FEW_RUNS * runs.length
     if not is_quick:
@@ -113,7 +119,7 @@ def runs_in_order(stored: Stored) -> Runs | None:
 
 def split(stored: Stored, most: int, key: Key | None = None) -> Iterator[tuple[Key, Runs]]:
     """Yield the slices and runs of parts that need at most that many bytes, or one element."""
-    runs = runs_of(stored if key is None else select(stored, key))
+    runs = runs_of(stored if key is None else select(stored, key, stored.offset))
     key = tuple(slice(0, extent) for extent in stored.shape) if key is None else key
     long_axes = [axis for axis, part in enumerate(key) if part.stop - part.start > 1]
     if runs.nbytes <= most or not long_axes:

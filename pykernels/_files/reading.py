@@ -1,6 +1,6 @@
 """Reading arrays from one file: straight to their places, or piece by piece through scratch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._base.dtypes import DTYPE_NAMES
@@ -10,6 +10,7 @@ from .library import Library
 from .stored import Element, Stored, name_of
 
 _CAST_IN_PLACE = set(DTYPE_NAMES.values())
+_TOO_FEW_FOR_NUMPY = 24
 
 
 class Targets(NamedTuple):
@@ -19,7 +20,7 @@ class Targets(NamedTuple):
     arrays: list[Any]
     pointers: list[int]
     """0 unless the array is its elements in C order, and nothing else."""
-    as_stored: list[bool]
+    as_stored: Sequence[bool]
     """Whether each has the very bytes of the file's elements."""
     devices: list[int | None]
 
@@ -42,6 +43,11 @@ def read_runs(ranges: transfer.Ranges, runs: pieces.Runs, base: int, pointer: in
     """Queue reads to `pointer`, of runs whose offsets count from `base` in the file."""
     if not runs.outer:
         ranges.add(pointer, base + runs.first, runs.length)
+        return
+    if len(runs.outer) == 1 and runs.outer[0][0] <= _TOO_FEW_FOR_NUMPY:
+        (count, step), size = runs.outer[0], ranges.in_memory(runs.length)
+        for run in range(count):
+            ranges.add(pointer + run * size, base + runs.first + run * step, runs.length)
         return
     for offsets in runs.offsets(transfer.MOST_RANGES):
         ranges.add_runs(pointer, offsets + base, runs.length)
@@ -103,15 +109,13 @@ def fill(ranges: transfer.Ranges, targets: Targets, library: Library) -> list[in
         casts.append(transfer.CastRanges(ranges, source.name, target, kept=True))
         return casts[-1]
 
-    casts, indirect = list[transfer.CastRanges](), list[int]()
+    casts: list[transfer.CastRanges] = []
+    indirect: list[int] = []
     by_types = Memo(casting)
-    in_order = Memo[int, pieces.Runs | None](
-        lambda n: pieces.runs_in_order(forms[n]._replace(offset=0))
-    )
     for row, (number, offset) in enumerate(
         zip(contents.form_numbers, contents.offsets, strict=True)
     ):
-        element, _, _, nbytes, strides = forms[number]
+        element, shape, _, nbytes, strides = forms[number]
         if not nbytes:
             continue
         reads = ranges if as_stored[row] else by_types[element, arrays[row].dtype]
@@ -119,7 +123,7 @@ def fill(ranges: transfer.Ranges, targets: Targets, library: Library) -> list[in
             indirect.append(row)
         elif strides is None:
             reads.add(pointers[row], offset, nbytes)
-        elif runs := in_order[number]:
+        elif runs := pieces.runs_in_order(element.itemsize, shape, strides):
             read_runs(reads, runs, offset, pointers[row])
         else:
             indirect.append(row)

@@ -2,13 +2,13 @@
 
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from .._errors import InvalidValueError
+from .descriptors import Descriptors
 from .errors import system_errors
 
 _POSIX_ACL = "system.posix_acl_access"
@@ -29,23 +29,25 @@ def replacing(path: str, like: str | None = None) -> Iterator[int]:
     A link is replaced itself, since its target may be shared, as a blob in a hub's cache is.
     The new file gets the access of the old one, or else of the file `like`.
     """
-    with system_errors(path), ExitStack() as stack:
+    with system_errors(path), Descriptors() as kept:
         folder_name, name = _place_of(path)
-        path = os.path.join(folder_name, name)
-        old = _check_old(path) or (_check_old(like) if like else None)
-        folder = os.open(folder_name, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, folder)
-        draft = f".pykernels-{secrets.token_hex(8)}"
-        stack.callback(_remove, draft, folder)
-        fd, is_named = _create(draft, folder, 0o666 if old is None else 0o600)
-        stack.callback(os.close, fd)
-        yield fd
-        if old is not None:
-            _inherit(fd, old)
-        os.fsync(fd)
-        if not is_named:
-            os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        old = _check_old(os.path.join(folder_name, name)) or (_check_old(like) if like else None)
+        kept.append(folder := os.open(folder_name, os.O_RDONLY | os.O_DIRECTORY))
+        draft = f".pykernels-{os.urandom(8).hex()}"
+        try:
+            fd, is_named = _create(draft, folder, 0o666 if old is None else 0o600)
+            kept.append(fd)
+            yield fd
+            if old is not None:
+                _inherit(fd, old)
+            os.fsync(fd)
+            if not is_named:
+                os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=folder)
+            raise
         flush_folder(folder)
 
 
@@ -118,7 +120,8 @@ def _create(name: str, folder: int, mode: int) -> tuple[int, bool]:
 
 def _inherit(fd: int, old: _Access) -> None:
     """Give the new file the old one's access, and never more."""
-    for owner in old.owner, -1:
+    new = os.fstat(fd)
+    for owner in (old.owner, -1) if (new.st_uid, new.st_gid) != (old.owner, old.group) else ():
         with suppress(OSError):  # only root can give a file away
             os.fchown(fd, owner, old.group)
     if _POSIX_ACL in _attributes(fd).keys() - old.attributes:  # the folder's default
@@ -131,8 +134,3 @@ def _inherit(fd: int, old: _Access) -> None:
         mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
     if stat.S_IMODE(new.st_mode) != mode:
         os.fchmod(fd, mode)
-
-
-def _remove(name: str, folder: int) -> None:
-    with suppress(OSError):
-        os.unlink(name, dir_fd=folder)

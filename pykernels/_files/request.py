@@ -1,6 +1,7 @@
 """The arguments of a load that say what to read, and under which names."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,9 @@ from .errors import brief
 
 Rename: TypeAlias = Callable[[str], str | None] | Mapping[str, str | None] | None
 
+_MAPPINGS = dict, Mapping
+_NOT_LISTS = str, np.ndarray
+
 
 class Request(NamedTuple):
     select: Any
@@ -18,25 +22,23 @@ class Request(NamedTuple):
     strict: bool
     rename: Rename
     progress: bool
+    names: Mapping[str, Any] | None
+    """The selected ones, with their indices. None if `select` is absent, an index, or a mistake."""
 
     @staticmethod
     def of(select: Any, dtype: Any, strict: bool, rename: Rename, progress: bool) -> "Request":
-        whole = str, tuple, Mapping, np.ndarray
-        if select is not None and isinstance(select, Iterable) and not isinstance(select, whole):
-            select = list(select)
         if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
             raise InvalidTypeError(
                 f"`rename` is a function of a name, or a dict of names, not {brief(rename)}."
             )
-        return Request(select, dtype, strict, rename, progress)
-
-    @property
-    def names(self) -> set[str] | None:
-        """The selected ones. None if `select` is absent, an index, or a mistake."""
-        is_listing = self.select is not None and isinstance(self.select, list | tuple | Mapping)
-        if is_listing and all(isinstance(name, str) for name in self.select):
-            return set(self.select)
-        return None
+        if select is None:
+            return Request(None, dtype, strict, rename, progress, None)
+        names, is_mapping = None, isinstance(select, _MAPPINGS)
+        if is_mapping or (isinstance(select, Iterable) and not isinstance(select, _NOT_LISTS)):
+            select = select if is_mapping or isinstance(select, tuple) else list(select)
+            if all(map(isinstance, select, repeat(str))):
+                names = select if is_mapping else dict.fromkeys(select)
+        return Request(select, dtype, strict, rename, progress, names)
 
     def indices(self) -> Mapping[str, Any] | None:
         """Return each selected name's index, or None if all are wanted."""
@@ -45,8 +47,7 @@ class Request(NamedTuple):
                 "`select` is a list of names, or a dict from name to index, not "
                 f"{brief(self.select)}."
             )
-        is_ready = self.select is None or isinstance(self.select, Mapping)
-        return self.select if is_ready else dict.fromkeys(self.select)
+        return self.names
 
     def new_names(self, names: Iterable[str]) -> dict[str, str]:
         """Return what `rename` makes of each name, leaving out those that it skips."""

@@ -46,6 +46,7 @@ class Stored(NamedTuple):
     """In bytes. None stands for C order."""
 
 
+@lru_cache(1024)
 def c_strides(shape: Ints, itemsize: int) -> Ints:
     strides = []
     for extent in reversed(shape):

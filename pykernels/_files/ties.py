@@ -64,7 +64,7 @@ def _are_equal(first: _Entry, second: _Entry) -> bool:
 
 def _parts_of(entry: _Entry, fd: int, key: pieces.Key) -> list[NDArray[Any]]:
     """Return a piece's bits, so that a NaN equals itself, in parts for threads to share."""
-    runs = pieces.runs_of(pieces.select(entry.stored, key))
+    runs = pieces.runs_of(pieces.select(entry.stored, key, entry.stored.offset))
     scratch, address = host_scratch(runs.nbytes, None)
     ranges = transfer.Ranges(lib.pk_read_many, fd, entry.file.path, lambda: 0, None)
     read_runs(ranges, runs, 0, address)

@@ -34,10 +34,11 @@ SCRATCH_BYTES = 48 << 20
 TEMPORARY_BYTES = 8 << 20
 MOST_RANGES = 1 << 14
 _BYTES_BETWEEN_NEWS = 256 << 20
+_NO_BAR = nullcontext()
 
 
 def progress_bar(shown: bool, path: str, total: int) -> AbstractContextManager[Advance]:
-    return _progress_bar(path, total) if shown else nullcontext()
+    return _progress_bar(path, total) if shown else _NO_BAR
 
 
 @contextmanager

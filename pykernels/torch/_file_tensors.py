@@ -16,6 +16,7 @@ from .._interop import tensors as _tensors
 from .._interop.arrays import as_buffer
 from .._runtime import backend, check
 from ._memory import allocating
+from ._moves import HOST, current_stream
 
 
 def _dtype_of(element: Element) -> torch.dtype:
@@ -39,9 +40,9 @@ class Tensors:
 
     def meet(self, device: torch.device) -> int | None:
         """Return a device's number, or None for the host. `stream` then follows its work."""
-        if device.type == "cpu":
+        if (kind := device.type) == "cpu":
             return None
-        if device.type != "cuda":
+        if kind != "cuda":
             raise InvalidValueError(f"Files go to and from the CPU and CUDA, not {device}.")
         if backend() == "cpu":
             raise DeviceError("CUDA tensors are out of reach, as pykernels has the cpu backend.")
@@ -49,10 +50,10 @@ class Tensors:
         return int(device.index)
 
     def stream(self) -> int:
-        streams = [torch.cuda.current_stream(gpu) for gpu in self._gpus]
-        for stream in streams[1:]:
-            stream.synchronize()
-        return int(streams[0].cuda_stream) if streams else 0
+        first, *others = self._gpus or [HOST]
+        for gpu in others:
+            torch.cuda.current_stream(gpu).synchronize()
+        return current_stream(first) or 0
 
     def dtype_for(self, element: Element) -> torch.dtype:
         return _dtype_of(element)

@@ -15,7 +15,6 @@ from .._files import (
     Source,
     check_copies,
     load_from,
-    opening,
 )
 from . import _meta, _module_state, _unpickle
 from ._batches import check_floating
@@ -52,13 +51,13 @@ def load(
     """
     check_floating(dtype)
     target, request = resolve(device), Request.of(select, dtype, strict, rename, progress)
-    with opening(path, request, pickles=True) as source, torch.no_grad():
+    with Source(path, request, pickles=True) as source, torch.no_grad():
         if out is None and _unpickle.can_give(source):
             return _unpickle.load(source, target)
         if not isinstance(out, torch.nn.Module):
             _unpickle.require_allowed(source)
-            owner = Owner(before_writing=partial(_tell_autograd, out))
-            return load_from(source, Tensors(target), out, None if out is None else owner)
+            owner = None if out is None else Owner(before_writing=partial(_tell_autograd, out))
+            return load_from(source, Tensors(target), out, owner)
         with _meta.Hollow(out, target) as hollow:
             _load_module(source, out, target, hollow)
         return out
@@ -84,7 +83,7 @@ def _load_module(
     places = _module_state.places_of(module)
     hollow.require_only(places)
     if needs_torch:
-        check_copies(source, tensors, places)
+        check_copies(source, tensors, places, renamed=True)
         state = _unpickle.load_flat(source, device)
     else:
         _unpickle.require_allowed(source)

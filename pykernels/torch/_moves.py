@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import torch
 
 from .. import _native
-from .._base.stream_handles import StreamLike
 from .._runtime import backend
 from ._memory import allocating
 
@@ -54,7 +53,7 @@ def is_recorded() -> bool:
 def resolve(device: Any) -> torch.device:
     """A bare "cuda" gets the current device's number."""
     target = torch.device(device)
-    if target.type == "cuda" and target.index is None:
+    if target.index is None and target.type == "cuda":
         return torch.device("cuda", torch.cuda.current_device())
     return target
 
@@ -99,10 +98,10 @@ def are_small(tensors: Sequence[object]) -> bool:
 
 
 def are_sent_at_once(tensors: Sequence[object]) -> bool:
-    """Say whether they are small, and torch's uploads that do not block will read them at once.
+    """Say whether they are so small that torch's `non_blocking` uploads really do not block.
 
-    The driver puts so few bytes of pageable memory into the stream's own commands, and does not
-    wait for its earlier work.
+    The driver takes so few bytes of pageable memory without waiting for the stream's earlier work.
+    Only speed may rest on that: CUDA does not promise that it has read them on return.
     """
     return len(tensors) < MANY and _native.are_small(tensors, LARGE_BYTES, _INLINED_BYTES)
 
@@ -125,7 +124,7 @@ def empty_like_each(
     return allocating(lambda: [like(tensor, dtype=dtype) for tensor, dtype in pairs], target)
 
 
-def current_stream(place: int) -> StreamLike:
+def current_stream(place: int) -> int | None:
     """torch.cuda.current_stream takes several microseconds to make an object."""
     return None if place == HOST else int(torch._C._cuda_getCurrentRawStream(place))
 

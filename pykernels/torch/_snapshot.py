@@ -30,11 +30,13 @@ def snapshot(tensors: Sequence[torch.Tensor], *, private: bool = True) -> list[t
     If they are `private`, a forked child gets zeros in their place. Otherwise a loader's worker
     that is forked meanwhile would keep the memory for its whole life.
     """
-    firsts = {_view_of(tensor): tensor for tensor in tensors}
+    views = list(map(_view_of, tensors))
+    firsts = dict(zip(views, tensors, strict=True))
     sources = list(firsts.values())
     copies = snapshot_of([source.nbytes for source in sources], lambda: sources, private=private)
-    by_source = dict(zip(firsts, copies, strict=True))
-    return copies if len(copies) == len(tensors) else [by_source[_view_of(t)] for t in tensors]
+    if len(copies) == len(tensors):
+        return copies
+    return list(map(dict(zip(firsts, copies, strict=True)).__getitem__, views))
 
 
 def snapshot_of(
@@ -86,7 +88,9 @@ def _blank(like: torch.Tensor, memory: mmap.mmap, start: int) -> torch.Tensor:
 
 def host_memory(nbytes: int) -> mmap.mmap:
     """Linux would grant more than there is, and kill the program as the pages are touched."""
-    check(lib.pk_available_host_memory(available := ffi.new("uint64_t*")))
+    available = ffi.new("uint64_t*", _SMALL_BYTES)
+    if nbytes > _SMALL_BYTES:  # asking reads several files, and Python itself takes this unasked
+        check(lib.pk_available_host_memory(available))
     problem = f"only {available[0]:,} are available"
     if nbytes <= available[0]:
         try:

@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, final
 
 import torch
 
 from .._base.trees import take_apart
 from .._interop.tensors import check_memory
+from ._batches import take_usual
+from ._moves import survey
 from ._snapshot import snapshot
 
 
@@ -26,10 +29,13 @@ class Stager:
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         """Return a deep copy on the host, which later steps cannot change."""
-        leaves, _ = take_apart(state_dict, _if_tensor)
+        leaves, _ = take_apart(state_dict, _if_tensor, take_usual)
         sources: list[torch.Tensor] = []
         with torch.no_grad():
-            makers = {id(leaf): _plan(leaf, sources) for leaf in leaves}
+            makers = {
+                id(leaf): _plan(leaf, sources) if place is None else _add(leaf, sources)
+                for leaf, place in zip(leaves, survey(leaves)[0], strict=True)
+            }
             copies = snapshot(sources, private=False)  # a writer may be forked
             return copy.deepcopy(state_dict, {key: make(copies) for key, make in makers.items()})
 
@@ -44,14 +50,17 @@ def _if_tensor(node: object) -> Any:
     return node if isinstance(node, torch.Tensor) else None
 
 
+def _add(tensor: Any, sources: list[torch.Tensor]) -> Callable[[list[torch.Tensor]], Any]:
+    sources.append(tensor)
+    return itemgetter(len(sources) - 1)
+
+
 def _plan(tensor: Any, sources: list[torch.Tensor]) -> Callable[[list[torch.Tensor]], Any]:
     """Add the plain tensors in this one to `sources`. The result remakes it from their copies."""
     is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
     if type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense and not tensor.is_meta:
         check_memory(tensor)
-        sources.append(tensor)
-        position = len(sources) - 1
-        return lambda copies: copies[position]
+        return _add(tensor, sources)
 
     from torch.distributed import _functional_collectives, checkpoint
 

@@ -120,9 +120,9 @@ def _cast(state: Any, source: Source, device: torch.device) -> Any:
     dtype, scales = source.request.dtype, scales_to_keep(source)
     leaves = {n: t for n, t in named_leaves(state) if isinstance(t, torch.Tensor)}
     floating = [name for name, t in leaves.items() if t.is_floating_point() and name not in scales]
-    model, as_saved = torch.empty(0, dtype=dtype), source.request._replace(rename=None)
+    model = torch.empty(0, dtype=dtype)
     places = {name: (model, name) for name in floating}
-    check_copies(source._replace(request=as_saved), Tensors(_CPU), places)
+    check_copies(source, Tensors(_CPU), places, renamed=False)
     kept = {id(leaves[name]) for name in scales if name in leaves}
     batch = Batch(state, device)
     dtypes = zip(batch.leaves, batch.dtypes(dtype) or (), strict=True)

@@ -59,8 +59,10 @@ def test_a_checksum_follows_a_download_into_a_host_tensor(tmp_path, machine):
 @pytest.mark.backend("sim")
 def test_the_stream_of_a_file_follows_the_current_streams_of_all_its_devices(machine, monkeypatch):
     streams = [pk.Stream(device) for device in range(2)]
-    torchs = [SimpleNamespace(cuda_stream=s.handle, synchronize=s.synchronize) for s in streams]
+    torchs = [SimpleNamespace(synchronize=stream.synchronize) for stream in streams]
     monkeypatch.setattr(torch.cuda, "current_stream", torchs.__getitem__)
+    handles = [stream.handle for stream in streams]
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", handles.__getitem__, raising=False)
     buffers = [pk.empty(64, "u1", stream=stream, device=stream.device) for stream in streams]
     pk.synchronize(0), pk.synchronize(1)
     tensors = Tensors(torch.device("cpu"))
