@@ -30,7 +30,10 @@ PK_EXPORT pk_status pk_get_device(int* out) {
 }
 
 PK_EXPORT pk_status pk_set_device(int device) {
-  return guarded_retrying([&] { backend().set_current_device(find_context(device).device()); });
+  return guarded_retrying([&] {
+    Backend& machine = backend();
+    machine.set_current_device(device == -1 ? machine.current_device() : device);
+  });
 }
 
 PK_EXPORT pk_status pk_synchronize(int device) {

@@ -26,7 +26,7 @@ PK_EXPORT pk_status pk_stream_unregister(pk_stream stream) {
 
 PK_EXPORT pk_status pk_stream_device(pk_stream stream, int* out) {
   return guarded_retrying(
-      [&] { required(out, "out") = find_stream(stream, -1)->context().device(); });
+      [&] { required(out, "out") = peek_stream(stream, -1).context().device(); });
 }
 
 PK_EXPORT pk_status pk_stream_synchronize(pk_stream stream) {

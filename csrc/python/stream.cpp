@@ -11,6 +11,7 @@ namespace pk::python {
 struct Stream {
   PyObject base;
   pk_stream handle;
+  PyObject* protocol;  // what __cuda_stream__ gives
   int device;
   int users;  // calls in progress; guarded by the GIL
   bool closed;
@@ -51,6 +52,10 @@ void destroy_if_unused(Stream* stream) try {
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the stream then stays
 }
 
+bool check_open(const Stream& stream) {
+  return !stream.closed || fail(imports.value_error, "The stream has been closed.");
+}
+
 bool parse_handle(PyObject* number, pk_stream& handle) {
   int overflow = 0;
   if (PyLong_AsLongLongAndOverflow(number, &overflow) < 0) {
@@ -74,12 +79,14 @@ PyObject* stream_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   auto* self = reinterpret_cast<Stream*>(object.get());
   const bool created = check_without_gil([&] { return pk_stream_create(device, &self->handle); }) &&
                        check(pk_stream_device(self->handle, &self->device));
-  return created ? object.release() : nullptr;
+  if (created) self->protocol = Py_BuildValue("iN", 0, PyLong_FromVoidPtr(self->handle));
+  return self->protocol ? object.release() : nullptr;
 }
 
 void stream_dealloc(Stream* self) {
   self->closed = true;
   destroy_if_unused(self);
+  Py_XDECREF(self->protocol);
   free_instance(as_object(self));
 }
 
@@ -111,14 +118,13 @@ PyObject* handle_of(PyObject*, PyObject* object) {
   return stream.parse(object) ? PyLong_FromVoidPtr(stream.handle()) : nullptr;
 }
 
-PyObject* stream_protocol(PyObject* self, PyObject*) {
-  StreamArgument stream;
-  if (!stream.parse(self)) return nullptr;
-  const int64_t version_and_handle[] = {0, reinterpret_cast<int64_t>(stream.handle())};
-  return make_tuple(version_and_handle, 2);
+PyObject* stream_protocol(Stream* self, PyObject*) {
+  return check_open(*self) ? Py_NewRef(self->protocol) : nullptr;
 }
 
-PyObject* get_handle(PyObject* self, void*) { return handle_of(nullptr, self); }
+PyObject* get_handle(Stream* self, void*) {
+  return check_open(*self) ? Py_NewRef(PyTuple_GetItem(self->protocol, 1)) : nullptr;
+}
 PyObject* get_device(Stream* self, void*) { return PyLong_FromLong(self->device); }
 PyObject* get_closed(Stream* self, void*) { return PyBool_FromLong(self->closed); }
 
@@ -130,11 +136,13 @@ PyMethodDef methods[] = {
      "Make later work in this stream wait for the work now in `other`. The host does not wait."},
     {"synchronize", stream_synchronize, METH_NOARGS,
      "synchronize($self, /)\n--\n\nWait for the work now in the stream."},
-    {"__cuda_stream__", stream_protocol, METH_NOARGS, "__cuda_stream__($self, /)\n--\n\n"},
+    {"__cuda_stream__", as_method(stream_protocol), METH_NOARGS,
+     "__cuda_stream__($self, /)\n--\n\n"},
     {}};
 
 PyGetSetDef properties[] = {
-    {"handle", get_handle, nullptr, "The CUstream, as an integer.", nullptr},
+    {"handle", reinterpret_cast<getter>(get_handle), nullptr, "The CUstream, as an integer.",
+     nullptr},
     {"device", reinterpret_cast<getter>(get_device), nullptr, "The stream's device.", nullptr},
     {"_closed", reinterpret_cast<getter>(get_closed), nullptr, nullptr, nullptr},
     {}};
@@ -164,7 +172,7 @@ bool StreamArgument::parse(PyObject* object) {
   if (!given_) return true;
   if (PyObject_TypeCheck(object, stream_type)) {
     auto* stream = reinterpret_cast<Stream*>(object);
-    if (stream->closed) return fail(imports.value_error, "The stream has been closed.");
+    if (!check_open(*stream)) return false;
     ++stream->users;
     ours_ = stream;
     handle_ = stream->handle;

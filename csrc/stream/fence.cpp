@@ -1,7 +1,9 @@
 #include "stream/fence.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <span>
 #include <vector>
 
 #include "base/interrupt.h"
@@ -43,7 +45,7 @@ class SpareEvents {
   void release_surplus() noexcept {
     constexpr size_t kKept = 256;
     std::unique_lock guard(lock_);
-    for (OfDevice& spare : devices_) {
+    for (OfDevice& spare : std::span(devices_).first(devices_seen_)) {
       while (spare.events.size() > kKept) {
         Context& context = *spare.context;
         EventHandle event = spare.events.back();
@@ -70,10 +72,12 @@ class SpareEvents {
     if (spare.context != &context) spare = {&context, {}, 0};
     if (spare.created == spare.events.capacity()) spare.events.reserve(2 * spare.created + 2);
     ++spare.created;
+    devices_seen_ = std::max<size_t>(devices_seen_, context.device() + 1);
   }
 
   Lock lock_;
   std::array<OfDevice, kMaxDevices> devices_;
+  size_t devices_seen_ = 0;  // the later ones have no events
 };
 
 }  // namespace

@@ -126,7 +126,7 @@ void Stream::close() {
 void order_after(Stream& stream, Stream& other) {
   if (stream.same_as(other)) return;
   // Two streams of one capture may be ordered; a wait across a capture's edge would spoil it.
-  if (stream.capture() != Capture::active || other.capture() != Capture::active) {
+  if (const Capture own = stream.capture(); own != other.capture() || own == Capture::barred) {
     stream.require_no_capture("wait for outside work");
     other.require_no_capture("wait for work");
   }

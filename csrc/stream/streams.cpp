@@ -140,6 +140,22 @@ bool unchanged(const Stream& stream, int device) {
   }
 }
 
+// The stream, and whether it may be capturing.
+[[gnu::always_inline]] inline std::pair<Stream*, bool> find(pk_stream handle, int device) {
+  if (is_default_stream(handle) && handle != kPerThreadStream) {
+    return {&legacy_stream(find_context(device)), false};
+  }
+  const Recent::Entry* entry = find_recent(handle);
+  const bool known = entry != nullptr && entry->changes == changes.load(std::memory_order_acquire);
+  Stream* stream = known ? entry->stream.get() : nullptr;
+  if (!known || !stream->durable()) {
+    if (known && unchanged(*stream, device)) return {stream, false};
+    stream = &look_up_and_keep(handle, device);
+  }
+  stream->context().require_alive();
+  return {stream, true};
+}
+
 // Undoes one pk_stream_register, or with `ownership` the pk_stream_create. If that ends the
 // stream's durability, this closes it and returns it.
 StreamRef let_go(pk_stream handle, bool ownership) {
@@ -184,19 +200,11 @@ Stream& legacy_stream(Context& context) {
 }
 
 ResolvedStream resolve_stream(pk_stream handle, int device) {
-  if (is_default_stream(handle) && handle != kPerThreadStream) {
-    return {&legacy_stream(find_context(device)), false};
-  }
-  const Recent::Entry* entry = find_recent(handle);
-  const bool known = entry != nullptr && entry->changes == changes.load(std::memory_order_acquire);
-  Stream* stream = known ? entry->stream.get() : nullptr;
-  if (!known || !stream->durable()) {
-    if (known && unchanged(*stream, device)) return {stream, false};
-    stream = &look_up_and_keep(handle, device);
-  }
-  stream->context().require_alive();
-  return {stream, stream->capture() == Capture::active};
+  const auto [stream, may_be_capturing] = find(handle, device);
+  return {stream, may_be_capturing && stream->capture() == Capture::active};
 }
+
+Stream& peek_stream(pk_stream handle, int device) { return *find(handle, device).first; }
 
 Context& find_context(int device) {
   Backend& machine = backend();
@@ -234,14 +242,15 @@ void synchronize_context(Context& context) {
   {
     auto& directory = immortal<Directory>();
     const Guard guard(directory.lock);
+    ended.reserve(directory.legacy.size() + directory.durable.size());
     for (const StreamRef& stream : directory.legacy) end(stream);
     for (const auto& [handle, entry] : directory.durable) end(entry.stream);
   }
   if (interruptible()) {
-    const Fence all = Fence::everything(context);
-    poll_before_waiting([&] { return all.done(); }, context.sleeps_in_waits());
+    Fence::everything(context).wait();  // only the wait for an event can be cut short
+  } else {
+    context.synchronize();
   }
-  context.synchronize();
   for (const auto& [stream, epoch] : ended) stream->pass(epoch);
 }
 

@@ -16,8 +16,11 @@ struct ResolvedStream {
 // on the current device if that is -1. A stream seen lately is found with no lock.
 ResolvedStream resolve_stream(pk_stream handle, int device);
 
+// The same, without asking whether it is capturing.
+Stream& peek_stream(pk_stream handle, int device);
+
 inline StreamRef find_stream(pk_stream handle, int device) {
-  return resolve_stream(handle, device).stream->shared_from_this();
+  return peek_stream(handle, device).shared_from_this();
 }
 
 // As find_stream, with PK_STREAM_ANY standing for the legacy stream.

@@ -62,8 +62,8 @@ Pool& member_for(PoolGroup& group, pk_stream stream) {
     return *group.members.front();
   }
   const bool by_default = stream == PK_STREAM_ANY || is_default_stream(stream);
-  const int device = by_default ? backend().current_device()
-                                : resolve_stream(stream, -1).stream->context().device();
+  const int device =
+      by_default ? backend().current_device() : peek_stream(stream, -1).context().device();
   for (const PoolRef& pool : group.members) {
     if (pool->device() == device) return *pool;
   }

@@ -97,6 +97,7 @@ std::vector<PoolRef> draining_pools(size_t most) {
   auto& pools = immortal<Pools>();
   const Guard guard(pools.lock);
   std::vector<PoolRef> chosen;
+  chosen.reserve(std::min(most, pools.draining.size()));
   for (auto next = pools.draining.upper_bound(pools.swept);
        chosen.size() < std::min(most, pools.draining.size()); ++next) {
     if (next == pools.draining.end()) next = pools.draining.begin();
@@ -129,6 +130,12 @@ bool yields_memory(const Pool& pool) {
 }
 
 size_t reserved_by(Pool& pool) { return pool.books().lock()->counters.reserved(); }
+
+// Freed blocks that still wait for their streams count as idle here.
+bool has_idle_memory(Pool& pool) {
+  const auto ledger = pool.books().lock();
+  return ledger->counters.reserved() > ledger->counters.used();
+}
 
 }  // namespace
 
@@ -207,6 +214,7 @@ void sweep_pools(const Pool* growing) {
   constexpr size_t kFew = 8;
   if (to_sweep == 0) return;
   for (const PoolRef& pool : draining_pools(growing != nullptr ? kFew : SIZE_MAX)) {
+    if (!pool->closed() && !has_idle_memory(*pool)) continue;
     tidy_pool(pool, growing == nullptr || (growing->ordered() && pool->closed()));
   }
 }

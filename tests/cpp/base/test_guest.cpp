@@ -133,5 +133,20 @@ TEST(a_synchronization_that_can_be_interrupted_never_blocks_in_the_driver) {
   }
 }
 
+TEST(a_synchronization_that_can_be_interrupted_waits_for_unknown_streams_on_any_driver) {
+  need_sim();
+  const ForeignStream unknown(Blocking::no, 0);
+  const Buffer buffer(Memory::device, kSmall, 0);
+  run_threads(1, [&](int) {
+    pk_set_interrupt_check([] { return 0; });
+    for (const bool old : {true, false}) {
+      pk_sim_set_old_driver(old);
+      CHECK_OK(pk_sim_fill(buffer.data(), 7, kSmall, unknown));
+      CHECK_OK(pk_synchronize(0));
+      CHECK_EQ(pk_sim_count(PK_SIM_QUEUED), 0);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace pk::test
