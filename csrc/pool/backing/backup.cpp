@@ -12,6 +12,16 @@ namespace {
 // A gap this small costs less to copy than a transfer of its own. Its pages are its neighbours'.
 constexpr size_t kSmallGap = 4 * KiB;
 
+std::byte* map_if_available(size_t bytes) {
+  // The system would promise it, and kill a process once it was touched.
+  if (const size_t available = host_memory().available; bytes > available) {
+    fail(PK_ERROR_OUT_OF_MEMORY,
+         "Keeping the pool's contents needs %s of host memory, and %s is free.",
+         describe_bytes(bytes).c_str(), describe_bytes(available).c_str());
+  }
+  return map_host(bytes, Sharing::copied);
+}
+
 uintptr_t start_of(const Backup::Stretch& stretch) { return address_of(stretch.on_device.begin); }
 
 }  // namespace
@@ -34,21 +44,16 @@ std::vector<Backup::Stretch> stretches_of(const std::vector<Hold>& blocks) {
 Backup::Backup(const std::vector<Hold>& blocks) : whole_(stretches_of(blocks)) {
   size_t bytes = 0;
   for (const Stretch& stretch : whole_) bytes += stretch.on_device.bytes;
-  if (bytes == 0) return;
-  // The system would promise it, and kill a process once it was touched.
-  if (const size_t available = host_memory().available; bytes > available) {
-    fail(PK_ERROR_OUT_OF_MEMORY,
-         "Keeping the pool's contents needs %s of host memory, and %s is free.",
-         describe_bytes(bytes).c_str(), describe_bytes(available).c_str());
-  }
-  memory_ = {map_host(bytes, Sharing::copied), bytes};
+  // A fresh mapping too small for a huge page takes longer to fault in than its bytes take to copy.
+  if (bytes < kHugePage) small_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  memory_ = {small_ ? small_.get() : map_if_available(bytes), bytes};
   std::byte* next = memory_.begin;
   for (Stretch& stretch : whole_)
     stretch.on_host = std::exchange(next, next + stretch.on_device.bytes);
 }
 
 Backup::~Backup() {
-  if (memory_.bytes == 0) return;
+  if (small_) return;
   // One thread would take a tenth as long as the upload.
   constexpr size_t kShare = 256 * MiB;
   try {

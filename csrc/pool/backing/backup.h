@@ -1,6 +1,7 @@
 // The bytes of a suspended pool's blocks, in ordinary host memory.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "pool/lifetime/hold.h"
@@ -31,6 +32,7 @@ class Backup {
  private:
   std::vector<Stretch> whole_;  // by address on the device
   Span memory_{};
+  std::unique_ptr<std::byte[]> small_;  // owns `memory_`, unless that is a mapping of its own
 };
 
 // The same stretches, with no place on the host.

@@ -73,6 +73,17 @@ TEST(contents_come_back_at_the_same_addresses_or_as_zeros) {
   }
 }
 
+TEST(contents_under_a_huge_page_come_back_after_their_neighbours_are_trimmed) {
+  const OwnPool pool;
+  std::vector<Filled> blocks;
+  for (int i = 0; i < 5; ++i) blocks.emplace_back(pool, 100 * kKiB + i);
+  suspend(pool);
+  for (const int freed : {0, 2, 4}) CHECK_OK(pk_free(blocks[freed].data, nullptr));
+  CHECK_OK(pk_pool_trim(pool));
+  CHECK_OK(pk_pool_resume(pool));
+  for (const int kept : {1, 3}) blocks[kept].check();
+}
+
 TEST(meanwhile_it_refuses_use_and_allows_the_rest) {
   const OwnPool pool;
   std::vector<Filled> blocks = fill(pool);
