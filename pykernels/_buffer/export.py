@@ -31,8 +31,9 @@ def numpy_view(buffer: Buffer) -> NDArray[Any]:
 def flat_bytes(buffer: Buffer) -> Buffer | None:
     """Return a view of the bytes as they lie, if they are contiguous in C or Fortran order."""
     shape, strides, itemsize = buffer.shape, buffer.strides, buffer.dtype.itemsize
-    if any(layout.is_c_contiguous(shape[::way], strides[::way], itemsize) for way in (1, -1)):
-        return buffer._view(0, buffer.nbytes, None, np.uint8)
+    for way in 1, -1:
+        if layout.is_c_contiguous(shape[::way], strides[::way], itemsize):
+            return buffer._view(0, buffer.nbytes, None, np.uint8)
     return None
 
 

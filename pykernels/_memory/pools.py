@@ -287,7 +287,7 @@ class Pool(_native.Pool):
         check(lib.pk_pool_begin_use(handle))
         self._scopes.append(None)
         try:
-            self._park_unless_serving()
+            other_allocator.current.set_parked(self, False)
             yield
         finally:
             self._scopes.pop()
@@ -301,7 +301,7 @@ class Pool(_native.Pool):
         """
         if not self._closed:
             serves = self._scopes or self._is_default()
-            other_allocator.current.set_parked(self, self.suspended or not serves)
+            other_allocator.current.set_parked(self, not serves or self.suspended)
 
     def _is_default(self) -> bool:
         return self in _defaults.copy().values()

@@ -132,6 +132,7 @@ class _Allocator:
         # Every array comes through here, so these are looked up once.
         self._current_device, self._current_stream = cuda.runtime.getDevice, cuda.get_current_stream
         self._pointer, self._memory = cuda.MemoryPointer, cuda.UnownedMemory
+        self._stream_type = cuda.Stream
         self._devices: set[int] = set()
         self._meeting = threading.RLock()
 
@@ -150,7 +151,7 @@ class _Allocator:
     def pinned(self, nbytes: int) -> Any:
         cuda = self._cuda
         stream = self._current_stream()
-        stream = stream if self._keeps_its_handle(stream) else None
+        stream = stream if stream.ptr > PER_THREAD_STREAM and self._owns_handle(stream) else None
         pool = None if current_workspace() is None else default_pool("pinned")
         try:
             buffer = empty(nbytes, _BYTE, space="pinned", stream=stream, pool=pool)
@@ -159,23 +160,22 @@ class _Allocator:
             raise cuda.runtime.CUDARuntimeError(lib.PK_ERROR_OUT_OF_MEMORY) from error
         return cuda.PinnedMemoryPointer(_Pinned(buffer), 0)
 
-    def _keeps_its_handle(self, stream: Any) -> bool:
+    def _owns_handle(self, stream: Any) -> bool:
         """Whether the stream lives as long as this object, which a buffer then keeps."""
         return (
-            stream.ptr > PER_THREAD_STREAM
-            and isinstance(stream, self._cuda.Stream)
+            isinstance(stream, self._stream_type)
             # One from Stream.from_external can be closed by its real owner.
             and getattr(stream, "_foreign_stream_ref", None) is None
         )
 
     def _take(self, nbytes: int, device: int) -> MemoryBuffer | _PerThreadBlock:
         stream = self._current_stream(device)
-        if stream.ptr <= LEGACY_STREAM:
+        if (handle := stream.ptr) <= LEGACY_STREAM:
             stream = None
-        elif stream.ptr == PER_THREAD_STREAM:
+        elif handle == PER_THREAD_STREAM:
             return _PerThreadBlock(nbytes, device)
-        elif not self._keeps_its_handle(stream):
-            stream = stream.ptr  # a bare handle is not touched again
+        elif not self._owns_handle(stream):
+            stream = handle  # a bare handle is not touched again
         pool = None if current_workspace() is None else default_pool("device", device)
         return empty(nbytes, _BYTE, device=device, stream=stream, pool=pool)
 

@@ -50,7 +50,8 @@ class PoolMemoryResource(MemoryResource):  # type: ignore[misc]
 
     def deallocate(self, ptr: SupportsInt, size: int, *, stream: Stream | GraphBuilder) -> None:
         """Free a block after the work now in `stream`, without waiting. Buffers call this."""
-        check(per_thread.free(int(ptr), _handle_of(stream)))
+        if status := per_thread.free(int(ptr), _handle_of(stream)):
+            check(status)
 
     @property
     def pool(self) -> Pool:
@@ -88,7 +89,7 @@ def as_core_buffer(buffer: MemoryBuffer, *, stream: StreamLike = None) -> Buffer
         raise ExchangeError("A cuda.core.Buffer has no strides; use StridedMemoryView for a view.")
     if flat._readonly:
         raise ExchangeError("A cuda.core.Buffer cannot be read-only; use StridedMemoryView.")
-    if buffer.memory_space == MemorySpace.PAGEABLE:
+    if buffer._space == MemorySpace.PAGEABLE:
         raise ExchangeError("Kernels cannot reach pageable memory; use device or pinned memory.")
     flat._follow(handle)
     return Buffer.from_handle(flat.pointer, flat.nbytes, owner=flat._claim())
@@ -100,11 +101,12 @@ def _require_gpu() -> None:
 
 
 def _handle_of(stream: object) -> int:
+    if isinstance(stream, Stream):
+        handle: int = stream.__cuda_stream__()[1]
+        return handle
     if isinstance(stream, GraphBuilder):
-        stream = stream.stream
-    if not isinstance(stream, Stream):
-        raise InvalidTypeError(
-            f"A memory resource takes a cuda.core Stream or GraphBuilder, not {stream!r}. "
-            "Device.create_stream wraps other libraries' streams."
-        )
-    return int(stream.__cuda_stream__()[1])
+        return _handle_of(stream.stream)
+    raise InvalidTypeError(
+        f"A memory resource takes a cuda.core Stream or GraphBuilder, not {stream!r}. "
+        "Device.create_stream wraps other libraries' streams."
+    )

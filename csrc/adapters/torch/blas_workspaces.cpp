@@ -33,10 +33,18 @@ struct Entry {
   bool in_pool = false;
 };
 
-std::vector<Entry> entries_in(const std::map<Key, void*>& map, pk_pool* pool) {
+bool is_in_a_block(const void* workspace) {
+  pk_pointer_info info{};
+  info.struct_size = sizeof info;
+  return pk_get_pointer_info(workspace, &info) == PK_SUCCESS && info.base != nullptr;
+}
+
+// The pool's workspaces that are parked, or those that are not. Listing its blocks takes longer the
+// more it has, so that is spared where no workspace can be among them.
+std::vector<Entry> entries_in(const std::map<Key, void*>& map, pk_pool* pool, bool parked) {
   std::vector<Entry> entries;
-  entries.reserve(map.size());
   for (const auto& [key, workspace] : map) {
+    if ((std::get<0>(key) >= kParkingStep) != parked || !is_in_a_block(workspace)) continue;
     entries.push_back({key, reinterpret_cast<uintptr_t>(workspace)});
   }
   const auto visit = [](const pk_block_info* block, void* user) {
@@ -51,7 +59,6 @@ std::vector<Entry> entries_in(const std::map<Key, void*>& map, pk_pool* pool) {
 
 void set_parked(std::map<Key, void*>& map, const Key& key, bool parked) {
   auto [name, stream] = key;
-  if ((name >= kParkingStep) == parked) return;
   name %= kParkingStep;
   // Each parked workspace of one handle and stream has other high bits.
   while (parked && map.contains({name, stream})) {
@@ -72,7 +79,7 @@ void set_blas_workspaces_parked(pk_pool* pool, bool parked, bool maps_have_locks
     auto& [map, mutex] = *static_cast<Workspaces*>(found);
     std::unique_lock<std::shared_mutex> guard;
     if (maps_have_locks) guard = std::unique_lock(mutex);
-    for (const Entry& entry : entries_in(map, pool)) set_parked(map, entry.key, parked);
+    for (const Entry& entry : entries_in(map, pool, !parked)) set_parked(map, entry.key, parked);
   }
 }
 

@@ -79,10 +79,10 @@ def adapter() -> ctypes.CDLL:
     library.pk_torch_choose_pool.restype = ctypes.c_void_p
     park = library.pk_torch_park_blas_workspaces
     park.argtypes, park.restype = (ctypes.c_void_p, ctypes.c_bool, ctypes.c_bool), ctypes.c_bool
+    locks = version_of(torch) >= _LOCKS_ITS_WORKSPACES
 
     def set_parked(pool: Pool, parked: bool) -> None:
         handle = pool._handle  # keeps it open
-        locks = version_of(torch) >= _LOCKS_ITS_WORKSPACES
         if not park(int(ffi.cast("uintptr_t", handle)), parked, locks):
             raise DeviceError("Cannot set aside the cuBLAS workspaces that torch has in the pool.")
 

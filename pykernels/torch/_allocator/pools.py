@@ -95,7 +95,7 @@ def _make_shared_state(device: int) -> None:
 
 def _make_blas_workspaces(device: int) -> None:
     """Any others that torch makes in the scope count against the pool, and are parked after it."""
-    stream = torch.cuda.current_stream().cuda_stream
+    stream = torch._C._cuda_getCurrentRawStream(device)  # current_stream takes microseconds
     made = _local.__dict__.setdefault("streams", set())
     if (device, stream) not in made:
         square = torch.zeros(8, 8, device=device)
