@@ -1,6 +1,7 @@
 #include "copy/host/host_copy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #if defined(__x86_64__)
@@ -121,7 +122,10 @@ void host_copy(std::byte* dst, const std::byte* src, size_t bytes) {
   Prefault prefault({dst, bytes}, Access::write);
   if (threads == 1 && !prefault.has_work()) return store_bytes(dst, src, bytes, store);
   // Large pieces are the destination's huge pages, so that no two threads fault on the same one.
-  const size_t piece = bytes >= 2 * threads * kHugePage ? kHugePage : kSmallPiece;
+  // Each thread gets several small ones, or all would wait while one copied a piece too many.
+  const size_t piece = bytes >= 2 * threads * kHugePage
+                           ? kHugePage
+                           : std::min(kSmallPiece, std::bit_floor(bytes / (4 * threads)));
   const size_t lead = address_of(dst) % piece;
   parallel_for(divide_up(lead + bytes, piece), threads, [&](size_t index) {
     const size_t from = std::max(index * piece, lead) - lead;
