@@ -97,7 +97,7 @@ struct Model {
     Array array;
     if (!array.read(object)) return read_foreign(object);
     if (!array.buffer && !array.read_plain(object)) return false;
-    set_shape(array.shape, array.ndim);
+    layout.take_shape(array);
     if (!array.buffer || array.buffer->root()->memory.owner) foreign_host = array.data;
     if (array.buffer) {
       space = array.buffer->space;
@@ -121,16 +121,11 @@ struct Model {
       return false;
     }
     if (tensor.device >= 0 && backend_has_gpu() <= 0) return false;
-    set_shape(tensor.shape, tensor.ndim);
+    layout.take_shape(tensor);
     space = tensor.device < 0 ? PK_PAGEABLE : PK_DEVICE;
     device = tensor.device;
     foreign_host = tensor.data;
     return set_dtype_from(layout, tensor.type);
-  }
-
-  void set_shape(const int64_t* shape, int ndim) {
-    layout.ndim = ndim;
-    std::copy_n(shape, ndim, layout.shape);
   }
 };
 
@@ -185,15 +180,13 @@ class BuffersLike {
   Ref make(PyObject* model) {
     Array array;
     if (!array.parse(model)) return nullptr;
-    layout_.ndim = array.ndim;
-    std::copy_n(array.shape, array.ndim, layout_.shape);
+    layout_.take_shape(array);
     if ((keeps_dtype_ && !adopt(array.dtype)) || !layout_.set_c_order()) return nullptr;
     return make_buffer(layout_, to_);
   }
 
   Ref make(const Tensor& model) {
-    layout_.ndim = model.ndim;
-    std::copy_n(model.shape, model.ndim, layout_.shape);
+    layout_.take_shape(model);
     if ((keeps_dtype_ && !set_dtype_from(layout_, model.type)) || !layout_.set_c_order())
       return nullptr;
     return make_buffer(layout_, to_);

@@ -26,8 +26,7 @@ PyObject* borrow(Arguments arguments) {
   Ref capsule = of_torch ? nullptr : read_cupy(array, stream.handle(), tensor);
   if (!of_torch && !capsule) return none_if(!PyErr_Occurred());
   Layout layout;
-  layout.ndim = tensor.ndim;
-  std::copy_n(tensor.shape, tensor.ndim, layout.shape);
+  layout.take_shape(tensor);
   if (!reader.follow(stream.handle()) || !set_dtype_from(layout, tensor.type) ||
       !layout.set_c_order()) {
     return nullptr;
@@ -49,9 +48,7 @@ PyObject* wrap_numpy(PyObject*, PyObject* object) {
   if (!array.parse(object)) return nullptr;
   // The dimensions go first, since Python code may run for the dtype, and reshape the array.
   Layout layout;
-  layout.ndim = array.ndim;
-  std::copy_n(array.shape, array.ndim, layout.shape);
-  std::copy_n(array.strides, array.ndim, layout.strides);
+  layout.take_axes(array);
   const Ref dtype(Py_NewRef(array.dtype));
   Ref buffer =
       layout.set_dtype(dtype.get()) ? new_foreign_buffer(layout, array.data, -1, object) : nullptr;

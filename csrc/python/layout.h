@@ -1,6 +1,8 @@
 // An array's element type, shape and strides, read from Python objects.
 #pragma once
 
+#include <algorithm>
+
 #include "python/support.h"
 
 namespace pk::python {
@@ -26,6 +28,17 @@ struct Layout {
 
   // Takes an integer or a sequence of them, and sets C-order strides. Call set_dtype first.
   bool set_shape(PyObject* spec);
+
+  // Takes the shape of an array, a buffer or a tensor, and leaves the strides unset.
+  void take_shape(const auto& model) {
+    ndim = model.ndim;
+    std::copy_n(model.shape, ndim, shape);
+  }
+  // The same, with its strides.
+  void take_axes(const auto& model) {
+    take_shape(model);
+    std::copy_n(model.strides, ndim, strides);
+  }
 
   // Replaces the strides with those of a tuple. None leaves them.
   bool set_strides(PyObject* spec);

@@ -11,12 +11,6 @@
 namespace pk::python {
 namespace {
 
-void take_axes(Layout& layout, const Buffer& from) {
-  layout.ndim = from.ndim;
-  std::copy_n(from.shape, from.ndim, layout.shape);
-  std::copy_n(from.strides, from.ndim, layout.strides);
-}
-
 void take_dtype(Layout& layout, const Buffer& from) {
   layout.dtype.reset(Py_NewRef(from.dtype));
   layout.element = from.element;
@@ -310,7 +304,7 @@ PyObject* view_as(Buffer* self, PyObject* arguments, PyObject* keywords) {
     const Ref sized(PyObject_CallFunction(imports.sized_for_view, "On", spec, self->element.bytes));
     if (!sized || !layout.set_dtype(sized.get())) return nullptr;
   }
-  take_axes(layout, *self);
+  layout.take_axes(*self);
   return resize_items(layout, *self) ? new_view(self, layout) : nullptr;
 }
 

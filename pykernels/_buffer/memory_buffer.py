@@ -15,7 +15,7 @@ from .._base.enums import SPACE_NAMES, MathDomain, MemorySpace
 from .._base.stream_handles import LEGACY_STREAM, StreamLike
 from .._cffi import ffi
 from .._copy import single
-from .._copy.operands import as_source, values_as
+from .._copy.operands import as_source, plain_values, values_as
 from .._errors import InvalidTypeError, InvalidValueError
 from .._interop.arrays import End, find_array
 from . import comparing, export, printing
@@ -158,7 +158,7 @@ class MemoryBuffer(_native.Buffer):
         """Assign to a view by NumPy's basic indexing, converting and broadcasting as NumPy does."""
         target = self[key]
         if _native.only_scalars(value):
-            value = values_as(value, self.dtype, None)
+            value = plain_values(value, self.dtype)
         if _native.try_copy(target, value, None, "unsafe") is NotImplemented:
             source = None if isinstance(value, bytes) else find_array(value, None)
             if source is None:

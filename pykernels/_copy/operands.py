@@ -73,13 +73,14 @@ def checked_dtype(spec: DTypeLike | None) -> Dtype | None:
 
 def values_as(values: Any, dtype: Dtype | None, stream: StreamLike) -> NDArray[Any]:
     """Like host_values, for a dtype that has been checked."""
-    if not _native.only_scalars(values):
-        values = _readable(values, stream)
-    try:
+    is_plain = _native.only_scalars(values)
+    return plain_values(values if is_plain else _readable(values, stream), dtype)
+
+
+def plain_values(values: Any, dtype: Dtype | None) -> NDArray[Any]:
+    """Like values_as, for values already known to hold no mapping, mask or tensor."""
+    with our_errors():
         return np.asarray(values, dtype)
-    except Exception:
-        with our_errors():
-            raise
 
 
 def _readable(values: object, stream: StreamLike) -> object:

@@ -11,9 +11,8 @@ from .._base.containers import BUILT_IN, is_batch
 from .._base.devices import DeviceLike
 from .._base.stream_handles import StreamLike
 from .._buffer.memory_buffer import MemoryBuffer
-from .._copy.operands import checked_dtype, host_values, take_arrays
+from .._copy.operands import checked_dtype, host_values, plain_values, take_arrays
 from .._copy.single import initialize
-from .._errors import our_errors
 from .._interop.arrays import End, find_array
 from .._memory.pools import Pool
 from .destinations import allocate_for, parse_cast
@@ -114,8 +113,7 @@ def to_device(
             del like
         source = find_array(array, stream)
     elif not isinstance(array, dict) and array and _native.only_scalars(array):
-        with our_errors():
-            source = np.asarray(array, checked_dtype(dtype))
+        source = plain_values(array, checked_dtype(dtype))
     if source is None:
         if is_batch(array):
             sources, rebuild = take_arrays(array, stream)
