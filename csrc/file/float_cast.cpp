@@ -59,10 +59,7 @@ FloatCast::FloatCast(int32_t to, int32_t from)
 
 void FloatCast::convert(std::byte* dst, const std::byte* src, size_t file_bytes,
                         Store store) noexcept {
-  alignas(kCacheLine) std::byte block[kAssembledBytes];
-  const size_t total = in_memory(file_bytes);
-  for (size_t done = 0; done < total; done += sizeof block) {
-    const size_t bytes = std::min(sizeof block, total - done);
+  const auto fill = [&](std::byte* block, size_t done, size_t bytes) {
     const std::byte* values = src + in_file(done);
     run_(block, static_cast<int64_t>(to_.bytes), values, static_cast<int64_t>(from_.bytes),
          bytes / to_.bytes, to_.bytes);
@@ -72,8 +69,8 @@ void FloatCast::convert(std::byte* dst, const std::byte* src, size_t file_bytes,
       if (!are_finite(block, lines, to_) && has_overflow(block, values, bytes / to_.bytes))
         overflowed_ = true;
     }
-    if (dst != nullptr) store_bytes(dst + done, block, bytes, store);
-  }
+  };
+  assemble(dst, in_memory(file_bytes), fill, store);
 }
 
 bool FloatCast::has_overflow(const std::byte* results, const std::byte* src,

@@ -28,15 +28,15 @@ void demote(std::byte* begin, size_t bytes) noexcept;
 
 inline constexpr size_t kAssembledBytes = 16 * KiB;
 
-// Streams out bytes that come in small bits: fill(block, offset, bytes) puts each part together in
-// the cache first.
+// Stores bytes that come in small bits: fill(block, offset, bytes) puts each part together in the
+// cache first, in a block of kAssembledBytes. With a null `dst` the parts are made and dropped.
 template <class Fill>
-void assemble(std::byte* dst, size_t bytes, Fill fill) {
+void assemble(std::byte* dst, size_t bytes, Fill fill, Store store = Store::streaming) {
   alignas(kCacheLine) std::byte block[kAssembledBytes];
   for (size_t offset = 0; offset < bytes; offset += kAssembledBytes) {
     const size_t part = std::min(kAssembledBytes, bytes - offset);
     fill(block, offset, part);
-    store_bytes(dst + offset, block, part, Store::streaming);
+    if (dst != nullptr) store_bytes(dst + offset, block, part, store);
   }
 }
 
