@@ -129,6 +129,8 @@ class Context {
   // has the handle from a user who vouches for it.
   virtual Capture capture(StreamHandle stream) = 0;
   virtual uint64_t stream_id(StreamHandle stream) = 0;  // never reissued; not under capture
+  // Whether work that is queued there also follows the legacy stream's.
+  virtual bool is_blocking(StreamHandle /*stream*/) { return true; }
   // Calls release(object), from any thread, once the graph that `stream` is capturing, all made
   // from it and all their launches are gone. If this throws, it never does. `release` makes no
   // backend call.
@@ -155,13 +157,15 @@ class Context {
   // The ends of a copy do not overlap. A host end that is only partly pinned, or that spans two
   // pinned allocations, gives PK_ERROR_INVALID_VALUE and copies nothing.
   //
-  // As cudaMemcpy on the legacy stream: on return a host end is the caller's again, but a device
-  // destination may not be written yet unless the source is pinned.
+  // As cudaMemcpy on the legacy stream: a host end is touched only after the earlier work, and is
+  // the caller's again on return. A device destination may not be written yet unless the source is
+  // pinned.
   virtual void copy(void* dst, const void* src, size_t bytes) = 0;
   // The same in the fewest calls, for a context just seen alive. False, with nothing copied, for
   // such a host end, or if a capture bars the legacy stream.
   virtual bool try_copy(void* dst, const void* src, size_t bytes);
-  // These only queue. Even a pageable end may be touched until the stream has passed the copy.
+  // These only queue. A pageable source may be read at any time from the call until the stream has
+  // passed the copy, and so before earlier work has written it.
   virtual void copy_async(void* dst, const void* src, size_t bytes, StreamHandle stream) = 0;
   // Between two devices, whether or not they can reach each other.
   virtual void copy_peer_async(void* dst, Context& to, const void* src, Context& from, size_t bytes,

@@ -528,8 +528,7 @@ pk_status pk_footprint_get(uint64_t key, pk_space space, uint64_t* out);
  * data. Overlapping ends give memmove's result. Running past the end of one of our blocks is an
  * error. On a capturing stream a copy within one device is captured, and the rest refused.
  * As with cudaMemcpy, an upload of pageable memory may still be under way on return: other streams
- * must follow this one, and a failure of that last part is the error of the next wait for it.
- * One that the driver makes, under 2 MiB or on one core, may also read its source at once. */
+ * must follow this one, and a failure of that last part is the error of the next wait for it. */
 pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream);
 
 /* The same, but a copy between device and pinned memory is only queued (or captured): leave the

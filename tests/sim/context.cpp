@@ -84,6 +84,9 @@ class SimContext final : public Context {
   uint64_t stream_id(StreamHandle stream) override {
     return call([&](Machine& m) { return Streams::id_of(find(m, stream)); });
   }
+  bool is_blocking(StreamHandle stream) override {
+    return call([&](Machine& m) { return find(m, stream).kind != Stream::Kind::non_blocking; });
+  }
   Capture capture(StreamHandle stream) override {
     return call([&](Machine& m) { return m.streams.capture(find(m, stream)); });
   }
@@ -149,7 +152,12 @@ class SimContext final : public Context {
     });
   }
   void copy_async(void* dst, const void* src, size_t bytes, StreamHandle stream) override {
-    call([&](Machine& m) { queue_copy(m, copy_work(m.memory, dst, src, bytes), stream); });
+    call([&](Machine& m) {
+      Work work = copy_work(m.memory, dst, src, bytes);
+      if (work.run && m.memory.has(PK_SIM_READS_AT_ONCE) && space_at(m, src) == PK_PAGEABLE)
+        work = snapshot_work(m.memory, dst, src, bytes);
+      queue_copy(m, std::move(work), stream);
+    });
   }
   void copy_peer_async(void* dst, Context& to, const void* src, Context& from, size_t bytes,
                        StreamHandle stream) override {

@@ -132,6 +132,13 @@ int pk_sim_copy(void* dst, const void* src, size_t bytes, void* stream) {
   return status_of([&](Machine& m) { launch(m, copy_work(m.memory, dst, src, bytes), stream); });
 }
 
+int pk_sim_fill_on_host(void* dst, int byte, size_t bytes, void* stream) {
+  return status_of([&](Machine& m) {
+    m.streams.queue(find(m, stream),
+                    fill_work(m.memory, dst, static_cast<uint32_t>(byte), 1, bytes));
+  });
+}
+
 uint64_t pk_sim_stall(void* stream) {
   return value_of([&](Machine& m) {
     const Ticket ticket = m.streams.queue(find(m, stream), {});

@@ -46,6 +46,8 @@ int pk_sim_unpin(void* pointer);
 /* Queue a kernel over device or pinned memory. */
 int pk_sim_fill(void* dst, int byte, size_t bytes, void* stream);
 int pk_sim_copy(void* dst, const void* src, size_t bytes, void* stream);
+/* Queues a host function that fills any host memory. */
+int pk_sim_fill_on_host(void* dst, int byte, size_t bytes, void* stream);
 
 /* Queues a kernel that ends only at pk_sim_release, and returns its ticket (0 on failure). Until
  * then a poll for later work says "not yet", and a wait for it blocks. */
@@ -99,8 +101,9 @@ enum pk_sim_trait {
   PK_SIM_REGISTERED_ELSEWHERE = 4, /* kernels cannot use registered memory at its host address */
   PK_SIM_NO_REGISTERING = 8,
   PK_SIM_NO_HOST_ALLOC = 16,
-  PK_SIM_INTEGRATED = 32,   /* the page cache has all but 64 MiB, by the driver's count */
-  PK_SIM_HUNGRY_DRIVER = 64 /* streams, kernels and pinning each need 2 MiB free on the device */
+  PK_SIM_INTEGRATED = 32,    /* the page cache has all but 64 MiB, by the driver's count */
+  PK_SIM_HUNGRY_DRIVER = 64, /* streams, kernels and pinning each need 2 MiB free on the device */
+  PK_SIM_READS_AT_ONCE = 128 /* an asynchronous upload reads a pageable source in the call */
 };
 void pk_sim_set_traits(int traits);
 

@@ -190,6 +190,13 @@ uint64_t CudaContext::stream_id(StreamHandle stream) {
   return id;
 }
 
+bool CudaContext::is_blocking(StreamHandle stream) {
+  unsigned flags = 0;
+  check(on_stream(stream, [&] { return cu_.stream_flags(as_stream(stream), &flags); }),
+        "read a stream's flags");
+  return (flags & CU_STREAM_NON_BLOCKING) == 0;
+}
+
 Capture CudaContext::capture(StreamHandle stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result =

@@ -35,6 +35,7 @@ class CudaContext final : public Context {
   StreamHandle create_stream() override;
   void destroy_stream(StreamHandle stream) noexcept override;
   uint64_t stream_id(StreamHandle stream) override;
+  bool is_blocking(StreamHandle stream) override;
   Capture capture(StreamHandle stream) override;
   void hold_for_graph(StreamHandle stream, void (*release)(void*), void* object) override;
   bool sleeps_in_waits() const noexcept override;

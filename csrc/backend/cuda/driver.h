@@ -54,6 +54,7 @@ namespace pk {
   X(stream_create, cuStreamCreate, 2000)                    \
   X(stream_destroy, cuStreamDestroy, 4000)                  \
   X(stream_id, cuStreamGetId, 12000)                        \
+  X(stream_flags, cuStreamGetFlags, 5050)                   \
   X(stream_context, cuStreamGetCtx, 9020)                   \
   X(stream_capturing, cuStreamIsCapturing, 10000)           \
   X(stream_query, cuStreamQuery, 2000)                      \

@@ -84,7 +84,8 @@ void Order::wait_for_stream() const {
 void Order::wait_for_queued() const {
   if (!stream_) return;
   // Only queued work is promised to follow the legacy stream, so an event is queued.
-  if (!stream_->legacy()) return Fence(context(), handle()).wait();
+  if (!stream_->legacy() && context().is_blocking(handle()))
+    return Fence(context(), handle()).wait();
   stream_->catch_up_if_interruptible();
   context().synchronize_stream(handle());
 }

@@ -73,18 +73,17 @@ bool copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
 // Returns whether work is left in the stream.
 bool copy_by_driver(const End& dst, const End& src, size_t bytes, const Order& order) {
   order.require_no_capture();
-  // The driver takes an upload this small into the legacy stream without waiting.
-  constexpr size_t kInlined = 64 * KiB;
-  const bool legacy = order.stream()->legacy();
-  if (!legacy || src.space != PK_PAGEABLE || bytes > kInlined)
+  const bool pageable_upload = dst.on_device() && src.space == PK_PAGEABLE;
+  if (order.stream()->legacy()) {
     order.stream()->catch_up_if_interruptible();
-  if (!legacy) {
-    order.context().copy_async(dst.pointer, src.pointer, bytes, order.handle());
-    order.queue([&] { order.context().synchronize_stream(order.handle()); });
-    return false;
+    order.context().copy(dst.pointer, src.pointer, bytes);
+    return pageable_upload;
   }
-  order.context().copy(dst.pointer, src.pointer, bytes);
-  return dst.on_device() && src.space == PK_PAGEABLE;
+  // The driver would read the source at once, though a queued host function may be yet to write it.
+  pageable_upload ? order.wait_for_stream() : order.stream()->catch_up_if_interruptible();
+  order.context().copy_async(dst.pointer, src.pointer, bytes, order.handle());
+  order.queue([&] { order.context().synchronize_stream(order.handle()); });
+  return false;
 }
 
 void queue_overlapping(std::byte* dst, const std::byte* src, size_t bytes, const Order& order) {

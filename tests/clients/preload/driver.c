@@ -330,6 +330,7 @@ static void announce(CUstream stream) {
 CALL(cuStreamCreate, (CUstream* stream, unsigned flags), *stream = (CUstream)(last_stream += 64))
 CALL(cuStreamDestroy_v2, (CUstream stream))
 CALL(cuStreamGetId, (CUstream stream, unsigned long long* id), *id = (uintptr_t)resolve(stream))
+CALL(cuStreamGetFlags, (CUstream stream, unsigned* flags), *flags = CU_STREAM_DEFAULT)
 CALL(cuStreamGetCtx, (CUstream stream, CUcontext* context), *context = current())
 CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus* status),
      *status = resolve(stream) == now.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE)
@@ -381,6 +382,7 @@ static const struct {
     SAME(cuCtxGetCurrent), SAME(cuCtxSetCurrent), V2(cuCtxPushCurrent), V2(cuCtxPopCurrent),
     SAME(cuCtxGetDevice), SAME(cuCtxGetId), SAME(cuCtxSynchronize), SAME(cuStreamCreate),
     V2(cuStreamDestroy), SAME(cuStreamGetId), SAME(cuStreamGetCtx), SAME(cuStreamIsCapturing),
+    SAME(cuStreamGetFlags),
     SAME(cuThreadExchangeStreamCaptureMode), SAME(cuStreamQuery), SAME(cuStreamSynchronize),
     SAME(cuStreamWaitEvent), SAME(cuEventCreate), V2(cuEventDestroy), SAME(cuEventRecord),
     SAME(cuEventQuery), SAME(cuEventSynchronize), {"cuCtxRecordEvent", NULL}, {"", NULL},

@@ -31,6 +31,32 @@ def test_an_upload_behind_a_tail_sees_what_a_host_function_wrote(mib):
         assert second[:8].to_numpy().tolist() == source[:8].tolist() != [0] * 8
 
 
+@pytest.mark.parametrize("size", [8, 8192, 70_000, 3 * MIB // 2])
+@pytest.mark.parametrize("kind", ["legacy", "ours", "behind legacy"])
+def test_a_small_upload_sees_what_a_slow_host_function_wrote(size, kind):
+    cuda, libc = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(None)
+    own, per_thread = pk.Stream(), 2
+    writers, stream = {
+        "legacy": (None, None),
+        "ours": (own.handle, own),
+        "behind legacy": (None, per_thread),
+    }[kind]
+    buffer, source = pk.empty(size, "u1"), np.zeros(size, "u1")
+    uploads = [
+        lambda: pk.copy(buffer, source, stream=stream),
+        lambda: pk.copy(buffer[::-1], source[::-1], stream=stream),
+        lambda: pk.copy_many([buffer[:4], buffer[4:]], [source[:4], source[4:]], stream=stream),
+        lambda: pk.copy_async(buffer, source, stream=stream).wait(),
+    ]
+    for upload in uploads * 2:
+        source[:8] = 0
+        for function, argument in (libc.usleep, 3000), (libc.time, source.ctypes.data):
+            queued = ctypes.c_void_p(writers), function, ctypes.c_void_p(argument)
+            assert cuda.cuLaunchHostFunc(*queued) == 0
+        upload()
+        assert buffer[:8].to_numpy().tolist() == source[:8].tolist() != [0] * 8
+
+
 def test_a_run_of_uploads_from_one_reused_array_arrives_whole():
     source = np.empty(3 * MIB + 5, "u1")
     data = np.random.default_rng(0).integers(0, 256, source.size + 200, "u1")

@@ -146,6 +146,46 @@ TEST(an_upload_behind_a_tail_reads_pinned_memory_only_after_the_work_that_writes
   });
 }
 
+TEST(an_upload_of_any_size_reads_its_source_after_a_host_function) {
+  with_workers([] {
+    pk_sim_set_traits(PK_SIM_READS_AT_ONCE);
+    for_each_stream([](pk_stream stream) {
+      for (const size_t bytes : {size_t{8}, kSmall, kMiB + 1, kLarge}) {
+        const Buffer dst(Memory::device, bytes);
+        Bytes source(bytes);
+        const auto length = static_cast<int64_t>(bytes);
+        const pk_view to = byte_view(dst.data(), length), from = byte_view(source.data(), length);
+        const std::function<pk_status()> uploads[] = {
+            [&] { return pk_memcpy(dst.data(), source.data(), bytes, stream); },
+            [&] { return pk_copy(&to, &from, stream, nullptr); },
+            [&] { return pk_copy_async(&to, &from, stream, nullptr); },
+            [&] { return pk_copy_many(&to, &from, 1, stream, nullptr); }};
+        int value = 0;
+        for (const auto& upload : uploads) {
+          CHECK_EQ(pk_sim_fill_on_host(source.data(), ++value, bytes, stream), 0);
+          CHECK_OK(upload());
+          CHECK_BYTES(read_bytes(dst.data(), bytes, stream),
+                      Bytes(bytes, Bytes::value_type(value)));
+        }
+      }
+    });
+  });
+}
+
+TEST(an_upload_in_a_blocking_stream_reads_its_source_after_the_legacy_streams_host_function) {
+  need_sim();
+  in_fresh_process({}, [] {
+    pk_sim_set_traits(PK_SIM_READS_AT_ONCE);
+    const Buffer dst(Memory::device, kSmall);
+    Bytes source(kSmall);
+    void* stream = pk_sim_stream_create(0, 1);
+    CHECK_EQ(pk_sim_fill_on_host(source.data(), 7, kSmall, nullptr), 0);
+    CHECK_OK(pk_memcpy(dst.data(), source.data(), kSmall, stream));
+    CHECK_BYTES(read_bytes(dst.data(), kSmall, stream), Bytes(kSmall, Bytes::value_type(7)));
+    CHECK_EQ(pk_sim_stream_destroy(stream), 0);
+  });
+}
+
 // No question to the driver shows this writer, as none shows a host function.
 TEST(an_upload_reads_its_source_after_a_joined_streams_work) {
   with_workers([] {
