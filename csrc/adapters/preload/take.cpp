@@ -87,9 +87,9 @@ class Attempt {
     if (copy_.pitched && is_block_of(*pk, upload ? copy_.dst : copy_.src))
       return Reason::unclassified;
     uint64_t start = nanoseconds_now();
-    // Only the library can tell the end of its own last upload from the program's work.
-    pk_status status =
-        upload && !copy_.pitched ? copy_rest(*pk, PK_COPY_IF_READY) : PK_ERROR_NOT_READY;
+    // Only the library can tell the end of its own last upload from the program's work. And behind
+    // that work, it gets a new destination its pages.
+    pk_status status = copy_.pitched ? PK_ERROR_NOT_READY : copy_rest(*pk, PK_COPY_IF_READY);
     if (status == PK_ERROR_NOT_READY) {
       if (const Reason held = pass_earlier_work(*cu, upload); held != Reason::none) return held;
       start = nanoseconds_now();
@@ -123,20 +123,22 @@ class Attempt {
   }
 
   Reason pass(const Driver& cu, const EarlierWork& earlier, bool upload) {
-    // A plain upload has spent this in the library already.
+    // A plain copy has spent this in the library already.
     constexpr uint64_t kIdleWithin = 50'000;
+    constexpr size_t kFirstSlice = size_t{64} << 10;
     // The driver promises to wait in these.
     const bool must_wait = !copy_.async && (!upload || copy_.pitched);
-    CUresult state =
-        must_wait ? earlier.wait() : earlier.poll(copy_.pitched || !upload ? kIdleWithin : 0);
+    CUresult state = must_wait ? earlier.wait() : earlier.poll(copy_.pitched ? kIdleWithin : 0);
     while (state == CUDA_ERROR_NOT_READY) {
-      if (copy_.pitched || copy_.width - done_ < 2 * kWorthTaking ||
-          !can_split_at(cu, (upload ? copy_.src : copy_.dst).address + done_ + kWorthTaking)) {
+      // In practice it waits in any download, and only then copies, on one thread.
+      const size_t slice = !upload && done_ == 0 ? kFirstSlice : kWorthTaking;
+      if (copy_.pitched || copy_.width - done_ < slice + kWorthTaking ||
+          !can_split_at(cu, (upload ? copy_.src : copy_.dst).address + done_ + slice)) {
         return Reason::busy;
       }
-      failure_ = original_.make(done_, kWorthTaking);
+      failure_ = original_.make(done_, slice);
       if (failure_ != CUDA_SUCCESS) return Reason::busy;
-      done_ += kWorthTaking;
+      done_ += slice;
       state = earlier.poll(0);
     }
     return state == CUDA_SUCCESS ? Reason::none : Reason::unclassified;

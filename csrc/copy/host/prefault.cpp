@@ -1,8 +1,11 @@
 #include "copy/host/prefault.h"
 
 #include <algorithm>
+#include <exception>
+#include <thread>
 
 #include "base/wait.h"
+#include "base/workers.h"
 #include "pool/books/registry.h"
 
 namespace pk {
@@ -14,6 +17,9 @@ constexpr size_t kWorthAskingAlone = 4 * MiB;
 constexpr size_t kWorthAsking = 1 * MiB;
 // A page for each of 16 threads, twice over.
 constexpr size_t kLead = 32 * kHugePage;
+// Either end is part of a huge page, so it gets small ones, and this many take as long as a huge
+// one. Left to one thread, an end would hold up the whole copy.
+constexpr size_t kShareOfAnEnd = kHugePage / 8;
 
 }  // namespace
 
@@ -32,7 +38,9 @@ void Prefault::cut(Span memory, size_t offset, Advice advice) {
   if (!pages_) pages_ = std::make_unique<std::deque<Page>>();
   for (size_t done = 0; done < memory.bytes;) {
     std::byte* begin = memory.begin + done;
-    const size_t bytes = std::min(kHugePage - address_of(begin) % kHugePage, memory.bytes - done);
+    const bool whole = address_of(begin) % kHugePage == 0 && memory.bytes - done >= kHugePage;
+    const size_t unit = whole || access_ == Access::read ? kHugePage : kShareOfAnEnd;
+    const size_t bytes = std::min(unit - address_of(begin) % unit, memory.bytes - done);
     Page& page = pages_->emplace_back();
     page.memory = {begin, bytes};
     page.offset = offset + done;
@@ -52,6 +60,23 @@ bool Prefault::populate_next(size_t before) noexcept {
     return true;
   }
   return false;
+}
+
+void Prefault::work_while(const std::function<bool()>& waiting, size_t threads) {
+  if (!has_work() || !waiting()) return;
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<bool> goes_on{true};
+  std::exception_ptr failure;
+  parallel_for(pages_->size(), threads, [&](size_t) {
+    if (!goes_on || !populate_next(SIZE_MAX) || std::this_thread::get_id() != caller) return;
+    try {
+      goes_on = waiting();
+    } catch (...) {
+      failure = std::current_exception();
+      goes_on = false;
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Prefault::work_ahead(size_t offset, size_t bytes) noexcept {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <memory>
 
 #include "base/bytes.h"
@@ -31,6 +32,9 @@ class Prefault {
   void add_own(Span memory) { cut(memory, 0, Advice::ours); }
 
   bool has_work() const { return pages_ != nullptr; }
+
+  // Before the copy can start: goes on while `waiting`, which only the calling thread asks.
+  void work_while(const std::function<bool()>& waiting, size_t threads);
 
   // Any thread calls this before it copies those bytes of the run.
   void before_touching(size_t offset, size_t bytes) noexcept {

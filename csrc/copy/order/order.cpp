@@ -8,6 +8,11 @@
 
 namespace pk {
 
+bool passes_at_once(const Fence& earlier) {
+  constexpr std::chrono::microseconds kIdleWithin{50};
+  return spin_until([&] { return earlier.done(); }, kIdleWithin);
+}
+
 // The streams besides its own that a copy is ordered in: the caller's, if the copy runs elsewhere;
 // and, as for cudaMemcpy, the legacy stream of the current device and of each end's.
 template <class Visit>
@@ -68,10 +73,7 @@ void Order::require_no_capture() const {
 void Order::require_ready() const {
   if (!refuses_if_busy_ || !stream_) return;
   require_no_capture();
-  // Even in an idle stream an event takes a few microseconds.
-  constexpr std::chrono::microseconds kIdleWithin{50};
-  const Fence earlier(context(), handle());
-  if (!spin_until([&] { return earlier.done(); }, kIdleWithin)) {
+  if (!passes_at_once(Fence(context(), handle()))) {
     fail(PK_ERROR_NOT_READY, "The stream has earlier work to finish, so nothing was copied.");
   }
 }

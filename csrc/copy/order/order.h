@@ -17,6 +17,9 @@ struct Waits {
   bool not_for_earlier_work = false;  // a busy stream gives PK_ERROR_NOT_READY instead
 };
 
+// Whether a new fence has no work to wait for. Even in an idle stream it takes a few microseconds.
+bool passes_at_once(const Fence& earlier);
+
 // Where a copy stands among the caller's streams.
 class Order {
  public:

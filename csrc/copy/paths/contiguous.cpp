@@ -32,7 +32,14 @@ class PlainPayload final : public Payload {
 
   bool is_plain() const override { return true; }
   size_t piece_bytes() const override { return piece_; }
-  bool lacks_pages() const { return prefault_.has_work(); }
+  bool lacks_pages() const override { return prefault_.has_work(); }
+
+  // Clearing new pages takes longer than the copy itself, and need not follow the stream's work.
+  void get_pages_behind(const Order& order, size_t threads) {
+    if (!lacks_pages()) return;
+    const Fence earlier(context_, order.handle());
+    prefault_.work_while([&] { return !passes_at_once(earlier); }, threads);
+  }
 
   void on_host(std::byte* slot, size_t offset, size_t bytes, Store store) noexcept override {
     prefault_.before_touching(offset, bytes);
@@ -64,6 +71,7 @@ bool copy_staged(const End& dst, const End& src, size_t bytes, const Order& orde
   PlainPayload payload(order.context(), dst, src);
   if (dst.on_device())
     return upload_in_order(order, std::array{&dst, &src}, payload, bytes, threads);
+  payload.get_pages_behind(order, threads);
   order.wait_for_stream();
   stage(order.context(), Direction::download, payload, bytes,
         payload.lacks_pages() ? threads : threads_for_download(bytes, threads));

@@ -24,6 +24,8 @@ class Payload {
   virtual bool can_compare() const { return false; }
   // Whether on_host is only a memcpy.
   virtual bool is_plain() const { return false; }
+  // Whether on_host must first get pages for the memory that it touches.
+  virtual bool lacks_pages() const { return false; }
   virtual Kernels kernels() const { return Kernels::none; }
   // The most that one call of on_host gets: kSmallestPiece, or a multiple of kPieceBytes.
   virtual size_t piece_bytes() const { return kPieceBytes; }

@@ -56,11 +56,8 @@ class Pipeline {
     return true;
   }
 
-  // Once all is queued: whether the source changed after it was read behind a tail.
-  bool sent_stale_bytes() {
-    pieces_->finish();
-    return pieces_->found_stale();
-  }
+  // After leave_tail(): whether the source changed after it was read behind a tail.
+  bool sent_stale_bytes() const { return pieces_->found_stale(); }
 
   // Returns the bytes moved.
   size_t complete() {
@@ -74,6 +71,7 @@ class Pipeline {
   // Beside other copies the link is busy anyway, and each would wait for the others' tails.
   Fence leave_tail() {
     finish_on_host();
+    if (behind_tail_) pieces_->finish();  // its workers have yet to compare
     if (met_another_copy_ || slots_.are_shared() || sent_stale_bytes()) return complete(), Fence();
     Fence tail = last_transfer();
     must_drain_ = false;

@@ -67,6 +67,24 @@ TEST(an_untouched_destination_is_advised_only_within_the_bytes_written) {
   });
 }
 
+TEST(a_new_destination_gets_its_pages_and_no_bytes_while_the_stream_is_busy) {
+  need_sim();
+  in_fresh_process({kFourThreads}, [] {
+    uint8_t* memory = untouched() + 100;
+    const OwnStream stream;
+    const Buffer src(Memory::device, kBytes);
+    const uint64_t stall = pk_sim_stall(stream);
+    const Bytes written = queue_fill(src.data(), kBytes, stream);
+    CHECK_EQ(pk_memcpy_with(memory, src.data(), kBytes, stream, PK_COPY_IF_READY),
+             PK_ERROR_NOT_READY);
+    for (size_t at = 0; at < kBytes; at += 100 * kKiB) CHECK(!faults(memory + at, Access::write));
+    CHECK_BYTES(ByteSpan(memory, kBytes), Bytes(kBytes));
+    pk_sim_release(stall);
+    CHECK_OK(pk_memcpy(memory, src.data(), kBytes, stream));
+    CHECK_BYTES(ByteSpan(memory, kBytes), written);
+  });
+}
+
 TEST(a_programs_advice_against_huge_pages_stands) {
   with_huge_pages([] {
     for (const size_t from : {size_t{0}, 5 * kMiB}) {

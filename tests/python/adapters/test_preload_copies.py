@@ -131,6 +131,13 @@ def test_once_the_earlier_work_is_over_we_take_the_rest():
     assert not any(event["early"] for event in copy.seen("staged"))
 
 
+def test_the_driver_gets_little_of_a_download_in_which_it_waits():
+    (copy,) = run_copies(f"{ASYNC_DOWN},stream,held_for=1,width={9 * MIB}").copies
+    copy.assert_right()
+    assert (copy.bytes("direct"), copy.bytes("staged")) == (MIB // 16, 9 * MIB - MIB // 16)
+    assert not any(event["early"] for event in copy.seen("staged"))
+
+
 @pytest.mark.parametrize("symbol", [ASYNC_UP, ASYNC_DOWN])
 def test_no_slice_begins_in_registered_memory(symbol):
     run_copies(f"{symbol},held,pinned_middle,width={9 * MIB}").copies[0].assert_passed_on()
