@@ -20,16 +20,18 @@ from pykernels.cli.common import preload
 from pykernels.cli.common.errors import CommandError, WrongBytesError, one_line
 
 WORKER = "benchmarks.jobs.worker:Worker"
-# The label of each function in `programs`.
+# The label of each function in `programs`. The epoch is first: if other work has left a large hole
+# in the C heap, its batches reuse that, and it takes a sixth less whatever copies them.
 PYTHON_JOBS = {
+    "a training epoch": "epoch",
     "from_pretrained": "load",
     "save_pretrained": "save",
     "torch.save and resume": "resume",
     "offloaded generation": "offload",
-    "a training epoch": "epoch",
     "embeddings to NumPy": "embed",
     "a CuPy pipeline": "frames",
 }
+FIRST_WITH_MODEL = "load"
 SOLVER = "a C++ loop"
 # A job has further rounds until it has taken this long for each column. With fewer than the usual
 # number it may go on for longer, but a slow disk must not stretch the section without end.
@@ -132,11 +134,12 @@ def with_and_without(session: Session, beside: Sequence[Installation] = ()) -> I
         columns = [_Column(stack, under, [device, folder]) for under in (None, THIS, *beside)]
         jobs = PYTHON_JOBS | _compile_solver(session, folder, failures)
         columns = _started(session, columns)
-        columns[0].send("make_model")
-        if reason := columns[0].receive():
-            failures.append(f"The model could not be made: {reason}.")
         for label, job in jobs.items():
             session.progress(label)
+            if job == FIRST_WITH_MODEL:
+                columns[0].send("make_model")
+                if reason := columns[0].receive():
+                    failures.append(f"The model could not be made: {reason}.")
             outcomes = _outcomes(columns, job)
             if package := outcomes[columns[0]][0].get("missing"):
                 session.note(f"{package} is not installed, so {label} is left out.")
