@@ -28,18 +28,25 @@ inline size_t piece_for_plain_upload(size_t bytes) {
 // The link pauses between transfers, so smaller ones than this are only for starting it early.
 inline constexpr size_t kEfficientChunk = 2 * MiB;
 
+// What a copy waits for at its start, besides its own first chunk.
+enum class Delay : uint8_t {
+  none,
+  tail,  // an earlier upload is still crossing, so there is no hurry to start
+  pages  // a download's threads must first get them, and meanwhile the link can fill every slot
+};
+
 // Chunks grow and shrink again, so that the link starts early and the last host work is short.
-// `behind_tail` says that an earlier upload is still crossing, so that there is no hurry to start.
-inline size_t chunk_bytes(Direction direction, size_t offset, size_t total, bool behind_tail) {
+inline size_t chunk_bytes(Direction direction, size_t offset, size_t total, Delay delay) {
   const bool upload = direction == Direction::upload;
   // Downloading 16 MiB: 31 GB/s with chunks from 512 KiB, and 40 from 1 MiB.
   const size_t first =
       std::clamp(std::bit_floor(total / 4), 256 * KiB, upload ? 512 * KiB : 1 * MiB);
-  const size_t smallest = behind_tail ? kEfficientChunk : first;
+  const size_t smallest = delay == Delay::tail ? kEfficientChunk : first;
   // Uploading 16 MiB: 0.75 with chunks of up to 6 MiB, and 0.80 with 2 MiB.
   const size_t largest = upload ? std::clamp(total / 16, kEfficientChunk, kSlotBytes) : kSlotBytes;
   const size_t left = total - offset;
-  const size_t wanted = std::min(offset, left) / (upload ? 1 : 2);
+  const bool grown = delay == Delay::pages && offset != 0;
+  const size_t wanted = (grown ? left : std::min(offset, left)) / (upload ? 1 : 2);
   return std::min(left, round_down(std::clamp(wanted, smallest, largest), kPieceBytes));
 }
 

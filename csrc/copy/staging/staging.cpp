@@ -26,7 +26,8 @@ class Pipeline {
         total_(bytes),
         pieces_(std::make_shared<Pieces>(payload)),
         slots_(context, direction, payload.kernels()),
-        met_another_copy_(slots_.are_shared()) {}
+        met_another_copy_(slots_.are_shared()),
+        delay_(!upload() && payload.lacks_pages() ? Delay::pages : Delay::none) {}
 
   ~Pipeline() {
     pieces_->finish();
@@ -45,7 +46,7 @@ class Pipeline {
   bool start_behind(const Fence& tail, const Fence& earlier, size_t threads) {
     // With nothing between the two, they end within 1 us.
     constexpr std::chrono::microseconds kJustAfter{50};
-    behind_tail_ = true;
+    delay_ = Delay::tail;
     pieces_->begin_doubt();
     // The link would wait for a slowly filled first chunk, with no second one to make up for it.
     pieces_->set_store(store_for_upload(total_ > kEfficientChunk, threads, can_demote()));
@@ -71,7 +72,7 @@ class Pipeline {
   // Beside other copies the link is busy anyway, and each would wait for the others' tails.
   Fence leave_tail() {
     finish_on_host();
-    if (behind_tail_) pieces_->finish();  // its workers have yet to compare
+    if (delay_ == Delay::tail) pieces_->finish();  // its workers have yet to compare
     if (met_another_copy_ || slots_.are_shared() || sent_stale_bytes()) return complete(), Fence();
     Fence tail = last_transfer();
     must_drain_ = false;
@@ -134,7 +135,7 @@ class Pipeline {
       return true;
     }
     const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
-    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_, behind_tail_), least);
+    const size_t bytes = std::max(chunk_bytes(direction_, started_, total_, delay_), least);
     const int slot = slots_.take(bytes);
     if (slot < 0) return false;
     Pieces::Chunk& chunk = pieces_->chunk(slot);
@@ -181,7 +182,7 @@ class Pipeline {
   SlotLease slots_;
   std::optional<Offer> offer_;
   const bool met_another_copy_;
-  bool behind_tail_ = false;
+  Delay delay_;
   bool must_drain_ = false;  // if it ends now, by an exception
   uint32_t on_host_ = 0;     // a bit for each slot
   std::deque<InFlight> on_link_;

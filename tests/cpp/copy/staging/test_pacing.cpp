@@ -12,12 +12,12 @@ namespace {
 TEST(chunks_fit_a_slot_and_begin_at_whole_pieces) {
   for (const Direction direction : {Direction::upload, Direction::download}) {
     for (size_t total = 1; total < 8 * GiB; total = 3 * total + 1) {
-      for (const bool behind_tail : {false, true}) {
+      for (const Delay delay : {Delay::none, Delay::tail, Delay::pages}) {
         const Note note(total, " bytes");
         size_t offset = 0;
         while (offset < total) {
           CHECK_EQ(offset % kPieceBytes, 0);
-          const size_t bytes = chunk_bytes(direction, offset, total, behind_tail);
+          const size_t bytes = chunk_bytes(direction, offset, total, delay);
           CHECK(bytes > 0 && bytes <= kSlotBytes);
           offset += bytes;
         }
