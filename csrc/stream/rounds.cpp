@@ -21,6 +21,7 @@ struct Marks {
   Mark latest;
 };
 
+constinit std::atomic<Round> noted{0};
 constinit std::atomic<Round> fenced{0};
 constinit std::atomic<Round> passed{0};  // both are written with the marks' lock
 constinit std::atomic<size_t> pauses{0};
@@ -28,6 +29,13 @@ constinit std::atomic<size_t> permits{0};
 
 }  // namespace
 
+void note_round(Round round) {
+  Round seen = noted;
+  while (seen < round && !noted.compare_exchange_weak(seen, round)) {
+  }
+}
+
+Round noted_round() { return noted; }
 Round fenced_round() { return fenced; }
 Round passed_round() { return passed; }
 
@@ -48,6 +56,11 @@ void fence_round(Round needed, bool may_wait) {
   if (mark.round < fenced) return;  // another thread was quicker, with a later one
   fenced = mark.round;
   (marks.watched.round == 0 ? marks.watched : marks.latest) = std::move(mark);
+}
+
+void fence_round_if_permitted(Round needed, bool may_wait) {
+  if (needed <= fenced) return;
+  if (const FencePermit permit; permit) fence_round(needed, may_wait);
 }
 
 void poll_rounds() {

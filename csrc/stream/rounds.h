@@ -21,12 +21,17 @@ class Context;
 // The round of the work that has been queued by now. Round 0 has always been passed.
 inline constinit std::atomic<Round> open_round{1};
 
+// Says that freed memory waits for this round. A pool does so once for each round.
+void note_round(Round round);
+Round noted_round();   // the latest of any pool
 Round fenced_round();  // the latest that has a fence
 Round passed_round();
 
 // Ends the open round, unless `needed` has a fence already. An old driver can only wait for its
 // devices instead, so there it does nothing without `may_wait`.
 void fence_round(Round needed, bool may_wait);
+// The same, if it gets a FencePermit.
+void fence_round_if_permitted(Round needed, bool may_wait);
 // These raise passed_round() towards fenced_round().
 void poll_rounds();
 void wait_for_rounds();

@@ -191,7 +191,7 @@ void Ledger::end_life(Block* block) noexcept {
   if (block->lane != nullptr) --block->lane->references;
   if (block->fences_reuse) {
     block->round = open_round;
-    if (block->round != latest_round_) latest_round_ = block->round;
+    if (block->round != latest_round_) note_round(latest_round_ = block->round);
   }
   counters.remove_block(block->bytes, block->size);
   if (trace_ != nullptr) [[unlikely]] {

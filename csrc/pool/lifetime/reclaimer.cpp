@@ -79,8 +79,7 @@ bool Reclaimer::reclaim(const Stream* except, Wait wait) {
 
 void Reclaimer::fence(bool may_wait) {
   const Round needed = books_.lock()->latest_round();
-  if (needed <= fenced_round()) return;
-  if (const FencePermit permit; permit) fence_round(needed, may_wait);
+  fence_round_if_permitted(needed, may_wait);
 }
 
 void Reclaimer::fence_for_growth(const Stream* except, bool pending) {

@@ -219,9 +219,7 @@ void sweep_pools(const Pool* growing) {
   }
 }
 
-void fence_pools() {
-  for (const PoolRef& pool : all_pools()) pool->reclaimer().fence(true);
-}
+void fence_pools() { fence_round_if_permitted(noted_round(), true); }
 
 std::vector<PoolRef> pools_on_same_memory(const Pool& pool) {
   std::vector<PoolRef> others = all_pools();
