@@ -10,7 +10,7 @@ from .library import Library
 from .stored import Element, Stored, name_of
 
 _CAST_IN_PLACE = set(DTYPE_NAMES.values())
-_TOO_FEW_FOR_NUMPY = 24
+_TOO_FEW_FOR_NUMPY = 48
 
 
 class Targets(NamedTuple):
@@ -46,8 +46,9 @@ def read_runs(ranges: transfer.Ranges, runs: pieces.Runs, base: int, pointer: in
         return
     if len(runs.outer) == 1 and runs.outer[0][0] <= _TOO_FEW_FOR_NUMPY:
         (count, step), size = runs.outer[0], ranges.in_memory(runs.length)
-        for run in range(count):
-            ranges.add(pointer + run * size, base + runs.first + run * step, runs.length)
+        first = base + runs.first
+        pointers = range(pointer, pointer + count * size, size) if size else [0] * count
+        ranges.add_each(pointers, range(first, first + count * step, step), [runs.length] * count)
         return
     for offsets in runs.offsets(transfer.MOST_RANGES):
         ranges.add_runs(pointer, offsets + base, runs.length)

@@ -48,7 +48,9 @@ def write(
         for name, data in records.items():
             output.add_bytes(frames.begin_entry(name, len(data)) + data)
             output.add_bytes(frames.end_entry(zlib.crc32(data)))
-        for parts in _steps(sizes):
+        for step, parts in enumerate(_steps(sizes)):
+            if step:  # the next fetch may reuse the memory of the last
+                output.flush()
             addresses = fetch(parts)
             sums = _checksums(parts, addresses, threads)
             for (storage, start, nbytes), address, own in zip(parts, addresses, sums, strict=True):
@@ -58,7 +60,6 @@ def write(
                 output.add(address, nbytes)
                 if start + nbytes == sizes[storage]:
                     output.add_bytes(frames.end_entry(checksum))
-            output.flush()
         output.add_bytes(frames.end())
         output.flush()
 
@@ -85,23 +86,25 @@ def _checksums(parts: list[Part], addresses: list[int], threads: int | None) -> 
 
 
 class _Output:
-    """Appends to a file. What is added must stay valid until the flush."""
+    """Appends to a file. Memory that is added must stay valid until the flush."""
 
     def __init__(self, ranges: transfer.Ranges) -> None:
         self._ranges, self._end = ranges, 0
-        self._rows: list[tuple[int, int, int]] = []
-        self._kept: list[bytes] = []
+        self._rows: list[tuple[int, int, int, bool]] = []  # true for a place in `_bytes`
+        self._bytes = bytearray()
 
     def add(self, address: int, nbytes: int) -> None:
-        self._rows.append((address, self._end, nbytes))
+        self._rows.append((address, self._end, nbytes, False))
         self._end += nbytes
 
     def add_bytes(self, data: bytes) -> None:
-        self._kept.append(data)
-        self.add(int(ffi.cast("uintptr_t", ffi.from_buffer(data))), len(data))
+        self._rows.append((len(self._bytes), self._end, len(data), True))
+        self._end += len(data)
+        self._bytes += data
 
     def flush(self) -> None:
-        if self._rows:
-            self._ranges.add_each(*zip(*self._rows, strict=True))
-            self._ranges.flush()
-        self._rows, self._kept = [], []
+        base = int(ffi.cast("uintptr_t", ffi.from_buffer(self._bytes)))
+        for place, offset, nbytes, is_ours in self._rows:
+            self._ranges.add(base + place if is_ours else place, offset, nbytes)
+        self._ranges.flush()
+        self._rows, self._bytes = [], bytearray()

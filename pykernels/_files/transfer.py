@@ -17,6 +17,7 @@ from .._runtime import check
 from .errors import bad_file, system_errors
 
 Advance: TypeAlias = Callable[[int], object] | None
+Rows: TypeAlias = "array[int] | NDArray[np.int64]"
 
 Size = TypeVar("Size", int, NDArray[np.int64])
 
@@ -98,19 +99,23 @@ class Ranges:
     def flush(self) -> None:
         if not self._waiting:
             return
-        rows, self._waiting = np.frombuffer(self._waiting, np.int64).reshape(-1, 3), array("q")
-        if len(rows) > 1:
-            rows = rows.take(rows[:, 1].argsort(kind="stable"), axis=0)
+        waiting, self._waiting = self._waiting, array("q")
+        offsets = waiting[1::3].tolist()
+        if not self._advance and offsets == sorted(offsets):
+            self._transfer(waiting)
+            return
+        rows = np.frombuffer(waiting, np.int64).reshape(-1, 3)
+        rows = rows.take(rows[:, 1].argsort(kind="stable"), axis=0)
         for batch in _in_steps(rows, self.in_memory) if self._advance else [rows]:
             self._transfer(batch)
             if self._advance:
                 self._advance(int(batch[:, 2].sum()))
 
-    def _transfer(self, rows: NDArray[np.int64]) -> None:
+    def _transfer(self, rows: Rows) -> None:
         ranges = ffi.from_buffer("pk_file_range[]", rows)
         stream = ffi.cast("pk_stream", self._stream())
         status = _native.interruptibly(
-            self._call, self._fd, ranges, len(rows), *self._options(stream)
+            self._call, self._fd, ranges, len(ranges), *self._options(stream)
         )
         if status != lib.PK_ERROR_FILE:
             return check(status)
@@ -136,7 +141,7 @@ class CastRanges(Ranges):
     def in_memory(self, nbytes: Size) -> Size:
         return nbytes // self._read * self._written
 
-    def _transfer(self, rows: NDArray[np.int64]) -> None:
+    def _transfer(self, rows: Rows) -> None:
         super()._transfer(rows)
         self.overflowed |= bool(self._answer[0])
 

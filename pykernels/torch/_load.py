@@ -51,16 +51,20 @@ def load(
     """
     check_floating(dtype)
     target, request = resolve(device), Request.of(select, dtype, strict, rename, progress)
-    with Source(path, request, pickles=True) as source, torch.no_grad():
-        if out is None and _unpickle.can_give(source):
-            return _unpickle.load(source, target)
-        if not isinstance(out, torch.nn.Module):
+    with Source(path, request, pickles=True) as source:
+        if out is None and not _unpickle.can_give(source):  # new tensors are nothing to autograd
             _unpickle.require_allowed(source)
-            owner = None if out is None else Owner(before_writing=partial(_tell_autograd, out))
-            return load_from(source, Tensors(target), out, owner)
-        with _meta.Hollow(out, target) as hollow:
-            _load_module(source, out, target, hollow)
-        return out
+            return load_from(source, Tensors(target), None)
+        with torch.no_grad():
+            if out is None:
+                return _unpickle.load(source, target)
+            if not isinstance(out, torch.nn.Module):
+                _unpickle.require_allowed(source)
+                owner = Owner(before_writing=partial(_tell_autograd, out))
+                return load_from(source, Tensors(target), out, owner)
+            with _meta.Hollow(out, target) as hollow:
+                _load_module(source, out, target, hollow)
+            return out
 
 
 def _load_module(

@@ -181,16 +181,18 @@ def _fetcher(storages: list[torch.Tensor]) -> Fetch:
     )
 
     def fetch(parts: list[Part]) -> list[int]:
-        found, targets, sources, used = [], [], [], 0
+        found, sizes, sources, used = [], [], [], 0
         for number, start, nbytes in parts:
             if (address := addresses[number]) is not None:
                 found.append(address + start)
                 continue
             found.append(scratch.data_ptr() + used)
-            targets.append(scratch[used : (used := used + nbytes)])
-            sources.append(storages[number][start : start + nbytes])
+            sizes.append(nbytes)
+            used += nbytes
+            whole = storages[number]
+            sources.append(whole if nbytes == whole.nbytes else whole[start : start + nbytes])
         if sources:
-            _snapshot.plan_download(targets, sources)()
+            _snapshot.plan_download(scratch[:used].split_with_sizes(sizes), sources)()
         return found
 
     return fetch

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import warnings
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -77,6 +78,11 @@ def make_header(element: Element, shape: Ints) -> bytes:
         dtype = None
     if dtype is None or dtype.isbuiltin == 2:  # from outside NumPy
         raise InvalidTypeError(f"A .npy file would lose the type {element.dtype}; use safetensors.")
+    # Other dtypes can be equal, and yet be described differently.
+    return (_usual_header if dtype.isbuiltin else _header)(dtype, shape)
+
+
+def _header(dtype: Dtype, shape: Ints) -> bytes:
     file = io.BytesIO()
     fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     try:
@@ -90,3 +96,6 @@ def make_header(element: Element, shape: Ints) -> bytes:
     if file.tell() > MAX_HEADER_BYTES:
         raise InvalidValueError(f"A .npy header may have up to {MAX_HEADER_BYTES:,} bytes.")
     return file.getvalue()
+
+
+_usual_header = lru_cache(_header)

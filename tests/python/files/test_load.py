@@ -61,7 +61,7 @@ def test_select_reads_only_what_is_asked_for(path, monkeypatch):
     monkeypatch.setattr(
         transfer.Ranges,
         "_transfer",
-        lambda self, rows: read.append(rows[:, 2].sum()) or real(self, rows),
+        lambda self, rows: read.append(np.ravel(rows)[2::3].sum()) or real(self, rows),
     )
     assert_same(pk.load(path, select=iter(["steps"])), {"steps": STATE["steps"]})
     part = pk.load(path, select={"weight": np.s_[:, 300:], "scalar": ...})

@@ -95,7 +95,7 @@ def read(monkeypatch):
     monkeypatch.setattr(
         transfer.Ranges,
         "_transfer",
-        lambda self, rows: sizes.append(rows[:, 2].sum()) or real(self, rows),
+        lambda self, rows: sizes.append(np.ravel(rows)[2::3].sum()) or real(self, rows),
     )
     return sizes
 

@@ -134,7 +134,7 @@ def test_the_storages_are_read_by_us_in_one_batch(path, monkeypatch):
     )
     pkt.load(path, DEVICE)
     part = pkt.load(path, DEVICE, select=["step", "views"])
-    assert len(batches) == 2 and batches[1][:, 2].tolist() == [6 * 8 * 4]
+    assert len(batches) == 2 and list(batches[1][2::3]) == [6 * 8 * 4]
     assert_same_state(part, {"step": 7, "views": state["views"]})
 
 
