@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 Relation = Callable[[Any, Any], Any]
 
 # On an H100, a download of this much takes about as long as a kernel and the wait for its answer.
-_WORTH_A_KERNEL = 128 * 1024
+_WORTH_A_KERNEL = 64 * 1024
 _OUTCOMES = np.array(
     [lib.PK_OUTCOME_LESS, lib.PK_OUTCOME_EQUAL, lib.PK_OUTCOME_GREATER, lib.PK_OUTCOME_UNORDERED]
 )

@@ -16,7 +16,7 @@ INTEGERS += [2**63 - 1, 2**63, -(2**63), 2**64 - 1, 2**64, -(2**70), 10**400]
 FLOATS = [0.0, -0.0, 0.1, 0.5, -0.5, 1.0, -1.5, 127.5, 65520.0, 1e-45, 5e-324, 2.0**53, 2.0**63]
 FLOATS += [1e300, -1e300, np.inf, -np.inf, np.nan]
 TYPED = [np.float64(0.1), np.float32(0.1), np.float16(0.1), np.float64(1e300), np.int8(-1)]
-TYPED += [np.uint64(2**63), np.int64(2049), np.True_, np.array(0.1), np.timedelta64(1)]
+TYPED += [np.uint64(2**63), np.int64(2049), np.True_, np.array(0.1), np.timedelta64(1, "ns")]
 OTHERS = [*INTEGERS, *FLOATS, *TYPED, True, 1j, 1 + 0j, None, "1"]
 
 
