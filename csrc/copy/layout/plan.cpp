@@ -23,23 +23,33 @@ bool is_fill(const Layout& layout) {
                      [](const Dim& dim) { return dim.src_stride == 0; });
 }
 
-// Whether the two innermost dimensions are one 2-D copy of the driver's, at its full speed.
-bool ends_in_wide_rows(const Layout& layout) {
+// Whether the two innermost dimensions are one 2-D copy of the driver's, with rows that wide.
+bool ends_in_rows(const Layout& layout, int64_t narrowest) {
   if (layout.ndim < 2 || layout.indexed() || layout.to != layout.from) return false;
   const auto item = static_cast<int64_t>(layout.to.bytes);
   const Dim& rows = layout.dims[layout.ndim - 2];
   const Dim& row = layout.dims[layout.ndim - 1];
   const int64_t width = row.extent * item;
   const auto is_pitch = [&](int64_t stride) { return stride >= width && stride <= INT32_MAX; };
-  return row.dst_stride == item && row.src_stride == item && width >= kNarrowestRow &&
+  return row.dst_stride == item && row.src_stride == item && width >= narrowest &&
          is_pitch(rows.dst_stride) && is_pitch(rows.src_stride);
 }
 
-bool is_wide_rows(const Layout& layout) { return layout.ndim == 2 && ends_in_wide_rows(layout); }
+bool is_wide_rows(const Layout& layout) {
+  return layout.ndim == 2 && ends_in_rows(layout, kNarrowestRow);
+}
 
 bool is_large_planes(const Layout& layout) {
-  return layout.ndim == 3 && ends_in_wide_rows(layout) && layout.dims[0].src_stride != 0 &&
+  return layout.ndim == 3 && ends_in_rows(layout, kNarrowestRow) &&
+         layout.dims[0].src_stride != 0 &&
          layout.dims[1].extent * layout.dims[2].extent * layout.to.bytes >= kSmallCopy;
+}
+
+// Whether a wire's device side is one 2-D copy of the driver's that is quicker than a kernel. On an
+// H100 that takes 8.5 us for 128 narrow rows, 10.5 for 1,024 and 28 for 4,096.
+bool is_few_rows(const Layout& side) {
+  constexpr int64_t kFewRows = 512;
+  return side.ndim == 2 && side.dims[0].extent <= kFewRows && ends_in_rows(side, 0);
 }
 
 // Takes out the dimensions along which the source repeats.
@@ -117,7 +127,7 @@ Wire plan_wire(Layout layout, Direction direction, bool kernels) {
     Layout by_device = layout;
     if (!upload && !in_order) order_by_source(by_device, true);
     const Wire wire = cut(by_device, direction, on_device, {}, false);
-    if (!kernels || in_order || is_plain(wire.device)) return wire;
+    if (!kernels || in_order || is_plain(wire.device) || is_few_rows(wire.device)) return wire;
   }
   const Layout repeats = upload ? take_repeats(layout) : Layout();
   if (upload) order_by_source(layout, false);

@@ -137,6 +137,16 @@ TEST(a_small_copy_that_is_dense_on_the_device_needs_no_kernel) {
   });
 }
 
+TEST(a_small_copy_of_few_rows_on_the_device_needs_no_kernel) {
+  for_both_directions([](Direction direction) {
+    const auto needs_kernel = [&](int64_t rows) {
+      return wire_of(direction, {kUInt8, {rows, 8}}, {kFloat32, {rows, 8}, {9, 1}}).kernel;
+    };
+    CHECK(!needs_kernel(100));
+    CHECK(needs_kernel(4000));
+  });
+}
+
 TEST(without_kernels_the_host_converts_and_no_way_needs_one) {
   for (const Form& form : {kEveryOther, kTransposed, Form{kUInt8, kShape}}) {
     const Note note(form);
