@@ -1,7 +1,6 @@
 #include "copy/host/host_copy.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #if defined(__x86_64__)
@@ -48,7 +47,6 @@ constexpr size_t kPagesAtOnce = 4;
   }
   for (; bytes - done >= kCacheLine; done += kCacheLine) stream_line(dst + done, src + done);
   std::memcpy(dst + done, src + done, bytes - done);
-  _mm_sfence();
 }
 
 [[gnu::target("cldemote")]] void demote_lines(std::byte* begin, size_t bytes) {
@@ -100,8 +98,14 @@ void demote(std::byte* begin, size_t bytes) noexcept {
   if (kCanDemote) demote_lines(begin, bytes);
 }
 
-void store_bytes(std::byte* dst, const std::byte* src, size_t bytes,
-                 [[maybe_unused]] Store store) noexcept {
+void finish_stores([[maybe_unused]] Store store) noexcept {
+#if defined(__x86_64__)
+  if (store == Store::streaming) _mm_sfence();
+#endif
+}
+
+void start_stores(std::byte* dst, const std::byte* src, size_t bytes,
+                  [[maybe_unused]] Store store) noexcept {
 #if defined(__x86_64__)
   if (store == Store::streaming && __builtin_cpu_supports("avx")) {
     return stream_bytes(dst, src, bytes);
@@ -122,11 +126,11 @@ void host_copy(std::byte* dst, const std::byte* src, size_t bytes) {
   Prefault prefault({dst, bytes}, Access::write);
   if (threads == 1 && !prefault.has_work()) return store_bytes(dst, src, bytes, store);
   // Large pieces are the destination's huge pages, so that no two threads fault on the same one.
-  // Each thread gets several small ones, or all would wait while one copied a piece too many.
-  const size_t piece = bytes >= 2 * threads * kHugePage
-                           ? kHugePage
-                           : std::min(kSmallPiece, std::bit_floor(bytes / (4 * threads)));
-  const size_t lead = address_of(dst) % piece;
+  // Small ones come out even among the threads, or all would wait while one copied a last piece.
+  const bool large = bytes >= 2 * threads * kHugePage;
+  const size_t lead = address_of(dst) % (large ? kHugePage : kCacheLine);
+  const size_t pieces = std::max(bytes / kSmallPiece / threads, size_t{1}) * threads;
+  const size_t piece = large ? kHugePage : round_up(divide_up(lead + bytes, pieces), kCacheLine);
   parallel_for(divide_up(lead + bytes, piece), threads, [&](size_t index) {
     const size_t from = std::max(index * piece, lead) - lead;
     const size_t to = std::min((index + 1) * piece - lead, bytes);

@@ -19,8 +19,16 @@ enum class Store : uint8_t {
 // For a result of this size. 4 MiB is more than a core's share of any cache.
 inline Store store_for(size_t bytes) { return bytes >= 4 * MiB ? Store::streaming : Store::cached; }
 
+// The halves of store_bytes. Only this thread can rely on the bytes until finish_stores, which
+// takes as long as streaming 2 KiB, and serves all that were started before it.
+void start_stores(std::byte* dst, const std::byte* src, size_t bytes, Store store) noexcept;
+void finish_stores(Store store) noexcept;
+
 // On this thread, between ends that do not overlap.
-void store_bytes(std::byte* dst, const std::byte* src, size_t bytes, Store store) noexcept;
+inline void store_bytes(std::byte* dst, const std::byte* src, size_t bytes, Store store) noexcept {
+  start_stores(dst, src, bytes, store);
+  finish_stores(store);
+}
 
 // Pushes lines from this core's cache to the shared one, on processors that can.
 bool can_demote() noexcept;

@@ -25,7 +25,7 @@ constexpr size_t kLargestFoldedRow = 256;
 // 10 to 30% longer with 4 KiB.
 constexpr size_t kTileBytes = 16 * KiB;
 
-// From this size, a row is worth the fence that ends streaming stores.
+// From this size, a row is streamed by itself, though the lines at its ends go through the cache.
 constexpr size_t kStreamedRow = 4 * KiB;
 
 // How far ahead a gather asks for rows, and how much of any row is asked for. The hardware finds
@@ -41,7 +41,7 @@ void prefetch(uintptr_t begin, size_t bytes) {
 
 void stream_row(std::byte* dst, int64_t /*dst_stride*/, const std::byte* src,
                 int64_t /*src_stride*/, size_t count, size_t item_bytes) {
-  store_bytes(dst, src, count * item_bytes, Store::streaming);
+  start_stores(dst, src, count * item_bytes, Store::streaming);
 }
 
 bool has_dense_rows(const Layout& box) {
@@ -211,6 +211,7 @@ size_t traffic(size_t count, Element element, Span span) {
 
 void copy_range(const Layout& layout, size_t first, size_t count, Store store) noexcept {
   for_each_box(layout, first, count, [&](Layout& box) { copy_box(box, store); });
+  finish_stores(store);
 }
 
 size_t threads_for(const Layout& layout) {
