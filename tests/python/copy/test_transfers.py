@@ -84,6 +84,7 @@ def test_a_stream_waits_for_a_pinned_copy_and_the_host_does_not(machine):
 
 READS = {
     "to_numpy": lambda buffer: buffer.to_numpy(),
+    "a comparison": lambda buffer: 7 in buffer,
     "a view's copy": lambda buffer: pk.to_device(buffer[::2]),
     "dlpack": lambda buffer: buffer.__dlpack__(),
     "dlpack without ordering": lambda buffer: buffer.__dlpack__(stream=-1),
