@@ -9,6 +9,8 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._cffi import lib
 from ..._errors import InvalidTypeError, InvalidValueError
 from ..contents import Contents
@@ -148,7 +150,7 @@ def _columns(text: str) -> _Columns:
         and commas.pop().rstrip(" ") == "}"
         and set(commas) <= {","}
     ):
-        offsets = list(map(int, ",".join(pairs).split(",")))
+        offsets = np.fromstring(",".join(pairs), np.int64, sep=",").tolist()
         return _Columns(head[1] and json.loads(head[1]), names, keys, offsets)
     header = json.loads(text)  # an object, as the file was recognized by its brace
     metadata, keys, spelled = header.pop(_METADATA, None), [], dict[str, str]()
