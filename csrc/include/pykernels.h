@@ -673,8 +673,9 @@ void pk_transfer_destroy(pk_transfer* transfer);
  * Part of the destination may then have been written, unless the file was too short from the start.
  * The interrupt check runs about four times a second.
  *
- * A write starts the disk's work, but only fsync makes it durable. A file that is open for
- * appending is refused. On tmpfs, one that is open for reading too is written faster. */
+ * A write that extends the file by 8 MiB or more starts the disk's work, but only fsync makes any
+ * write durable. A file that is open for appending is refused. On tmpfs, one that is open for
+ * reading too is written faster. */
 pk_status pk_read(void* dst, int fd, uint64_t offset, size_t bytes, pk_stream stream);
 pk_status pk_write(int fd, uint64_t offset, const void* src, size_t bytes, pk_stream stream);
 
