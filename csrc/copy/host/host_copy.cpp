@@ -126,11 +126,8 @@ void host_copy(std::byte* dst, const std::byte* src, size_t bytes) {
   Prefault prefault({dst, bytes}, Access::write);
   if (threads == 1 && !prefault.has_work()) return store_bytes(dst, src, bytes, store);
   // Large pieces are the destination's huge pages, so that no two threads fault on the same one.
-  // Small ones come out even among the threads, or all would wait while one copied a last piece.
-  const bool large = bytes >= 2 * threads * kHugePage;
-  const size_t lead = address_of(dst) % (large ? kHugePage : kCacheLine);
-  const size_t pieces = std::max(bytes / kSmallPiece / threads, size_t{1}) * threads;
-  const size_t piece = large ? kHugePage : round_up(divide_up(lead + bytes, pieces), kCacheLine);
+  const size_t piece = bytes >= 2 * threads * kHugePage ? kHugePage : kSmallPiece;
+  const size_t lead = address_of(dst) % piece;
   parallel_for(divide_up(lead + bytes, piece), threads, [&](size_t index) {
     const size_t from = std::max(index * piece, lead) - lead;
     const size_t to = std::min((index + 1) * piece - lead, bytes);
