@@ -541,7 +541,8 @@ typedef enum pk_copy_flags {
 } pk_copy_flags;
 
 /* pk_memcpy with any of these flags. The last transfers of this thread's previous upload do not
- * make a stream busy for an upload that may overlap them. */
+ * make a stream busy for an upload that may overlap them. Before a download is refused, a
+ * destination that was never touched may be given its pages. */
 pk_status pk_memcpy_with(void* dst, const void* src, size_t bytes, pk_stream stream,
                          uint32_t flags);
 
@@ -583,7 +584,8 @@ typedef struct pk_view {
 typedef struct pk_transfer pk_transfer;
 
 /* numpy.copyto with unsafe casting, between any two kinds of memory: `src` is broadcast to `dst`
- * and converted, so a 0-d source fills. Bytes between the elements of `dst` are never written.
+ * and converted. A 0-d pageable source is a value to fill with, taken in the call like a kernel's
+ * argument. Bytes between the elements of `dst` are never written.
  * It returns as pk_memcpy does, and first follows the pending work of both ends (pk_follow).
  * If `out` is not NULL it gets a transfer for work left in the stream, or NULL if none is.
  * On a capturing stream, copies within one device and fills are captured, and the rest refused. */

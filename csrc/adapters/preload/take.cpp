@@ -91,7 +91,8 @@ class Attempt {
     // that work, it gets a new destination its pages.
     pk_status status = copy_.pitched ? PK_ERROR_NOT_READY : copy_rest(*pk, PK_COPY_IF_READY);
     if (status == PK_ERROR_NOT_READY) {
-      if (const Reason held = pass_earlier_work(*cu, upload); held != Reason::none) return held;
+      const Reason held = pass_earlier_work(*cu, upload, start);
+      if (held != Reason::none) return held;
       start = nanoseconds_now();
       status = copy_.pitched ? copy_pitched(*pk) : copy_rest(*pk, 0);
     }
@@ -113,8 +114,7 @@ class Attempt {
 
   // Staging waits for the stream, and the program may release that only after this call. So until
   // the earlier work is over, the driver gets the copy a slice at a time: we block only if it does.
-  Reason pass_earlier_work(const Driver& cu, bool upload) {
-    const uint64_t start = nanoseconds_now();
+  Reason pass_earlier_work(const Driver& cu, bool upload, uint64_t start) {
     const EarlierWork earlier(cu, copy_.stream);
     const bool waits = reporting() && earlier.poll(0) == CUDA_ERROR_NOT_READY;
     const Reason refusal = pass(cu, earlier, upload);

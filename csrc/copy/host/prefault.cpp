@@ -18,12 +18,13 @@ constexpr size_t kWorthAsking = 1 * MiB;
 // A page for each of 16 threads, twice over.
 constexpr size_t kLead = 32 * kHugePage;
 // Either end is part of a huge page, so it gets small ones, and this many take as long as a huge
-// one. Left to one thread, an end would hold up the whole copy.
+// one. Left to one thread, an end would hold up a lone span. A batch has other work for the rest.
 constexpr size_t kShareOfAnEnd = kHugePage / 8;
 
 }  // namespace
 
-Prefault::Prefault(Span memory, Access access) : access_(access) {
+Prefault::Prefault(Span memory, Access access)
+    : access_(access), shares_ends_(access == Access::write) {
   if (memory.bytes >= kWorthAskingAlone) add(memory, 0);
 }
 
@@ -39,7 +40,7 @@ void Prefault::cut(Span memory, size_t offset, Advice advice) {
   for (size_t done = 0; done < memory.bytes;) {
     std::byte* begin = memory.begin + done;
     const bool whole = address_of(begin) % kHugePage == 0 && memory.bytes - done >= kHugePage;
-    const size_t unit = whole || access_ == Access::read ? kHugePage : kShareOfAnEnd;
+    const size_t unit = shares_ends_ && !whole ? kShareOfAnEnd : kHugePage;
     const size_t bytes = std::min(unit - address_of(begin) % unit, memory.bytes - done);
     Page& page = pages_->emplace_back();
     page.memory = {begin, bytes};

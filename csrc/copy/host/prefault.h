@@ -54,6 +54,7 @@ class Prefault {
   bool populate_next(size_t before) noexcept;
 
   Access access_;
+  bool shares_ends_ = false;
   std::unique_ptr<std::deque<Page>> pages_;  // an empty deque would allocate
   std::atomic<size_t> claimed_{0};
 };

@@ -40,6 +40,7 @@ struct Layout {
   const std::byte* src = nullptr;
   Element to{}, from{};
   RowIndices dst_indices, src_indices;
+  bool src_is_scalar = false;  // it was given with no dimensions: a value, and not an array
   int ndim = 0;
   Dim dims[PK_MAX_DIMS];  // outermost first
 
@@ -55,6 +56,7 @@ struct Layout {
     from = other.from;
     dst_indices = other.dst_indices;
     src_indices = other.src_indices;
+    src_is_scalar = other.src_is_scalar;
     ndim = other.ndim;
     std::copy_n(other.dims, ndim, dims);
     return *this;

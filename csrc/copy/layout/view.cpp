@@ -170,6 +170,7 @@ void check_row_shapes(const pk_view& dst, const pk_view& src, int64_t count, Ind
 Layout make_layout(const pk_view& dst, const pk_view& src) {
   const CheckedView target(dst, "destination");
   Layout layout = pair_up(dst, target, src, CheckedView(src, "source"));
+  layout.src_is_scalar = src.ndim == 0;
   simplify(layout);
   return layout;
 }

@@ -34,7 +34,9 @@ using namespace std::chrono_literals;
 // One more than a stream can keep busy. The shared workers do most of the work.
 constexpr size_t kMostRunners = Schedule::kMostRunning + 1;
 // Fences are polled, since a thread that waited for one stream could not serve another.
-constexpr std::chrono::microseconds kFirstNap = 10us;
+constexpr std::chrono::microseconds kFirstNap = 1us;
+// The kernel adds this much to any sleep, and an idle stream passes a fence in a tenth of it.
+constexpr std::chrono::microseconds kShortestSleep = 50us;
 constexpr std::chrono::microseconds kLongestNap = 500us;
 
 constinit std::atomic<size_t> unfinished{0};
@@ -162,7 +164,11 @@ class Runners {
         // A caller may leave at any time, so no runner must count on it to watch.
         if (until == nullptr) watched_ = true;
         guard.unlock();
-        work_.nap(seen, nap);
+        if (nap < kShortestSleep) {
+          spin_until([&] { return work_.rung() != seen; }, nap);
+        } else {
+          work_.nap(seen, nap);
+        }
         nap = std::min(2 * nap, kLongestNap);
         guard.lock();
         if (until == nullptr) watched_ = false;

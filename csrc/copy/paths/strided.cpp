@@ -62,6 +62,9 @@ class LayoutCopy {
       order_.require_no_capture();
       order_.stream()->catch_up_if_interruptible();
     }
+    // A fill reads its value now, and the stream's earlier work may be yet to write an array's.
+    if (route == Route::fill && !layout_.src_is_scalar && !order_.capturing())
+      order_.wait_for_stream();
     Context& context = order_.context();
     const auto reachable = [&](const End& end) {
       return end.on_device() || context.maps(end.pointer);

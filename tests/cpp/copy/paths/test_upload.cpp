@@ -155,7 +155,11 @@ TEST(an_upload_of_any_size_reads_its_source_after_a_host_function) {
         Bytes source(bytes);
         const auto length = static_cast<int64_t>(bytes);
         const pk_view to = byte_view(dst.data(), length), from = byte_view(source.data(), length);
+        const int64_t single = 1;
+        const pk_view first = byte_view(source.data(), single);
         const std::function<pk_status()> uploads[] = {
+            [&] { return pk_copy(&to, &first, stream, nullptr); },
+            [&] { return pk_copy_many(&to, &first, 1, stream, nullptr); },
             [&] { return pk_memcpy(dst.data(), source.data(), bytes, stream); },
             [&] { return pk_copy(&to, &from, stream, nullptr); },
             [&] { return pk_copy_async(&to, &from, stream, nullptr); },
