@@ -103,6 +103,19 @@ void OpenFile::transfer(std::byte* memory, uint64_t offset, size_t bytes) noexce
   }
 }
 
+void OpenFile::write(std::span<const iovec> parts, uint64_t offset) noexcept {
+  if (failed()) return;
+  const ssize_t written = pwritev(descriptor_, parts.data(), static_cast<int>(parts.size()),
+                                  static_cast<off_t>(offset));
+  // What that left is written alone, which finds the cause if there is one.
+  size_t done = std::max<ssize_t>(written, 0);
+  for (const auto& [memory, bytes] : parts) {
+    if (done < bytes) transfer(static_cast<std::byte*>(memory) + done, offset + done, bytes - done);
+    done -= std::min(done, bytes);
+    offset += bytes;
+  }
+}
+
 void OpenFile::note_failure(int cause, uint64_t offset) noexcept {
   if (int none = 0; cause_.compare_exchange_strong(none, cause)) failed_at_ = offset;
 }

@@ -1,7 +1,10 @@
 // A caller's file, for the length of one read or write.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <atomic>
+#include <span>
 
 #include "base/error.h"
 #include "file/descriptors.h"
@@ -32,6 +35,8 @@ class OpenFile {
 
   // Reads or writes all these bytes, unless something has failed. For several threads at once.
   void transfer(std::byte* memory, uint64_t offset, size_t bytes) noexcept;
+  // The same for a write of parts that follow each other in the file.
+  void write(std::span<const iovec> parts, uint64_t offset) noexcept;
   void note_failure(int cause, uint64_t offset) noexcept;
   bool failed() const { return cause_ != 0; }
   void throw_if_failed() const;

@@ -53,16 +53,17 @@ void PieceCalls::flush() noexcept {
   const Range& first = ranges.front();
   if (ranges.size() == 1 && cast_ == nullptr)
     return file_.transfer(first.memory, first.offset, first.bytes);
+  if (file_.writes()) {
+    std::array<iovec, kMostRanges> parts;
+    for (size_t i = 0; i < ranges.size(); ++i) parts[i] = {ranges[i].memory, ranges[i].bytes};
+    return file_.write({parts.data(), ranges.size()}, first.offset);
+  }
   if (!buffer_)
     buffer_.reset(static_cast<std::byte*>(std::aligned_alloc(kBufferAlignment, window_)));
   if (!buffer_) return file_.note_failure(ENOMEM, first.offset);
-  if (file_.writes()) {
-    for (const Range& range : ranges)
-      std::memcpy(buffer_.get() + (range.offset - first.offset), range.memory, range.bytes);
-  }
   file_.transfer(buffer_.get(), first.offset,
                  ranges.back().offset + ranges.back().bytes - first.offset);
-  if (file_.writes() || file_.failed()) return;
+  if (file_.failed()) return;
   for (const Range& range : ranges) {
     const std::byte* read = buffer_.get() + (range.offset - first.offset);
     if (cast_ == nullptr) {

@@ -1,7 +1,7 @@
 // One thread's reads or writes for one piece of a transfer.
 //
 // Short ranges share a system call if they lie close together in the file, or for a write, if they
-// touch. So do any that are cast. They pass through a buffer that stays in the core's cache.
+// touch. So do any that are cast. Such reads pass through a buffer that stays in the core's cache.
 #pragma once
 
 #include <array>
@@ -26,6 +26,8 @@ class PieceCalls {
   void add(std::byte* memory, uint64_t offset, size_t bytes) noexcept;
 
  private:
+  static constexpr size_t kMostRanges = 256;
+
   struct Range {
     std::byte* memory;
     uint64_t offset;
@@ -43,7 +45,7 @@ class PieceCalls {
   size_t window_;  // the most bytes of one shared call
   std::unique_ptr<std::byte, Free> buffer_;
   size_t count_ = 0;
-  std::array<Range, 256> waiting_;  // only the first `count_` are initialized
+  std::array<Range, kMostRanges> waiting_;  // only the first `count_` are initialized
 };
 
 }  // namespace pk

@@ -79,7 +79,9 @@ def _samples(dtype: object, other: Any) -> NDArray[Any] | None:
     """Return the element nearest to a number between its two neighbours, and then NaN if any."""
     is_numpys = isinstance(other, np.generic) or (type(other) is np.ndarray and other.ndim == 0)
     number = other.item() if is_numpys and other.dtype.kind in "biuf" else other
-    if type(number) not in (bool, int, float) or not isinstance(dtype, np.dtype):
+    if type(number) not in (bool, int, float) or not (
+        isinstance(dtype, np.dtype) and dtype.isnative
+    ):
         return None
     floating = dtype.kind == "f" or dtype.type.__name__ == "bfloat16"
     # On its way to a float NumPy rounds such an integer, so that several elements may equal one.
@@ -89,7 +91,9 @@ def _samples(dtype: object, other: Any) -> NDArray[Any] | None:
         with np.errstate(all="ignore"):
             toward = np.array([-np.inf, number, np.inf, np.nan], dtype)
             samples: NDArray[Any] = np.nextafter(toward[1], toward)
-        return samples
+            # A thread that flushes denormals to zero cannot tell zero from its neighbours.
+            distinct = not np.isfinite(samples[1]) or samples[0] < samples[1] < samples[2]
+        return samples if distinct else None
     if dtype.kind not in "biu":
         return None
     count = 2 if dtype.kind == "b" else 256**dtype.itemsize

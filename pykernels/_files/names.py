@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from .._errors import InvalidTypeError, InvalidValueError
 from .errors import MissingFileError, bad_file, brief, system_errors
@@ -73,7 +72,6 @@ def format_to_save(path: str, in_shards: bool = False) -> str:
     return SHARDS if in_shards else kind
 
 
-@lru_cache(8)  # a save asks more than once
 def _format_by_suffix(path: str) -> str:
     """The last suffix that we know decides, as in "x.npy.tmp"."""
     for suffix in reversed(re.findall(r"\.[^.]*", os.path.basename(path).lower())):

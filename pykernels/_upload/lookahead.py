@@ -75,7 +75,7 @@ def look_ahead(
     try:
         while uploads.advance():
             yield uploads.take()  # in no variable, so that the caller's drop frees it
-    except (Error, GeneratorExit):
+    except (Exception, GeneratorExit):
         raise
     except BaseException:
         uploads.abandon()  # after Ctrl-C, wherever it arrived, closing must not wait in its turn

@@ -31,7 +31,10 @@ void check_request(Element answer, uint32_t outcomes) {
 void compare_view(const pk_view& dst, const pk_view& src, const void* value, uint32_t outcomes,
                   pk_stream stream) {
   const bool any = dst.ndim == 0;
-  const Layout pairs = make_layout(any ? src : dst, src);
+  const Layout elements = make_layout(src, src);
+  if (elements.count() != 0 && !is_comparable(elements))
+    fail_unsupported("real, aligned elements in the machine's byte order");
+  const Layout pairs = any ? elements : make_layout(dst, src);
   const Layout answers = any ? make_layout(dst, dst) : pairs;
   check_request(answers.to, outcomes);
   if (pairs.count() == 0) {
@@ -45,7 +48,6 @@ void compare_view(const pk_view& dst, const pk_view& src, const void* value, uin
   if (target.on_device())
     fail(PK_ERROR_INVALID_VALUE, "The destination of a comparison must be on the host.");
   if (!source.on_device()) fail_unsupported("a source in a GPU's memory");
-  if (!is_comparable(pairs)) fail_unsupported("real, aligned elements in the machine's byte order");
   const Order order(stream, target, source, {.for_all = true});
   order.require_no_capture();
   if (!order.context().has_kernels()) fail_unsupported("kernels, which this driver cannot load");

@@ -75,6 +75,29 @@ def test_a_large_view_is_compared_without_a_download(view, no_download):
         assert (number in buffer) is (number in values)
 
 
+@pytest.mark.parametrize("dtype", ["g", "float8_e5m2", ">f4"])
+def test_floats_that_no_kernel_reads_are_compared_on_the_host(dtype, at_any_size):
+    if dtype.startswith("float8"):
+        dtype = getattr(pytest.importorskip("ml_dtypes"), dtype)
+    values = np.arange(5).astype(dtype)
+    assert np.array_equal(pk.to_device(values) == 1, values == 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_answers_are_numpys_while_denormals_are_flushed(dtype, at_any_size):
+    torch = pytest.importorskip("torch")
+    values = edge_values(dtype)
+    buffer = pk.to_device(values)
+    torch.set_flush_denormal(True)
+    try:
+        for other in [*FLOATS, 0, float(np.finfo(dtype).tiny)]:
+            for relation in RELATIONS:
+                wanted = outcome(relation, values, other)
+                assert outcome(relation, buffer, other) == wanted, (relation, other)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_a_comparison_follows_the_buffers_pending_work(machine, no_download):
     stream = pk.Stream()
     buffer = pk.zeros(2**15, "i4", stream=stream)

@@ -226,3 +226,11 @@ def test_a_python_without_unnamed_files_saves_too(tmp_path, monkeypatch):
     pk.save(tmp_path / "a.npy", np.arange(3))
     assert np.load(tmp_path / "a.npy").tolist() == [0, 1, 2]
     assert os.listdir(tmp_path) == ["a.npy"]
+
+
+def test_short_arrays_whose_mapped_file_has_shrunk_raise_and_leave_no_file(tmp_path):
+    mapped = np.memmap(tmp_path / "source", "u1", "w+", shape=8192)
+    os.truncate(tmp_path / "source", 0)
+    with pytest.raises(OSError, match="Bad address"):
+        pk.save(tmp_path / "x.safetensors", {"a": mapped[:100], "b": mapped[5000:5100]})
+    assert os.listdir(tmp_path) == ["source"]

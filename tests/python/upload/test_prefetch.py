@@ -274,6 +274,16 @@ def test_nor_does_one_in_the_loader():
     assert waits == []
 
 
+def test_an_error_in_a_hand_over_waits_for_the_batches_ahead():
+    def start(_):
+        return Upload(SimpleNamespace(wait=waits.append), lambda: 1 / 0)
+
+    waits = []
+    with pytest.raises(ZeroDivisionError):
+        next(look_ahead(iter(range(9)), 2, start, reuses=False))
+    assert len(waits) == 3
+
+
 @pytest.mark.backend("sim")
 def test_dropped_batches_do_not_pile_up_behind_a_consumer_that_lags(machine):
     pool, consumer, batch = pk.default_pool(), pk.Stream(), np.zeros(4 << 20, "u1")
