@@ -275,12 +275,9 @@ size_t thread_count() {
 }
 
 size_t threads_for(size_t bytes) {
-  // On an H200 machine, workers that are awake move 1 MiB 1.7 to 3 times as fast as the driver, and
-  // ones that must be woken 0.8 to 1.25 times. So that size gets them only in a run of copies.
-  constexpr size_t kIfAwake = 1 * MiB;
   constexpr size_t kBytesPerThread = 128 * KiB;
   constexpr std::chrono::microseconds kRun{600};
-  if (bytes < kIfAwake) return 1;
+  if (bytes < kThreadedInARun) return 1;
   if (bytes < kAlwaysThreaded) {
     static constinit std::atomic<std::chrono::steady_clock::time_point> latest{};
     const auto now = std::chrono::steady_clock::now();

@@ -55,6 +55,9 @@ class Offer {
   const Job* job_ = nullptr;
 };
 
+// On an H200 machine, workers that are awake move 1 MiB 1.7 to 3 times as fast as the driver, and
+// ones that must be woken 0.8 to 1.25 times. So that size gets them only in a run of copies.
+inline constexpr size_t kThreadedInARun = 1 * MiB;
 // From this size on, a job gets workers even if they must be woken.
 inline constexpr size_t kAlwaysThreaded = 2 * MiB;
 

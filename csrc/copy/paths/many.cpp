@@ -19,9 +19,6 @@ namespace {
 using Pair = Batch::Pair;
 using Pairs = std::vector<const Pair*>;
 
-// A smaller copy on the host gets no threads of its own, so the batch's threads share those out.
-constexpr size_t kThreadedAlone = 1 * MiB;
-
 class BatchCopy {
  public:
   BatchCopy(const Batch& batch, const Order& order, Pinned pinned)
@@ -81,7 +78,8 @@ class BatchCopy {
     needs_host_ = true;
     if (!pair.stays_on(device_)) return elsewhere_;
     if (!ordinary) return alone_;
-    if (pair.stays_on(-1)) return bytes < kThreadedAlone ? on_host_ : alone_;
+    // A small copy on the host gets no threads of its own, so the batch's threads share those out.
+    if (pair.stays_on(-1)) return bytes < kThreadedInARun ? on_host_ : alone_;
     const bool upload = pair.dst.on_device();
     if (pair.plain())
       return small || pair.has_pageable_end() ? (upload ? uploads_ : downloads_) : alone_;
