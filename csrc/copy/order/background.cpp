@@ -38,6 +38,10 @@ constexpr std::chrono::microseconds kFirstNap = 1us;
 // The kernel adds this much to any sleep, and an idle stream passes a fence in a tenth of it.
 constexpr std::chrono::microseconds kShortestSleep = 50us;
 constexpr std::chrono::microseconds kLongestNap = 500us;
+// A caller that sleeps wakes so late that the runner sleeps too. Uploading 1.3 MB and waiting for
+// it takes 125 us if both spin for 50 us, and 63 with these, which outlast a copy of a few MiB.
+constexpr std::chrono::microseconds kCallerSpins = 200us;
+constexpr std::chrono::microseconds kRunnerSpins = 100us;
 
 constinit std::atomic<size_t> unfinished{0};
 constinit std::atomic<bool> any_has_held_blocks{false};
@@ -102,12 +106,12 @@ class Runners {
     auto checked = std::chrono::steady_clock::now();
     for (uint32_t seen = ends_.rung(); !copy.ended; seen = ends_.rung()) {
       if (!interruptible()) {
-        ends_.wait(seen, 50us);
+        ends_.wait(seen, kCallerSpins);
       } else if (std::chrono::steady_clock::now() - checked > kInterruptPeriod) {
         check_interrupt();
         notice_fork();  // which the check may have made
         checked = std::chrono::steady_clock::now();
-      } else if (!spin_until([&] { return ends_.rung() != seen; }, 50us)) {
+      } else if (!spin_until([&] { return ends_.rung() != seen; }, kCallerSpins)) {
         ends_.nap(seen, kInterruptPeriod);
       }
     }
@@ -174,7 +178,7 @@ class Runners {
         if (until == nullptr) watched_ = false;
       } else {
         guard.unlock();
-        work_.wait(seen, 50us);
+        work_.wait(seen, kRunnerSpins);
       }
     }
   }
