@@ -75,22 +75,22 @@ class Doorbell {
     --sleepers_;
   }
 
-  void ring(int sleepers = INT_MAX) {
+  void ring(int most = INT_MAX) {
     ++rung_;
-    wake(sleepers);
+    wake(most);
   }
 
-  bool has_sleepers() const { return sleepers_.load() != 0; }
+  int sleepers() const { return sleepers_.load(); }
 
   // Passes the news of an earlier ring on to more sleepers.
-  void wake(int sleepers) {
-    if (!has_sleepers()) return;
-    syscall(SYS_futex, &rung_, FUTEX_WAKE_PRIVATE, sleepers, nullptr, nullptr, 0);
+  void wake(int most) {
+    if (most <= 0 || sleepers() == 0) return;
+    syscall(SYS_futex, &rung_, FUTEX_WAKE_PRIVATE, most, nullptr, nullptr, 0);
   }
 
  private:
   std::atomic<uint32_t> rung_{0};
-  std::atomic<uint32_t> sleepers_{0};
+  std::atomic<int> sleepers_{0};
 };
 
 }  // namespace pk

@@ -52,7 +52,9 @@ class Workers {
     doorbell_.ring(static_cast<int>(std::min<size_t>(helpers, kWakeFanOut)));
   }
 
-  void rouse() { doorbell_.ring(kRoused); }
+  // Those that are awake count. Others would race them for the seats, and a loser's cache keeps its
+  // lines of the slots, which the device is then slow to write.
+  void rouse() { doorbell_.ring(kRoused - (static_cast<int>(workers_) - doorbell_.sleepers())); }
 
   void withdraw(const Job* job) noexcept {
     std::unique_lock guard(lock_);
@@ -164,7 +166,7 @@ class Workers {
   }
 
   void wake_others() {
-    if (!doorbell_.has_sleepers()) return;
+    if (doorbell_.sleepers() == 0) return;
     const auto open = std::ranges::count_if(seats(), &Seat::is_open);
     if (open > 0) doorbell_.wake(std::min(static_cast<int>(open), kWakeFanOut));
   }

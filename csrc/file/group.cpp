@@ -126,7 +126,7 @@ class FilePayload final : public Payload {
     const size_t bytes = run_.bytes();
     SlotLease slots(context, direction, kernels());
     int number = -1;
-    wait_until([&] { return (number = slots.take(bytes)) >= 0; });
+    wait_until([&] { return (number = slots.take(bytes, bytes)) >= 0; });
     const Slot slot = slots.for_link(number);
     if (direction == Direction::upload) on_host(slot.host, 0, bytes, Store::cached);
     try {

@@ -36,16 +36,16 @@ class Pieces final : public Job {
 
   explicit Pieces(Payload& payload) : payload_(payload), piece_(payload.piece_bytes()) {}
 
-  Chunk& chunk(int slot) { return chunks_[slot]; }
+  Chunk& chunk(int room) { return chunks_[room]; }
 
-  void publish(int slot) {
-    PK_ASSERT(chunks_[slot].unfinished == 0 && !closed_);
-    const size_t count = divide_up(chunks_[slot].bytes, piece_);
-    chunks_[slot].unfinished = count;
+  void publish(int room) {
+    PK_ASSERT(chunks_[room].unfinished == 0 && !closed_);
+    const size_t count = divide_up(chunks_[room].bytes, piece_);
+    chunks_[room].unfinished = count;
     const size_t end = published_.load(std::memory_order_relaxed);
     for (size_t piece = 0; piece < count; ++piece) {
       queue_[(end + piece) % queue_.size()].store(
-          static_cast<uint16_t>(slot * kPiecesPerSlot + piece), std::memory_order_relaxed);
+          static_cast<uint16_t>(room * kPiecesPerSlot + piece), std::memory_order_relaxed);
     }
     published_ = end + count;
     news_.ring(static_cast<int>(count));
@@ -146,7 +146,7 @@ class Pieces final : public Job {
 
   Payload& payload_;
   const size_t piece_;
-  std::array<Chunk, kSlotCount> chunks_;
+  std::array<Chunk, kRoomCount> chunks_;
   std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};

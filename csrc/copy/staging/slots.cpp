@@ -5,6 +5,7 @@
 #include <bit>
 #include <mutex>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -41,17 +42,6 @@ struct SlotLease::StagingBuffer {
   StagingBuffer(const StagingBuffer&) = delete;
   StagingBuffer& operator=(const StagingBuffer&) = delete;
 
-  // A download's small chunk gets the part of its slot that has rested longest, and so has left the
-  // cores' own caches. On an H200, that takes a 4 MiB download from 24 GB/s to 30. An upload's
-  // starts at the front, which is the likeliest to be in the shared cache.
-  size_t next_room(int slot, size_t bytes, Direction direction) {
-    const size_t size = round_up(bytes, 4 * KiB);
-    const size_t start =
-        direction == Direction::download && used[slot] + size <= kSlotBytes ? used[slot] : 0;
-    used[slot] = start + size;
-    return slot * kSlotBytes + start;
-  }
-
   bool is_idle(int slot) const {
     return std::count(idle.begin(), idle.begin() + idle_count, slot) != 0;
   }
@@ -81,10 +71,10 @@ struct SlotLease::StagingBuffer {
   std::atomic<size_t> downloads{0};
   Lock lock;
   Doorbell returned;
-  std::array<int, kSlotCount> idle{};  // longest idle first
+  std::array<int, kSlotCount> idle{};  // longest idle first, after those that have been begun
   size_t idle_count = kSlotCount;
   // These two belong to whoever holds the slot.
-  std::array<size_t, kSlotCount> used{};
+  std::array<size_t, kSlotCount> used{};  // by downloads, since it was last begun
   std::array<Fence, kSlotCount> last_transfer;
 };
 
@@ -158,20 +148,38 @@ SlotLease::SlotLease(Context& context, Direction direction, Kernels kernels)
 }
 
 SlotLease::~SlotLease() {
-  while (held_ != 0) give(std::countr_zero(held_));
+  rooms_ = {};
+  while (held_ != 0) release_if_empty(std::countr_zero(held_));
 }
 
 bool SlotLease::are_shared() const { return buffer_->uploads + buffer_->downloads > 1; }
 
 int SlotLease::host_node() const { return buffer_->host_node; }
 
-int SlotLease::take(size_t bytes) {
-  PK_ASSERT(bytes > 0 && bytes <= kSlotBytes);
-  if (next_ < 0) next_ = claim();
-  if (next_ < 0) return -1;
-  if (Fence& transfer = buffer_->last_transfer[next_]; transfer && !transfer.expire()) return -1;
-  offsets_[next_] = buffer_->next_room(next_, bytes, buffer_.direction());
-  return std::exchange(next_, -1);
+int SlotLease::take(size_t bytes, size_t unit) {
+  PK_ASSERT(unit > 0 && unit <= bytes && bytes <= kSlotBytes);
+  const auto room = std::ranges::find(rooms_, -1, &Room::slot);
+  if (room == rooms_.end()) return -1;
+  const bool upload = buffer_.direction() == Direction::upload;
+  for (;; leave_current()) {
+    if (current_ < 0) current_ = claim();
+    if (current_ < 0) return -1;
+    if (Fence& last = buffer_->last_transfer[current_]; last && !last.expire()) return -1;
+    size_t& used = buffer_->used[current_];
+    const size_t start = upload ? 0 : used;
+    const size_t left = kSlotBytes - start;
+    if (left < unit) continue;
+    *room = {current_, current_ * kSlotBytes + start,
+             bytes <= left ? bytes : round_down(left, unit)};
+    used = start + round_up(room->bytes, 4 * KiB);
+    if (upload || used == kSlotBytes) leave_current();
+    return static_cast<int>(room - rooms_.begin());
+  }
+}
+
+void SlotLease::leave_current() {
+  buffer_->used[current_] = 0;
+  release_if_empty(std::exchange(current_, -1));
 }
 
 int SlotLease::claim() {
@@ -194,26 +202,35 @@ int SlotLease::claim() {
   }
 }
 
-void SlotLease::give(int slot, Fence transfer) noexcept {
+void SlotLease::give(int room, Fence transfer) noexcept {
+  const int slot = std::exchange(rooms_[room].slot, -1);
   if (transfer) buffer_->last_transfer[slot] = std::move(transfer);
+  release_if_empty(slot);
+}
+
+void SlotLease::release_if_empty(int slot) noexcept {
+  if (std::ranges::count(rooms_, slot, &Room::slot) != 0) return;
+  if (slot == current_) current_ = -1;
   {
     const Guard guard(buffer_->lock);
     PK_ASSERT(holds(slot) && !buffer_->is_idle(slot));
-    buffer_->idle[buffer_->idle_count++] = slot;
+    const auto idle = std::span(buffer_->idle).first(++buffer_->idle_count);
+    idle.back() = slot;
+    if (buffer_->used[slot] != 0) std::ranges::rotate(idle, idle.end() - 1);
   }
   held_ &= ~(1U << slot);
   buffer_->returned.ring(1);
 }
 
-std::byte* SlotLease::memory(int slot) const {
-  PK_ASSERT(holds(slot));
-  return buffer_->memory + offsets_[slot];
+Span SlotLease::memory(int room) const {
+  PK_ASSERT(holds(rooms_[room].slot));
+  return {buffer_->memory + rooms_[room].offset, rooms_[room].bytes};
 }
 
-Slot SlotLease::for_link(int slot) {
+Slot SlotLease::for_link(int room) {
   const PrivateStream& stream = second_stream_ && turns_++ % 2 == 1 ? *second_stream_ : stream_;
-  return {memory(slot), on_device_ != nullptr ? on_device_ + offsets_[slot] : memory(slot),
-          stream.handle()};
+  std::byte* host = memory(room).begin;
+  return {host, on_device_ != nullptr ? on_device_ + rooms_[room].offset : host, stream.handle()};
 }
 
 Fence SlotLease::join_streams() {

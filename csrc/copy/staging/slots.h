@@ -4,6 +4,11 @@
 // A slot is idle, in a queue under its set's lock, or held by one copy. An upload gives a slot back
 // as soon as its transfer is queued, with that transfer's fence, and whoever takes the slot next
 // waits for the fence. So an upload need not outlast its transfers.
+//
+// Each chunk gets a *room* in a slot. An upload's is the front of a slot of its own, which is the
+// likeliest to be in the shared cache. Downloads put their rooms end to end, from one slot to the
+// next and from copy to copy, so that bytes are written again only after all the others, when they
+// have left the cores' own caches. On an H100 that takes 16 MiB from 40 GB/s to 48.
 #pragma once
 
 #include <array>
@@ -24,6 +29,8 @@ namespace pk {
 // pauses between transfers, which cost an upload 1.5% more through slots of 4 MiB than of 6.
 inline constexpr size_t kSlotBytes = 6 * MiB;
 inline constexpr size_t kSlotCount = 8;
+// Enough for a download to fill every slot, though its first and last chunks are small.
+inline constexpr size_t kRoomCount = 24;
 
 // What kernels do with a copy's slots. Light work is quicker in the pinned memory itself.
 // Rare kernels are as heavy ones, but most chunks need none.
@@ -54,13 +61,14 @@ class SlotLease {
   SlotLease(const SlotLease&) = delete;
   SlotLease& operator=(const SlotLease&) = delete;
 
-  // The number of a slot with room for `bytes`. It is -1 if the copy has its share, or while a
-  // transfer still reads the next slot. A copy that holds none waits for one to be given back.
-  int take(size_t bytes);
-  // The slot is not taken again before `transfer` has been passed.
-  void give(int slot, Fence transfer = {}) noexcept;
-  std::byte* memory(int slot) const;
-  Slot for_link(int slot);
+  // The number, below kRoomCount, of a room for `bytes`, or for as many whole `unit`s of them as
+  // the slot has left. It is -1 if the copy has its share, or while a transfer still reads the next
+  // slot. A copy that holds no slot waits for one to be given back.
+  int take(size_t bytes, size_t unit);
+  // Its slot is not taken again before `transfer` has been passed.
+  void give(int room, Fence transfer = {}) noexcept;
+  Span memory(int room) const;
+  Slot for_link(int room);
   bool has_two_streams() const { return second_stream_.has_value(); }
   // The end of all that has been queued on both.
   Fence join_streams();
@@ -91,18 +99,26 @@ class SlotLease {
     const std::shared_ptr<StagingBuffer> buffer_;
   };
 
+  struct Room {
+    int slot = -1;      // none if the number is free
+    size_t offset = 0;  // in the set
+    size_t bytes = 0;
+  };
+
   bool holds(int slot) const { return (held_ >> slot & 1U) != 0; }
 
   int claim();
+  void leave_current();
+  void release_if_empty(int slot) noexcept;
 
   const Membership buffer_;
   std::byte* on_device_ = nullptr;
   PrivateStream stream_;
   std::optional<PrivateStream> second_stream_;
   size_t turns_ = 0;
-  int next_ = -1;                             // held, but not yet handed out by take()
-  uint32_t held_ = 0;                         // a bit for each slot
-  std::array<size_t, kSlotCount> offsets_{};  // of their rooms in the buffer
+  int current_ = -1;   // the held slot that gets the next room
+  uint32_t held_ = 0;  // a bit for each slot
+  std::array<Room, kRoomCount> rooms_;
 };
 
 }  // namespace pk

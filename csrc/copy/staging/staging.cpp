@@ -81,7 +81,7 @@ class Pipeline {
 
  private:
   struct InFlight {
-    int slot;
+    int room;
     Fence fence;
   };
 
@@ -109,15 +109,15 @@ class Pipeline {
   bool advance() {
     bool moved = false;
     for (uint32_t rest = on_host_; rest != 0; rest &= rest - 1) {
-      const int slot = std::countr_zero(rest);
-      if (pieces_->chunk(slot).unfinished != 0) continue;
-      on_host_ &= ~(1U << slot);
-      retire(slot);
+      const int room = std::countr_zero(rest);
+      if (pieces_->chunk(room).unfinished != 0) continue;
+      on_host_ &= ~(1U << room);
+      retire(room);
       moved = true;
     }
     if (finished_ == total_) return true;
     for (; !on_link_.empty() && on_link_.front().fence.done(); on_link_.pop_front()) {
-      if (!upload()) to_host(on_link_.front().slot);
+      if (!upload()) to_host(on_link_.front().room);
       moved = true;
     }
     if (upload() && moved) {
@@ -136,55 +136,56 @@ class Pipeline {
     }
     const size_t least = std::min(payload_.piece_bytes(), total_ - started_);
     const size_t bytes = std::max(chunk_bytes(direction_, started_, total_, delay_), least);
-    const int slot = slots_.take(bytes);
-    if (slot < 0) return false;
-    Pieces::Chunk& chunk = pieces_->chunk(slot);
-    chunk.memory = slots_.memory(slot);
+    const int room = slots_.take(bytes, least);
+    if (room < 0) return false;
+    Pieces::Chunk& chunk = pieces_->chunk(room);
+    const Span memory = slots_.memory(room);
+    chunk.memory = memory.begin;
     chunk.offset = started_;
-    chunk.bytes = bytes;
-    started_ += bytes;
-    upload() ? to_host(slot) : to_link(slot);
+    chunk.bytes = memory.bytes;
+    started_ += memory.bytes;
+    upload() ? to_host(room) : to_link(room);
     return true;
   }
 
-  void to_host(int slot) {
-    PK_ASSERT((on_host_ >> slot & 1U) == 0);
-    on_host_ |= 1U << slot;
-    pieces_->publish(slot);
-    published_ += pieces_->chunk(slot).bytes;
+  void to_host(int room) {
+    PK_ASSERT((on_host_ >> room & 1U) == 0);
+    on_host_ |= 1U << room;
+    pieces_->publish(room);
+    published_ += pieces_->chunk(room).bytes;
     if (published_ == total_) pieces_->close();
   }
 
-  void to_link(int slot) {
-    const Pieces::Chunk& chunk = pieces_->chunk(slot);
+  void to_link(int room) {
+    const Pieces::Chunk& chunk = pieces_->chunk(room);
     PK_ASSERT(chunk.unfinished == 0);
-    const Slot place = slots_.for_link(slot);
+    const Slot place = slots_.for_link(room);
     must_drain_ = true;
     payload_.on_device(place, chunk.offset, chunk.bytes);
-    on_link_.push_back({slot, Fence(context_, place.stream)});
+    on_link_.push_back({room, Fence(context_, place.stream)});
   }
 
-  // The host is done with the slot. An upload's goes back at once, with the fence of its transfer.
-  void retire(int slot) {
-    if (upload()) to_link(slot);
-    finished_ += pieces_->chunk(slot).bytes;
-    slots_.give(slot, upload() ? on_link_.back().fence : Fence());
+  // The host is done with the room. An upload's goes back at once, with the fence of its transfer.
+  void retire(int room) {
+    if (upload()) to_link(room);
+    finished_ += pieces_->chunk(room).bytes;
+    slots_.give(room, upload() ? on_link_.back().fence : Fence());
   }
 
   Context& context_;
   const Direction direction_;
   Payload& payload_;
   size_t total_;
-  size_t started_ = 0;    // bytes that have had a slot
+  size_t started_ = 0;    // bytes that have had a room
   size_t published_ = 0;  // that have been given to the threads
-  size_t finished_ = 0;   // whose slot has gone back
+  size_t finished_ = 0;   // whose room has gone back
   std::shared_ptr<Pieces> pieces_;
   SlotLease slots_;
   std::optional<Offer> offer_;
   const bool met_another_copy_;
   Delay delay_;
   bool must_drain_ = false;  // if it ends now, by an exception
-  uint32_t on_host_ = 0;     // a bit for each slot
+  uint32_t on_host_ = 0;     // a bit for each room
   std::deque<InFlight> on_link_;
 };
 

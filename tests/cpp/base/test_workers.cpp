@@ -6,6 +6,7 @@
 #include <ctime>
 #include <filesystem>
 #include <fstream>
+#include <latch>
 #include <thread>
 
 #include "copy/staging/pieces.h"
@@ -125,6 +126,46 @@ TEST(idle_workers_come_to_use_no_cpu) {
   in_fresh_process({kOnCpu, kFourThreads}, [] {
     start_three_workers();
     await_no_use_of_cpu();
+  });
+}
+
+// How often the workers have gone to sleep, once they all have.
+size_t sleeps_so_far() {
+  await_no_use_of_cpu();
+  size_t sum = 0;
+  for (const pid_t worker : workers()) {
+    std::ifstream status("/proc/self/task/" + std::to_string(worker) + "/status");
+    for (std::string word; status >> word && word != "voluntary_ctxt_switches:";) {
+    }
+    size_t count = 0;
+    status >> count;
+    sum += count;
+  }
+  return sum;
+}
+
+TEST(no_sleeper_is_roused_while_enough_workers_are_awake) {
+  in_fresh_process({kOnCpu, "PYKERNELS_THREADS=16"}, [] {
+    constexpr size_t kBusy = 10;
+    copy_on_host();
+    await([] { return workers().size() == 15; });
+    const size_t at_first = sleeps_so_far();
+    rouse_workers();
+    await([&] { return sleeps_so_far() > at_first; });
+
+    std::latch arrived(kBusy);
+    std::latch released(1);
+    run_threads(2, [&](int thread) {
+      if (thread == 0) {
+        return parallel_for(kBusy, kBusy, [&](size_t) { arrived.count_down(), released.wait(); });
+      }
+      arrived.wait();
+      const size_t before = sleeps_so_far();
+      rouse_workers();
+      const size_t after = sleeps_so_far();
+      released.count_down();
+      CHECK_EQ(after, before);
+    });
   });
 }
 

@@ -3,7 +3,8 @@
 #include <deque>
 #include <optional>
 
-#include "copy/staging/slots.h"
+#include "api/boundary.h"
+#include "copy/staging/staging.h"
 #include "support/array_support.h"
 #include "support/host_faults.h"
 #include "support/pool_support.h"
@@ -26,6 +27,27 @@ void check_all_are_woken(const std::vector<std::function<pk_status()>>& waiters,
   });
   pk_sim_fail_call(0, 0, 0);
 }
+
+// A download that tells when it has queued transfers into every slot.
+class LongDownload final : Payload {
+ public:
+  pk_status run() {
+    constexpr size_t kBytes = 2 * kSlotCount * kSlotBytes;
+    return guarded_once([&] { stage(context_, Direction::download, *this, kBytes, 1); });
+  }
+  bool holds_every_slot() const { return queued_ > (kSlotCount - 1) * kSlotBytes; }
+
+ private:
+  void on_host(std::byte*, size_t, size_t, Store) noexcept override {}
+  void on_device(const Slot& slot, size_t, size_t bytes) override {
+    context_.copy_async(slot.host, device_, bytes, slot.stream);
+    queued_ += bytes;
+  }
+
+  uint8_t* device_ = allocate(PK_DEVICE, kSlotBytes);
+  Context& context_ = backend().context(0);
+  std::atomic<size_t> queued_ = 0;
+};
 
 TEST(a_dead_device_wakes_those_who_wait_for_streams_transfers_and_memory) {
   need_sim();
@@ -76,6 +98,7 @@ TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
     constexpr size_t kEverySlot = kSlotCount * kSlotBytes;
     constexpr size_t kLatecomers = 3;
     uint8_t* device = allocate(PK_DEVICE, kEverySlot);
+    LongDownload holder;
     const auto download = [&](size_t bytes) {
       const auto host = std::make_unique_for_overwrite<uint8_t[]>(bytes);
       return pk_memcpy(host.get(), device, bytes, nullptr);
@@ -84,12 +107,11 @@ TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
     pk_stream first = ForeignStream();
     CHECK_OK(download(kLarge));
     const Stall stall(first);
-    const uint64_t copies = pk_sim_count(PK_SIM_COPIES);
     std::vector<std::function<pk_status()>> waiters(kLatecomers, [&] {
-      await([&] { return pk_sim_count(PK_SIM_COPIES) >= copies + kSlotCount; });
+      await([&] { return holder.holds_every_slot(); });
       return download(kLarge);
     });
-    waiters.emplace_back([&] { return download(kEverySlot); });
+    waiters.emplace_back([&] { return holder.run(); });
     check_all_are_woken(waiters, [&] { return pk_sim_count(PK_SIM_STREAMS) == waiters.size(); });
     CHECK_OK(download(kEverySlot));
   });
@@ -98,17 +120,16 @@ TEST(a_dead_device_wakes_those_who_wait_for_staging_slots) {
 TEST(a_download_that_holds_every_slot_delays_no_upload_and_no_other_device) {
   need_sim();
   in_fresh_process({kFourThreads}, [] {
-    constexpr size_t kEverySlot = kSlotCount * kSlotBytes;
-    uint8_t* device = allocate(PK_DEVICE, kEverySlot);
-    Bytes host(kEverySlot);
+    uint8_t* device = allocate(PK_DEVICE, kLarge);
+    Bytes host(kLarge);
+    LongDownload holder;
     // The first private stream gets the handle of this one.
     pk_stream first = ForeignStream();
     CHECK_OK(pk_memcpy(host.data(), device, kLarge, nullptr));
     std::optional<Stall> stall(std::in_place, first);
-    const uint64_t copies = pk_sim_count(PK_SIM_COPIES);
     run_threads(2, [&](int thread) {
-      if (thread == 0) return CHECK_OK(pk_memcpy(host.data(), device, kEverySlot, nullptr));
-      await([&] { return pk_sim_count(PK_SIM_COPIES) >= copies + kSlotCount; });
+      if (thread == 0) return CHECK_OK(holder.run());
+      await([&] { return holder.holds_every_slot(); });
       const Bytes data = random_bytes(kLarge);
       uint8_t* beside = allocate(PK_DEVICE, kLarge);
       CHECK_OK(pk_memcpy(beside, data.data(), kLarge, nullptr));
