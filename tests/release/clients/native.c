@@ -508,6 +508,20 @@ static void floats_are_cast_as_they_are_read(void) {
   CHECK(loaded[0] == 1.5F && overflowed && fclose(file) == 0);
 }
 
+static void a_gpus_array_is_compared_with_a_value(void) {
+  const float values[3] = {1, 2, 3}, value = 2;
+  char* answers = guarded(3);
+  memset(answers, 7, 3);
+  void* block = upload(values, sizeof values);
+  const pk_status status =
+      pk_compare(vector(answers, PK_BOOL, 3), vector(block, PK_FLOAT32, 3),
+                 guarded_copy(&value, sizeof value), PK_OUTCOME_LESS | PK_OUTCOME_EQUAL, stream);
+  const int has_gpu = strcmp(getenv("PYKERNELS_BACKEND"), "cpu") != 0;
+  CHECK(status == (has_gpu ? PK_SUCCESS : PK_ERROR_NOT_SUPPORTED));
+  CHECK(memcmp(answers, has_gpu ? "\1\1\0" : "\7\7\7", 3) == 0);
+  OK(pk_free(block, stream));
+}
+
 static void an_allocator_stands_on_a_pool(void) {
   pk_pool* pool;
   void *block, *refused;
@@ -558,6 +572,7 @@ int main(void) {
 #if PK_ABI_VERSION >= 3
   the_callers_memory_is_pinned_and_copied();
   floats_are_cast_as_they_are_read();
+  a_gpus_array_is_compared_with_a_value();
   an_allocator_stands_on_a_pool();
 #endif
   each_kind_of_pool_can_be_the_source();

@@ -528,8 +528,7 @@ pk_status pk_footprint_get(uint64_t key, pk_space space, uint64_t* out);
  * data. Overlapping ends give memmove's result. Running past the end of one of our blocks is an
  * error. On a capturing stream a copy within one device is captured, and the rest refused.
  * As with cudaMemcpy, an upload of pageable memory may still be under way on return: other streams
- * must follow this one, and a failure of that last part is the error of the next wait for it.
- * One that the driver makes, under 2 MiB or on one core, may also read its source at once. */
+ * must follow this one, and a failure of that last part is the error of the next wait for it. */
 pk_status pk_memcpy(void* dst, const void* src, size_t bytes, pk_stream stream);
 
 /* The same, but a copy between device and pinned memory is only queued (or captured): leave the
@@ -542,7 +541,8 @@ typedef enum pk_copy_flags {
 } pk_copy_flags;
 
 /* pk_memcpy with any of these flags. The last transfers of this thread's previous upload do not
- * make a stream busy for an upload that may overlap them. */
+ * make a stream busy for an upload that may overlap them. Before a download is refused, a
+ * destination that was never touched may be given its pages. */
 pk_status pk_memcpy_with(void* dst, const void* src, size_t bytes, pk_stream stream,
                          uint32_t flags);
 
@@ -584,7 +584,8 @@ typedef struct pk_view {
 typedef struct pk_transfer pk_transfer;
 
 /* numpy.copyto with unsafe casting, between any two kinds of memory: `src` is broadcast to `dst`
- * and converted, so a 0-d source fills. Bytes between the elements of `dst` are never written.
+ * and converted. A 0-d pageable source is a value to fill with, taken in the call like a kernel's
+ * argument. Bytes between the elements of `dst` are never written.
  * It returns as pk_memcpy does, and first follows the pending work of both ends (pk_follow).
  * If `out` is not NULL it gets a transfer for work left in the stream, or NULL if none is.
  * On a capturing stream, copies within one device and fills are captured, and the rest refused. */
@@ -610,6 +611,23 @@ pk_status pk_gather(const pk_view* dst, const pk_view* src, const pk_view* rows,
  * is broadcast to one row for each index. Of a row that is named twice, the last wins. */
 pk_status pk_scatter(const pk_view* dst, const pk_view* src, const pk_view* rows,
                      const pk_view* source_rows, pk_stream stream, pk_transfer** out);
+
+/* How an element stands to a value. If either is NaN, they are unordered. */
+typedef enum pk_outcome {
+  PK_OUTCOME_LESS = 1,
+  PK_OUTCOME_EQUAL = 2,
+  PK_OUTCOME_GREATER = 4,
+  PK_OUTCOME_UNORDERED = 8
+} pk_outcome;
+
+/* Compares an array on a GPU with `value`, which is one element of its type in pageable memory.
+ * `dst` is a PK_BOOL array on the host. It gets, for each element, whether the outcome is one of
+ * the pk_outcome bits in `outcomes`; or, if it is 0-d, whether any element's is. The call is
+ * ordered as pk_copy, is complete on return, and borrows a byte of device memory for each answer.
+ * It gives PK_ERROR_NOT_SUPPORTED, and writes nothing, unless a kernel can do the work: `src` must
+ * be in a GPU's memory, with real, aligned elements in the machine's byte order. */
+pk_status pk_compare(const pk_view* dst, const pk_view* src, const void* value, uint32_t outcomes,
+                     pk_stream stream);
 
 /* These start after the work now in `stream`, and return without waiting for it. Leave both ends
  * alone, and keep foreign memory valid, until the transfer is complete; freeing one of our blocks
@@ -657,8 +675,9 @@ void pk_transfer_destroy(pk_transfer* transfer);
  * Part of the destination may then have been written, unless the file was too short from the start.
  * The interrupt check runs about four times a second.
  *
- * A write starts the disk's work, but only fsync makes it durable. A file that is open for
- * appending is refused. On tmpfs, one that is open for reading too is written faster. */
+ * A write that extends the file by 8 MiB or more starts the disk's work, but only fsync makes any
+ * write durable. A file that is open for appending is refused. On tmpfs, one that is open for
+ * reading too is written faster. */
 pk_status pk_read(void* dst, int fd, uint64_t offset, size_t bytes, pk_stream stream);
 pk_status pk_write(int fd, uint64_t offset, const void* src, size_t bytes, pk_stream stream);
 
