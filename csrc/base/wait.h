@@ -81,6 +81,8 @@ class Doorbell {
   }
 
   int sleepers() const { return sleepers_.load(); }
+  // For a forked child, which has none of them.
+  void forget_sleepers() { sleepers_ = 0; }
 
   // Passes the news of an earlier ring on to more sleepers.
   void wake(int most) {

@@ -146,6 +146,7 @@ class Workers {
     generation_ = fork_generation();
     // The fork may have caught a worker half-way through taking one, so they are not destroyed.
     for (Seat& seat : seats()) std::construct_at(&seat);
+    doorbell_.forget_sleepers();
     workers_ = 0;
     started_ = 0;
     postings_.clear();

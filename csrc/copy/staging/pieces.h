@@ -95,6 +95,9 @@ class Pieces final : public Job {
 
  private:
   static constexpr size_t kPiecesPerSlot = kSlotBytes / kSmallestPiece;
+  // Every slot is full, and each room ends in a short piece.
+  static constexpr size_t kMostQueued = kSlotCount * kPiecesPerSlot + kRoomCount;
+  static_assert(kRoomCount * kPiecesPerSlot <= UINT16_MAX, "An entry of the queue names any piece");
 
   struct Piece {
     Chunk* chunk = nullptr;  // none if the queue was empty
@@ -147,7 +150,7 @@ class Pieces final : public Job {
   Payload& payload_;
   const size_t piece_;
   std::array<Chunk, kRoomCount> chunks_;
-  std::array<std::atomic<uint16_t>, std::bit_ceil(kSlotCount* kPiecesPerSlot)> queue_{};
+  std::array<std::atomic<uint16_t>, std::bit_ceil(kMostQueued)> queue_{};
   alignas(kCacheLine) std::atomic<size_t> claimed_{0};
   alignas(kCacheLine) std::atomic<size_t> published_{0};
   alignas(kCacheLine) Doorbell news_;

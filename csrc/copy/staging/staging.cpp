@@ -186,6 +186,7 @@ class Pipeline {
   Delay delay_;
   bool must_drain_ = false;  // if it ends now, by an exception
   uint32_t on_host_ = 0;     // a bit for each room
+  static_assert(kRoomCount <= 32);
   std::deque<InFlight> on_link_;
 };
 

@@ -144,28 +144,34 @@ size_t sleeps_so_far() {
   return sum;
 }
 
+void rouse_with_few_awake_and_then_many() {
+  constexpr size_t kBusy = 10;
+  copy_on_host();
+  await([] { return workers().size() == 15; });
+  const size_t at_first = sleeps_so_far();
+  rouse_workers();
+  await([&] { return sleeps_so_far() > at_first; });
+
+  std::latch arrived(kBusy);
+  std::latch released(1);
+  run_threads(2, [&](int thread) {
+    if (thread == 0) {
+      return parallel_for(kBusy, kBusy, [&](size_t) { arrived.count_down(), released.wait(); });
+    }
+    arrived.wait();
+    const size_t before = sleeps_so_far();
+    rouse_workers();
+    const size_t after = sleeps_so_far();
+    released.count_down();
+    CHECK_EQ(after, before);
+  });
+}
+
 TEST(no_sleeper_is_roused_while_enough_workers_are_awake) {
   in_fresh_process({kOnCpu, "PYKERNELS_THREADS=16"}, [] {
-    constexpr size_t kBusy = 10;
-    copy_on_host();
-    await([] { return workers().size() == 15; });
-    const size_t at_first = sleeps_so_far();
-    rouse_workers();
-    await([&] { return sleeps_so_far() > at_first; });
-
-    std::latch arrived(kBusy);
-    std::latch released(1);
-    run_threads(2, [&](int thread) {
-      if (thread == 0) {
-        return parallel_for(kBusy, kBusy, [&](size_t) { arrived.count_down(), released.wait(); });
-      }
-      arrived.wait();
-      const size_t before = sleeps_so_far();
-      rouse_workers();
-      const size_t after = sleeps_so_far();
-      released.count_down();
-      CHECK_EQ(after, before);
-    });
+    rouse_with_few_awake_and_then_many();
+    await_no_use_of_cpu();
+    in_forked_child(rouse_with_few_awake_and_then_many);
   });
 }
 
