@@ -119,7 +119,13 @@ class _Uploads:
         return bool(self._ahead)
 
     def take(self) -> object:
-        return _finished(self._ahead.popleft()).hand_over()
+        try:
+            upload = _finished(self._ahead.popleft())
+        except Exception as error:
+            if not isinstance(error, Error):  # a signal handler's, such as a time-out
+                self.abandon()
+            raise
+        return upload.hand_over()
 
     def abandon(self) -> None:
         """A transfer that is dropped holds its ends until it is over."""
