@@ -55,6 +55,27 @@ TEST(a_read_from_a_file_follows_a_copy_from_its_destination) {
   CHECK_BYTES(read_bytes(host.view().data, kSmall), contents);
 }
 
+TEST(a_comparison_follows_the_upload_of_its_source) {
+  need_sim();
+  const OwnStream uploader, stream;
+  const Form form{kUInt8, {3}};
+  const Array host(Memory::heap, form);
+  const Array src(Memory::device, form);
+  const Array answers(Memory::heap, {{PK_BOOL, 1, false}, {3}});
+  host.write(Bytes{4, 5, 6});
+  src.write(Bytes{5, 0, 5});
+  const uint8_t value = 5;
+  const std::array views{answers.view(), src.view()};
+  OwnTransfer upload;
+  {
+    const StallUntilAwaited stall(uploader);
+    CHECK_OK(copy_async(src, host, uploader, upload.out()));
+    CHECK_OK(pk_compare(&views[0], &views[1], &value, PK_OUTCOME_EQUAL, stream));
+  }
+  CHECK_OK(upload.wait());
+  CHECK_BYTES(read_bytes(answers.view().data, 3), (Bytes{0, 1, 0}));
+}
+
 // The wait for the devices ends with the stall, when these copies have yet to start.
 TEST(an_unpin_follows_copies_that_the_host_makes) {
   need_sim();
