@@ -38,14 +38,17 @@ TEST(nothing_is_left_in_either_stream_of_a_staged_copy) {
   for (const uint64_t transfers : {1, 2}) check_idle_after_failure(dst, src, transfers);
 }
 
+// Slots that other tests have used take a varying number of driver calls, hence the new process.
 TEST(nothing_is_left_of_a_small_write_or_read_of_a_file) {
   need_sim();
-  constexpr int64_t kBytes = 1000;
-  const Array device(Memory::device, {kUInt8, {kBytes}});
-  void* data = device.view().data;
-  const File file(memfd_create("test", 0));
-  check_idle_after_failure([&] { return pk_write(file.get(), 0, data, kBytes, nullptr); }, 1);
-  check_idle_after_failure([&] { return pk_read(data, file.get(), 0, kBytes, nullptr); }, 1);
+  in_fresh_process({}, [] {
+    constexpr int64_t kBytes = 1000;
+    const Array device(Memory::device, {kUInt8, {kBytes}});
+    void* data = device.view().data;
+    const File file(memfd_create("test", 0));
+    check_idle_after_failure([&] { return pk_write(file.get(), 0, data, kBytes, nullptr); }, 1);
+    check_idle_after_failure([&] { return pk_read(data, file.get(), 0, kBytes, nullptr); }, 1);
+  });
 }
 
 }  // namespace
