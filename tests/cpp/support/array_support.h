@@ -12,6 +12,7 @@ namespace pk::test {
 
 using Extents = std::vector<int64_t>;
 
+inline constexpr Element kBool{PK_BOOL, 1, false};
 inline constexpr Element kUInt8{PK_UINT8, 1, false};
 inline constexpr Element kInt16{PK_INT16, 2, false};
 inline constexpr Element kInt32{PK_INT32, 4, false};

@@ -61,7 +61,7 @@ TEST(a_comparison_follows_the_upload_of_its_source) {
   const Form form{kUInt8, {3}};
   const Array host(Memory::heap, form);
   const Array src(Memory::device, form);
-  const Array answers(Memory::heap, {{PK_BOOL, 1, false}, {3}});
+  const Array answers(Memory::heap, {kBool, {3}});
   host.write(Bytes{4, 5, 6});
   src.write(Bytes{5, 0, 5});
   const uint8_t value = 5;

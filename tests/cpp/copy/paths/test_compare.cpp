@@ -4,7 +4,6 @@
 namespace pk::test {
 namespace {
 
-constexpr Element kBool{PK_BOOL, 1, false};
 constexpr int64_t kValue = 5;
 
 pk_status compare(const Array& dst, const Array& src, uint32_t outcomes = PK_OUTCOME_EQUAL,
