@@ -33,10 +33,9 @@ PYTHON_JOBS = {
 }
 FIRST_WITH_MODEL = "load"
 SOLVER = "a C++ loop"
-# A job has further rounds until it has taken this long for each column. With fewer than the usual
-# number it may go on for longer, but a slow disk must not stretch the section without end.
-USUAL_ROUNDS, MAX_ROUNDS = 3, 9
-ENOUGH_SECONDS, TOO_MANY_SECONDS = 1.5, 6.0
+# A host's speed swings from one moment to the next, so a median needs many rounds. A job stops
+# early once it has taken this long for each column, or a slow disk would stretch it without end.
+MAX_ROUNDS, ENOUGH_SECONDS = 12, 10.0
 SETTINGS = {"HF_HUB_OFFLINE": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}  # for results that repeat
 
 
@@ -112,8 +111,7 @@ def _outcomes(columns: list[_Column], job: str) -> dict[_Column, list[dict[str, 
     found = {column: [column.outcome()] for column in columns}
     start = time.monotonic()
     for number in range(MAX_ROUNDS):
-        allowed = TOO_MANY_SECONDS if number < USUAL_ROUNDS else ENOUGH_SECONDS
-        if number and time.monotonic() - start > allowed * len(columns):
+        if number and time.monotonic() - start > ENOUGH_SECONDS * len(columns):
             break
         first = number % len(columns)
         for column in columns[first:] + columns[:first]:
